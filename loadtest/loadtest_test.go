@@ -2,6 +2,7 @@ package loadtest
 
 import (
 	"errors"
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -37,6 +38,10 @@ func known(t *testing.T, options registrytest.Options) (*registrytest.Upstream, 
 
 func TestCountsMatchAServerWithKnownFailures(t *testing.T) {
 	up, image, plan := known(t, registrytest.Options{Auth: registrytest.Bearer})
+	// A failed layer cancels the config beside it, which may or may not have come
+	// by then. With the layer as the only blob, every byte is accounted for.
+	layerOnly := fmt.Sprintf(`{"layers": [{"digest": %q, "size": %d}]}`, image.Layers[0].Digest, image.Layers[0].Size)
+	up.PutManifest("app", "v1", oci.Manifest{MediaType: oci.MediaTypeManifest, Body: []byte(layerOnly)})
 	layer := registrytest.Match{Path: string(image.Layers[0].Digest)}
 	up.Inject(registrytest.Fault{Match: registrytest.Match{Path: "/token"}, Status: 500, Every: 10})
 	up.Inject(registrytest.Fault{Match: layer, Status: 503, Times: 7})
@@ -50,7 +55,8 @@ func TestCountsMatchAServerWithKnownFailures(t *testing.T) {
 	}
 	require.Equal(t, map[string]int{"login": 10, "HTTP 503": 7, "wrong bytes": 4}, causes)
 	require.Equal(t, []int{100, 21}, []int{result.Pulls, result.Failed})
-	require.InDelta(t, up.BytesSent(registrytest.Match{}), result.Bytes, float64(7*image.Config.Size), "a failed pull may drop its config")
+	require.Equal(t, int64(90*len(layerOnly))+83*image.Layers[0].Size, result.Bytes, "90 pulls logged in, and 83 got a layer")
+	require.Equal(t, up.BytesSent(registrytest.Match{}), result.Bytes)
 	require.Equal(t, []string{"the error rate is 0.21, over 0"}, result.Breaches)
 }
 
