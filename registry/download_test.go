@@ -143,14 +143,17 @@ func TestResumingWorksWhereRangeIsIgnored(t *testing.T) {
 }
 
 func TestStallsTimeOutAndTotalTimeDoesNot(t *testing.T) {
-	r := start(t, rig.Options{
-		Upstream:  upConfig{Bandwidth: 512 * kib},
-		Configure: func(c *upstream.Config) { c.StallTimeout = 700 * time.Millisecond },
+	options := rig.Options{Upstream: upConfig{Bandwidth: 32 * kib}}
+	rig.InVirtualTime(t, options, func(t *testing.T, r *rig.Rig) {
+		blob := r.Up.AddBlob("app", 4*mib)
+		r.Up.Inject(fault{StallAt: 100 * kib, Times: 1})
+		started := time.Now()
+		r.PullBlob("app", blob)
+		require.Greater(t, time.Since(started), 4*upstream.DefaultStallTimeout)
+		requests := r.Up.Requests(gets(blob))
+		require.Len(t, requests, 2)
+		require.Regexp(t, "^bytes=102400-", requests[1].Header.Get("Range"))
 	})
-	blob := r.Up.AddBlob("app", mib)
-	r.Up.Inject(fault{StallAt: 100 * kib, Times: 1})
-	r.PullBlob("app", blob)
-	require.Regexp(t, "^bytes=102400-", r.Up.Requests(gets(blob))[1].Header.Get("Range"))
 }
 
 func TestDamagedCacheFileIsFetchedAgain(t *testing.T) {

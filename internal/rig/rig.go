@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"io/fs"
 	"log/slog"
+	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
@@ -35,6 +36,8 @@ type Options struct {
 	MaxBlobResponses int
 	// Configure may change the upstreams, whose first entry is Host.
 	Configure func(*upstream.Config)
+
+	pipes *pipes // nil on real sockets
 }
 
 // Rig is a running mirror.
@@ -80,6 +83,9 @@ func (r *Rig) start(t testing.TB) {
 	if r.options.Upstream.TLS {
 		config.Upstreams[0].CAFile = File(t, string(r.Up.CA()))
 	}
+	if r.options.pipes != nil {
+		config.Dial = r.options.pipes.dial
+	}
 	if r.options.Configure != nil {
 		r.options.Configure(&config)
 	}
@@ -91,8 +97,7 @@ func (r *Rig) start(t testing.TB) {
 	r.Mirror = mirror.New(mirror.Config{Store: r.Store, Upstreams: r.Upstreams, TagTTL: r.options.TagTTL, Log: r.Log})
 	handler, err := registry.NewHandler(registry.Config{Mirror: r.Mirror, DefaultUpstream: Host, MaxBlobResponses: r.options.MaxBlobResponses, Log: r.Log})
 	require.NoError(t, err)
-	server := httptest.NewServer(handler)
-	r.Client = NewClient(t, server.URL)
+	server := r.serve(t, handler)
 	r.stop = func() {
 		server.CloseClientConnections()
 		server.Close()
@@ -100,6 +105,22 @@ func (r *Rig) start(t testing.TB) {
 		r.Upstreams.Close()
 		require.NoError(t, r.Store.Close())
 	}
+}
+
+// serve starts the pull API, and points the rig's client at it.
+func (r *Rig) serve(t testing.TB, handler http.Handler) *httptest.Server {
+	server := httptest.NewUnstartedServer(handler)
+	pipes := r.options.pipes
+	if pipes != nil {
+		require.NoError(t, server.Listener.Close())
+		server.Listener, _ = pipes.Listen(t.Context(), "tcp", "127.0.0.1:0") // Pipes cannot fail to listen.
+	}
+	server.Start()
+	r.Client = NewClient(t, server.URL)
+	if pipes != nil {
+		r.HTTP.Transport.(*http.Transport).DialContext = pipes.dial
+	}
+	return server
 }
 
 // Restart stops the mirror and starts a new one on the same data folder.

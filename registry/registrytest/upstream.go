@@ -23,6 +23,10 @@ import (
 type Options struct {
 	// Listen is the address to serve on, by default a free loopback port.
 	Listen string
+	// Network opens the listeners. By default they are TCP sockets.
+	Network interface {
+		Listen(ctx context.Context, network, address string) (net.Listener, error)
+	}
 	// TLS serves HTTPS, with a certificate from Authority or from a new one.
 	TLS       bool
 	Authority *Authority
@@ -101,6 +105,9 @@ type site struct {
 
 // Start starts an upstream with no content.
 func Start(options Options) (*Upstream, error) {
+	if options.Network == nil {
+		options.Network = new(net.ListenConfig)
+	}
 	u := &Upstream{
 		options: options, link: newLimiter(options.Bandwidth),
 		repos: map[string]*repository{}, accounts: map[string]account{}, tokens: map[string]grant{},
@@ -157,11 +164,11 @@ func (u *Upstream) CA() []byte { return u.options.Authority.PEM() }
 // Resume listens again, on the same addresses, after Stop.
 func (u *Upstream) Resume() error {
 	if u.options.RedirectBlobs {
-		if err := u.cdn.listen(u.tls, u.serveCDN); err != nil {
+		if err := u.listen(&u.cdn, u.serveCDN); err != nil {
 			return err
 		}
 	}
-	if err := u.main.listen(u.tls, u.serveAPI); err != nil {
+	if err := u.listen(&u.main, u.serveAPI); err != nil {
 		u.Stop()
 		return err
 	}
@@ -174,19 +181,19 @@ func (u *Upstream) Stop() {
 	u.cdn.stop()
 }
 
-func (s *site) listen(config *tls.Config, handler http.HandlerFunc) error {
+func (u *Upstream) listen(s *site, handler http.HandlerFunc) error {
 	if s.server != nil {
 		return errors.New("the upstream is running already")
 	}
-	listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp", s.address)
+	listener, err := u.options.Network.Listen(context.Background(), "tcp", s.address)
 	if err != nil {
 		return err
 	}
 	if strings.HasSuffix(s.address, ":0") {
 		s.address = listener.Addr().String()
 	}
-	if config != nil {
-		listener = tls.NewListener(listener, config)
+	if u.tls != nil {
+		listener = tls.NewListener(listener, u.tls)
 	}
 	server, served := &http.Server{Handler: handler, ErrorLog: log.New(io.Discard, "", 0), ReadHeaderTimeout: time.Minute}, make(chan struct{})
 	s.server, s.served = server, served

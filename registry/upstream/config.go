@@ -2,11 +2,13 @@ package upstream
 
 import (
 	"cmp"
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"net/netip"
 	"net/url"
 	"os"
@@ -51,6 +53,8 @@ type Config struct {
 	// StallTimeout ends a request that has made no progress for so long.
 	StallTimeout time.Duration
 	UserAgent    string
+	// Dial, if set, makes the direct connections. The addresses that it reaches are not checked.
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 
 	Log   *slog.Logger
 	Meter metric.Meter

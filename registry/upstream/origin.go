@@ -68,6 +68,9 @@ func (s *Set) newOrigin(host string, t template) (*Origin, error) {
 		slots:   newSlots(cmp.Or(t.MaxRequests, defaultMaxRequests)),
 		logins:  newLogins(),
 	}}
+	if s.config.Dial != nil {
+		o.network.direct.DialContext = s.config.Dial
+	}
 	if perSecond, _ := t.bandwidth(); perSecond > 0 { // It has been validated.
 		o.bandwidth = rate.NewLimiter(rate.Limit(perSecond), int(max(16<<10, perSecond/50)))
 	}
