@@ -1,4 +1,7 @@
 CONFORMANCE := github.com/opencontainers/distribution-spec/conformance@v0.0.0-20260831232431-97274622c111
+APIDIFF := golang.org/x/exp/cmd/apidiff@v0.0.0-20261121134650-e1094eeca1b5
+# The last release, whose exported Go names must keep working.
+RELEASED := 3c387d4
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 LDFLAGS := -s -w -X github.com/larder/larder/cmd/larder/internal/server.version=$(VERSION)
 
@@ -64,11 +67,15 @@ bench: build ## Measure Larder beside distribution and nginx; ARGS=-h lists the 
 microbench: ## Run the Go benchmarks; BENCH selects some
 	go test -run '^$$' -bench '$(or $(BENCH),.)' -benchmem -timeout 60m -p 1 ./...
 
-lint: ## Run golangci-lint and go vet, and check formatting and go.mod
+lint: .tools/bin/apidiff ## Run golangci-lint, go vet and apidiff, and check formatting and go.mod
 	$(TOOLS) golangci-lint run
 	go vet -tags e2e ./...
 	go mod tidy -diff
+	$(TOOLS) .ci/apidiff $(RELEASED)
 	cd e2e/formats && $(TOOLS) golangci-lint run && go vet ./...
+
+.tools/bin/apidiff:
+	GOBIN="$(CURDIR)/.tools/bin" go install $(APIDIFF)
 
 .tools/bin/conformance:
 	GOBIN="$(CURDIR)/.tools/bin" go install $(CONFORMANCE)
