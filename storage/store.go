@@ -5,6 +5,7 @@ package storage
 import (
 	"cmp"
 	"container/list"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -15,8 +16,8 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/gofrs/flock"
 	bolt "go.etcd.io/bbolt"
-	"golang.org/x/sync/errgroup"
 
+	"github.com/larder/larder/internal/background"
 	"github.com/larder/larder/registry/oci"
 )
 
@@ -47,7 +48,7 @@ type Store struct {
 
 	wake    chan struct{}
 	closing chan struct{}
-	saver   sync.WaitGroup
+	saver   background.Group
 }
 
 // Open locks dir, creating it if need be, and reads what it holds.
@@ -77,20 +78,26 @@ func Open(dir string, maxSize int64, log *slog.Logger) (*Store, error) {
 	if s.enforceLimit(); s.Usage().Unused() < 0 {
 		log.Warn("the data folder is over its size limit, because what is left is pinned", "pinned", s.Usage().Pinned, "limit", maxSize)
 	}
-	s.saver.Go(s.keepSaving)
+	s.saver.Keep(context.Background(), s.keepSaving)
 	return s, nil
 }
 
 // load joins the records to the files, which are the truth about bytes.
 func (s *Store) load() error {
 	var (
-		sizes   map[oci.Digest]int64
-		records map[oci.Digest]blobRecord
-		both    errgroup.Group
+		sizes    map[oci.Digest]int64
+		sizesErr error
+		scan     background.Group
 	)
-	both.Go(func() (err error) { sizes, err = s.folder.blobSizes(); return err })
-	both.Go(func() (err error) { records, err = s.loadRecords(); return err })
-	if err := both.Wait(); err != nil {
+	scan.Go(func() {
+		sizesErr = background.Catch(func() (err error) {
+			sizes, err = s.folder.blobSizes()
+			return err
+		})
+	})
+	records, err := s.loadRecords()
+	scan.Wait()
+	if err := errors.Join(err, sizesErr); err != nil {
 		return err
 	}
 	found := make([]*entry, 0, len(sizes))

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/larder/larder/internal/background"
 	"github.com/larder/larder/internal/pause"
 	"github.com/larder/larder/registry/mirror"
 	"github.com/larder/larder/registry/oci"
@@ -64,6 +65,14 @@ func (a *attempt) showVerdict(found preflight.Image) {
 	})
 	if found.Failure != nil && result.Verdict != before && !errors.Is(found.Failure, upstream.ErrOffline) {
 		a.warmer.Log.Warn("a declared image has a problem", "list", a.Name, "reference", result.Reference, "verdict", result.Verdict, "cause", result.Detail)
+	}
+}
+
+// guard runs a step of the attempt. After a panic the image has failed, and so is tried again later.
+func (a *attempt) guard(step func()) {
+	if !background.Run(step) {
+		found := preflight.Image{Failure: preflight.Explain(background.ErrPanic, "warming it", preflight.Unreachable)}
+		a.conclude(ImageStatus{Result: preflight.ResultOf(a.declared, found), State: Failed, settled: time.Now()})
 	}
 }
 

@@ -4,8 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"golang.org/x/sync/errgroup"
-
+	"github.com/larder/larder/internal/background"
 	"github.com/larder/larder/internal/pause"
 	"github.com/larder/larder/registry/mirror"
 	"github.com/larder/larder/registry/oci"
@@ -98,20 +97,19 @@ func (a *attempt) download(repo mirror.Repo, image preflight.Image) *preflight.F
 	}
 	a.progress(func(s *ImageStatus) { s.Size, s.Fetched = sizeOf(image.Parts()), sizeOf(image.Manifests) })
 	failures := make([]*preflight.Failure, len(image.Blobs))
-	var group errgroup.Group
+	var group background.Group
 	group.SetLimit(blobsPerImage)
 	for i, part := range image.Blobs {
-		group.Go(func() error {
+		group.Go(func() {
 			var counted int64
 			progress := func(n int64) { a.progress(func(s *ImageStatus) { s.Fetched += n - counted; counted = n }) }
-			err := a.fetchBlob(repo, part, progress)
+			err := background.Catch(func() error { return a.fetchBlob(repo, part, progress) })
 			if failures[i] = preflight.Explain(err, "blob "+string(part.Digest), preflight.BlobMissing); err == nil {
 				progress(part.Size)
 			}
-			return nil
 		})
 	}
-	_ = group.Wait() // The failures are in the list.
+	group.Wait()
 	return cmp.Or(failures...)
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/cenkalti/backoff/v7"
 
+	"github.com/larder/larder/internal/background"
 	"github.com/larder/larder/internal/pause"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/storage"
@@ -24,7 +25,7 @@ type list struct {
 	identity, specHash string
 
 	cancel    context.CancelFunc
-	running   sync.WaitGroup
+	running   background.Group
 	attempted chan struct{} // closed when every image has had its attempt
 	replaced  chan struct{}
 
@@ -54,7 +55,7 @@ func (w *Warmer) start(r record) *list {
 	w.releasePins(r, declared, w.Grace)
 	var ctx context.Context
 	ctx, l.cancel = context.WithCancel(w.ctx)
-	l.running.Go(func() { l.run(ctx) })
+	l.running.Keep(ctx, func() { l.run(ctx) })
 	return l
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 
+	"github.com/larder/larder/internal/background"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/registry/upstream"
 	"github.com/larder/larder/storage/shared"
@@ -16,12 +17,13 @@ import (
 func (l *list) pass(ctx context.Context, indexes []int) {
 	keyring := l.keyring(ctx)
 	checker := l.newChecker(keyring)
-	var attempts sync.WaitGroup
+	var attempts background.Group
 	l.eachAttempt(ctx, indexes, keyring, func(a *attempt) {
 		found := a.check(checker)
 		a.showVerdict(found)
 		attempts.Go(func() {
-			if a.finish(found); ctx.Err() != nil {
+			a.guard(func() { a.finish(found) })
+			if ctx.Err() != nil {
 				l.warmer.budget.retire(wholePin(a.Key, a.declared.Reference))
 			}
 		})
@@ -37,7 +39,11 @@ func (l *list) eachAttempt(ctx context.Context, indexes []int, keyring upstream.
 	elsewhere := sync.OnceValue(func() []shared.ListPins { return l.pinsElsewhere(ctx) })
 	preflight.EachByHost(images, func(n int, ref oci.Reference) {
 		if ctx.Err() == nil {
-			do(&attempt{list: l, named: keyring, elsewhere: elsewhere, ctx: ctx, index: indexes[n], declared: images[n], ref: ref, turns: l.turnsOf(ref.Repo.Host)})
+			a := &attempt{
+				list: l, named: keyring, elsewhere: elsewhere, ctx: ctx,
+				index: indexes[n], declared: images[n], ref: ref, turns: l.turnsOf(ref.Repo.Host),
+			}
+			a.guard(func() { do(a) })
 		}
 	})
 }

@@ -17,6 +17,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/larder/larder/internal/background"
 	"github.com/larder/larder/registry/access"
 	"github.com/larder/larder/registry/mirror"
 	"github.com/larder/larder/registry/oci"
@@ -58,12 +59,12 @@ type Config struct {
 // Warmer runs the warm lists.
 type Warmer struct {
 	Config
-	ctx        context.Context
-	stop       context.CancelFunc
-	background sync.WaitGroup
-	space      space
-	budget     budget
-	tagMoves   atomic.Int64
+	ctx      context.Context
+	stop     context.CancelFunc
+	loops    background.Group
+	space    space
+	budget   budget
+	tagMoves atomic.Int64
 
 	edits      sync.Mutex // held through each change to the set of lists
 	tombstones map[Key]record
@@ -96,11 +97,11 @@ func New(c Config) (*Warmer, error) {
 	}
 	if w.replicated() {
 		w.answerPeers()
-		w.background.Go(w.keepInStep)
+		w.loops.Keep(w.ctx, w.keepInStep)
 	}
 	files := newWatcher(w)
 	files.scan()
-	w.background.Go(files.run)
+	w.loops.Keep(w.ctx, files.run)
 	return w, nil
 }
 
@@ -125,7 +126,7 @@ func (w *Warmer) load() (records []record, err error) {
 // Close ends every pass. Pins stay.
 func (w *Warmer) Close() {
 	w.stop()
-	w.background.Wait()
+	w.loops.Wait()
 	w.edits.Lock()
 	defer w.edits.Unlock()
 	for _, l := range w.all() {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"log/slog"
 	"os"
 	"os/signal"
 	"syscall"
@@ -24,6 +25,7 @@ func newServe() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			slog.SetDefault(s.Log()) // Package background logs there.
 			if os.Getenv("GOGC") == "" {
 				go paceCollector(cmd.Context())
 			}

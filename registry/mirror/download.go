@@ -10,6 +10,7 @@ import (
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/larder/larder/internal/background"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/registry/upstream"
 	"github.com/larder/larder/storage"
@@ -124,7 +125,7 @@ func (r Repo) withoutFill(d oci.Digest, at found, cause error) (found, error) {
 }
 
 func (t *transfer) pump(ctx context.Context) error {
-	err := t.copyAll(ctx)
+	err := background.Catch(func() error { return t.copyAll(ctx) })
 	if err != nil {
 		if oci.KindOf(err) == oci.Corrupt && len(t.copies) > 0 {
 			err = t.blame(ctx, t.copies, err)

@@ -55,8 +55,9 @@ func (f *Fleet) Find(ctx context.Context, want mirror.Want) *mirror.Copy {
 	answers := make(chan *mirror.Copy, len(urls))
 	for _, url := range urls {
 		f.owner.Go(ctx, func(ctx context.Context) {
-			c, _ := f.ask(ctx, url, want, false)
-			answers <- c
+			var c *mirror.Copy
+			defer func() { answers <- c }()
+			c, _ = f.ask(ctx, url, want, false)
 		})
 	}
 	for range urls {

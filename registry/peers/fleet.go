@@ -16,6 +16,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 	"go.opentelemetry.io/otel/metric"
 
+	"github.com/larder/larder/internal/background"
 	"github.com/larder/larder/internal/pause"
 	"github.com/larder/larder/registry/internal/flight"
 	"github.com/larder/larder/registry/oci"
@@ -98,7 +99,7 @@ func New(ctx context.Context, c Config) (*Fleet, error) {
 func (f *Fleet) every(ctx context.Context, interval time.Duration, work func(context.Context)) {
 	f.owner.Go(ctx, func(ctx context.Context) {
 		for pause.For(ctx, interval) {
-			work(ctx)
+			background.Run(func() { work(ctx) })
 		}
 	})
 }

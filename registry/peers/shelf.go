@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/larder/larder/internal/background"
 	"github.com/larder/larder/internal/pause"
 	"github.com/larder/larder/registry/internal/flight"
 	"github.com/larder/larder/registry/mirror"
@@ -39,7 +40,9 @@ type upload struct {
 
 func (f *Fleet) startShelf(ctx context.Context) {
 	for range uploaders {
-		f.owner.Go(ctx, f.keepUploading)
+		f.owner.Go(ctx, func(ctx context.Context) {
+			background.Keep(ctx, func() { f.keepUploading(ctx) })
+		})
 	}
 	var probed time.Time
 	f.every(ctx, time.Second, func(ctx context.Context) {

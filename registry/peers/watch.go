@@ -9,6 +9,7 @@ import (
 
 	"go.opentelemetry.io/otel/metric"
 
+	"github.com/larder/larder/internal/background"
 	"github.com/larder/larder/internal/pause"
 )
 
@@ -31,13 +32,13 @@ func (f *Fleet) watch(ctx context.Context, source string, keepWaiting patience, 
 	w := &watched{copied: f.metrics.copied, label: sourceLabel(source)}
 	w.ctx, w.cancel = context.WithCancelCause(ctx)
 	w.waiting.Store(new(time.Now()))
-	go func() {
+	background.Go(func() {
 		for pause.For(w.ctx, askPatience) {
 			if since := w.waiting.Load(); since != nil && time.Since(*since) >= askPatience && !keepWaiting(w.ctx, time.Since(*since)) && w.waiting.Load() == since {
 				w.cancel(errStalled)
 			}
 		}
-	}()
+	})
 	var err error
 	if w.ReadCloser, err = open(w.ctx); err != nil {
 		w.cancel(err)

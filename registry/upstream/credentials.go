@@ -20,6 +20,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/ryanuber/go-glob"
 
+	"github.com/larder/larder/internal/background"
 	"github.com/larder/larder/internal/reload"
 	"github.com/larder/larder/internal/text"
 	"github.com/larder/larder/registry/internal/flight"
@@ -118,14 +119,13 @@ func (c *credentials) load(ctx context.Context, file fs.FileInfo, repo string) l
 	defer cancel()
 	// Docker's library runs helpers with no way to stop them.
 	done := make(chan loaded, 1)
-	go func() {
-		if command := c.settings.CredentialProvider; len(command) > 0 {
-			done <- askProvider(ctx, command, c.origin.host+"/"+repo)
-			return
+	background.Go(func() {
+		var result loaded
+		if err := background.Catch(func() error { result = c.ask(ctx, repo); return nil }); err != nil {
+			result.err = err
 		}
-		found, err := c.read()
-		done <- loaded{credential: found, err: err, expires: time.Now().Add(credentialLife)}
-	}()
+		done <- result
+	})
 	var result loaded
 	select {
 	case result = <-done:
@@ -144,6 +144,14 @@ func (c *credentials) load(ctx context.Context, file fs.FileInfo, repo string) l
 	}
 	c.last.Add(c.keyOf(repo), result)
 	return result
+}
+
+func (c *credentials) ask(ctx context.Context, repo string) loaded {
+	if command := c.settings.CredentialProvider; len(command) > 0 {
+		return askProvider(ctx, command, c.origin.host+"/"+repo)
+	}
+	found, err := c.read()
+	return loaded{credential: found, err: err, expires: time.Now().Add(credentialLife)}
 }
 
 func (c *credentials) read() (Credential, error) {

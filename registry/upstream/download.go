@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"sync"
 
+	"github.com/larder/larder/internal/background"
 	"github.com/larder/larder/registry/oci"
 )
 
@@ -41,7 +42,7 @@ type Download struct {
 	first   *Stream
 	ctx     context.Context
 	fail    context.CancelCauseFunc
-	workers sync.WaitGroup
+	workers background.Group
 
 	mu      sync.Mutex
 	next    int64 // the first byte that no worker has taken
@@ -144,7 +145,7 @@ func (d *Download) addHelpers(sink Sink) {
 		}
 		d.helpers++
 		d.workers.Go(func() {
-			err := d.copy(sink, stream)
+			err := background.Catch(func() error { return d.copy(sink, stream) })
 			release()
 			if kind := oci.KindOf(err); kind == oci.NoSpace || kind == oci.Corrupt {
 				d.fail(err)

@@ -9,7 +9,6 @@ import (
 	"log/slog"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -20,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/larder/larder/internal/background"
 	"github.com/larder/larder/internal/pause"
 	"github.com/larder/larder/registry/upstream"
 	"github.com/larder/larder/warmers"
@@ -61,7 +61,7 @@ type Controller struct {
 
 	ctx     context.Context
 	stop    context.CancelFunc
-	running sync.WaitGroup
+	running background.Group
 	dirty   atomic.Bool
 	views   views
 
@@ -132,7 +132,7 @@ func (c *Controller) Start(w *warmers.Warmer) {
 	if c.PrePull != "" {
 		c.watchAgents()
 	}
-	c.running.Go(c.run)
+	c.running.Keep(c.ctx, c.run)
 }
 
 // Close stops watching.

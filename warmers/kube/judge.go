@@ -7,6 +7,7 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"github.com/larder/larder/internal/background"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/warmers/preflight"
 )
@@ -57,10 +58,10 @@ func (j *judge) find(ctx context.Context, g group, m mention, dryRun bool) findi
 		return untold
 	}
 	done := make(chan finding, 1)
-	go func() {
+	background.Go(func() {
 		defer func() { <-j.turns }()
 		done <- j.check(image, m, dryRun)
-	}()
+	})
 	select {
 	case f := <-done:
 		return f

@@ -4,8 +4,7 @@ import (
 	"context"
 	"slices"
 
-	"golang.org/x/sync/errgroup"
-
+	"github.com/larder/larder/internal/background"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/warmers/imagelist"
 )
@@ -64,19 +63,19 @@ func EachByHost(images []imagelist.Image, visit func(i int, ref oci.Reference)) 
 		refs[i], _ = oci.ParseReference(image.Reference)
 		byHost[refs[i].Repo.Host] = append(byHost[refs[i].Repo.Host], i)
 	}
-	var hosts errgroup.Group
+	var hosts background.Group
 	hosts.SetLimit(maxHosts)
 	for _, indexes := range byHost {
-		hosts.Go(func() error {
-			var group errgroup.Group
+		hosts.Go(func() {
+			var group background.Group
 			group.SetLimit(imagesPerHost)
 			for _, i := range indexes {
-				group.Go(func() error { visit(i, refs[i]); return nil })
+				group.Go(func() { visit(i, refs[i]) })
 			}
-			return group.Wait()
+			group.Wait()
 		})
 	}
-	_ = hosts.Wait() // Nothing above fails.
+	hosts.Wait()
 }
 
 // Pulled returns the images of a list that something would pull, and the list's

@@ -9,6 +9,7 @@ import (
 
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
+	"github.com/larder/larder/internal/background"
 	"github.com/larder/larder/registry/oci"
 )
 
@@ -115,9 +116,13 @@ func (w *walk) manifest(d oci.Descriptor, where string, depth int) *Failure {
 
 func inParallel(checks []func() *Failure) *Failure {
 	failures := make([]*Failure, len(checks))
-	var all sync.WaitGroup
+	var all background.Group
 	for i, check := range checks {
-		all.Go(func() { failures[i] = check() })
+		all.Go(func() {
+			if !background.Run(func() { failures[i] = check() }) {
+				failures[i] = Explain(background.ErrPanic, "checking it", Unreachable)
+			}
+		})
 	}
 	all.Wait()
 	return worst(failures...)

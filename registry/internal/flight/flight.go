@@ -6,6 +6,7 @@ import (
 	"context"
 	"sync"
 
+	"github.com/larder/larder/internal/background"
 	"github.com/larder/larder/registry/oci"
 )
 
@@ -33,14 +34,19 @@ func (o *Owner) Go(ctx context.Context, work func(context.Context)) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.running++
-	go func() {
+	background.Go(func() {
+		defer o.finish()
 		work(ctx)
-		o.mu.Lock()
-		defer o.mu.Unlock()
-		if o.running--; o.running == 0 {
-			o.idle.Broadcast()
-		}
-	}()
+	})
+}
+
+func (o *Owner) finish() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.running--
+	if o.running == 0 {
+		o.idle.Broadcast()
+	}
 }
 
 type detached struct {
@@ -91,7 +97,10 @@ func (g *Group[K, V]) Join(ctx context.Context, owner *Owner, key K, fn func(con
 	call := &Call[V]{done: make(chan struct{})}
 	g.calls[key] = call
 	owner.Go(ctx, func(ctx context.Context) {
-		call.value, call.err = fn(ctx)
+		call.err = background.Catch(func() (err error) {
+			call.value, err = fn(ctx)
+			return err
+		})
 		g.mu.Lock()
 		delete(g.calls, key)
 		g.mu.Unlock()

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"log/slog"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -18,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/larder/larder/internal/background"
 	"github.com/larder/larder/internal/pause"
 	"github.com/larder/larder/registry/nodeconfig"
 	"github.com/larder/larder/warmers/kube/internal/k8s"
@@ -110,13 +110,13 @@ func (a *Agent) Run(ctx context.Context) error {
 		n, _ := k8s.Decode[corev1.Node](object) // The API server has validated it.
 		return node{reference: k8s.Reference(object), labels: n.Labels, taints: n.Spec.Taints}
 	}, func() {})
-	var all sync.WaitGroup
-	all.Go(func() { a.keepProving(ctx) })
-	all.Go(func() { a.liftStartupTaint(ctx) })
+	var all background.Group
+	all.Keep(ctx, func() { a.keepProving(ctx) })
+	all.Keep(ctx, func() { a.liftStartupTaint(ctx) })
 	if a.PrePull != "" {
-		all.Go(func() { a.keepPulling(ctx) })
+		all.Keep(ctx, func() { a.keepPulling(ctx) })
 	}
-	a.keepHosts(ctx)
+	background.Keep(ctx, func() { a.keepHosts(ctx) })
 	err := a.removeHosts()
 	all.Wait()
 	return errors.Join(err, a.runtime.Close())
@@ -142,7 +142,7 @@ func (a *Agent) setState(ctx context.Context, s state, message string) {
 // warn does not wait for the API, whose trouble must not keep a hung mirror's files in place.
 func (a *Agent) warn(ctx context.Context, reason, topic, message string) {
 	if n, known := a.thisNode(); known {
-		go a.client.Event(ctx, n.reference, corev1.EventTypeWarning, reason, topic, message)
+		background.Go(func() { a.client.Event(ctx, n.reference, corev1.EventTypeWarning, reason, topic, message) })
 	}
 }
 

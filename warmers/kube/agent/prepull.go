@@ -19,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/larder/larder/internal/background"
 	"github.com/larder/larder/internal/pause"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/warmers/kube/internal/k8s"
@@ -37,7 +38,7 @@ type puller struct {
 	*Agent
 	pod   corev1.Pod
 	turns chan struct{}
-	pulls sync.WaitGroup
+	pulls background.Group
 
 	mu     sync.Mutex
 	images map[k8s.JobImage]*pull
@@ -128,7 +129,7 @@ func (p *puller) start(ctx context.Context, job k8s.Job, image k8s.JobImage, sta
 		state.running = true
 		mayBeThere := state.tried && state.failure == ""
 		p.pulls.Go(func() {
-			err := p.pull(ctx, job, image, mayBeThere)
+			err := background.Catch(func() error { return p.pull(ctx, job, image, mayBeThere) })
 			p.mu.Lock()
 			defer p.mu.Unlock()
 			if *state = (pull{tried: true, next: time.Now().Add(recheckEvery)}); err != nil {

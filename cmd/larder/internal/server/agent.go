@@ -6,12 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"net/http"
 	"time"
 
 	"github.com/spf13/pflag"
 
+	"github.com/larder/larder/internal/background"
 	"github.com/larder/larder/warmers/kube/agent"
 )
 
@@ -51,6 +53,7 @@ func RunAgent(ctx context.Context, s AgentSettings, logs io.Writer) error {
 	}
 	var metrics http.Handler
 	s.config.Hosts.Upstreams, s.config.Log = upstreams.Names(), s.newLogger(logs)
+	slog.SetDefault(s.config.Log) // Package background logs there.
 	if s.config.Meter, metrics, err = newMeter(); err != nil {
 		return err
 	}
@@ -63,6 +66,6 @@ func RunAgent(ctx context.Context, s AgentSettings, logs io.Writer) error {
 		return fmt.Errorf("--agent-listen: %w", err)
 	}
 	server := &http.Server{Handler: metrics, ReadHeaderTimeout: 10 * time.Second}
-	go func() { _ = server.Serve(socket) }() // It ends with Close.
+	background.Go(func() { _ = server.Serve(socket) }) // It ends with Close.
 	return errors.Join(a.Run(ctx), server.Close())
 }

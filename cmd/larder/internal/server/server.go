@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/larder/larder/internal/background"
 	"github.com/larder/larder/registry"
 )
 
@@ -82,6 +83,9 @@ func (s *Server) close() (err error) {
 	return err
 }
 
+// Log is the server's logger.
+func (s *Server) Log() *slog.Logger { return s.log }
+
 // PullAddress is where the pull API listens.
 func (s *Server) PullAddress() string { return s.pull.Addr().String() }
 
@@ -95,7 +99,7 @@ func (s *Server) Run(ctx context.Context) (err error) {
 	listeners := append([]listener{s.pull, s.admin}, s.others...)
 	failed := make(chan error, len(listeners))
 	for _, l := range listeners {
-		go func() { failed <- l.server.Serve(l.Listener) }()
+		background.Go(func() { failed <- l.server.Serve(l.Listener) })
 	}
 	select {
 	case <-ctx.Done():

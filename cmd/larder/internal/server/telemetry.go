@@ -26,6 +26,7 @@ import (
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/larder/larder/internal/background"
 	"github.com/larder/larder/storage"
 )
 
@@ -67,7 +68,13 @@ func newMeter() (metric.Meter, http.Handler, error) {
 		return nil, nil, err
 	}
 	provider := sdkmetric.NewMeterProvider(sdkmetric.WithReader(exporter), sdkmetric.WithExemplarFilter(exemplar.AlwaysOffFilter))
-	return provider.Meter("larder"), promhttp.HandlerFor(registry, promhttp.HandlerOpts{}), nil
+	meter := provider.Meter("larder")
+	_, err = meter.Int64ObservableCounter("larder_panics", metric.WithDescription("Background tasks that panicked."),
+		metric.WithInt64Callback(func(_ context.Context, observer metric.Int64Observer) error {
+			observer.Observe(background.Panics())
+			return nil
+		}))
+	return meter, promhttp.HandlerFor(registry, promhttp.HandlerOpts{}), err
 }
 
 // newTracer returns nil unless the standard variables ask for traces.

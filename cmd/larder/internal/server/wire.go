@@ -6,11 +6,11 @@ import (
 	"net"
 	"net/http"
 	"strings"
-	"sync"
 
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/larder/larder/internal/background"
 	"github.com/larder/larder/internal/text"
 	"github.com/larder/larder/registry"
 	"github.com/larder/larder/registry/access"
@@ -95,8 +95,8 @@ func (s *Server) wireStore(ctx context.Context, p *parts) (err error) {
 	s.closers = append(s.closers, p.store.Close)
 	if s.settings.ScrubInterval > 0 {
 		ctx, stop := context.WithCancel(context.WithoutCancel(ctx))
-		var scrub sync.WaitGroup
-		scrub.Go(func() { p.store.Scrub(ctx, s.settings.ScrubInterval, int64(s.settings.ScrubRate)) })
+		var scrub background.Group
+		scrub.Keep(ctx, func() { p.store.Scrub(ctx, s.settings.ScrubInterval, int64(s.settings.ScrubRate)) })
 		s.onClose(func() { stop(); scrub.Wait() })
 	}
 	return observeStore(p.meter, p.store)

@@ -9,6 +9,8 @@ import (
 
 	metainternal "k8s.io/apimachinery/pkg/apis/meta/internalversion"
 
+	"github.com/larder/larder/internal/background"
+
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -41,8 +43,13 @@ type distilled[T any] struct {
 // DeepCopyObject need not go deep, since nobody changes the value.
 func (d *distilled[T]) DeepCopyObject() runtime.Object { return new(*d) }
 
-func distilledFrom[T any](whole *unstructured.Unstructured, value T) *distilled[T] {
-	return &distilled[T]{ObjectMeta: metav1.ObjectMeta{Namespace: whole.GetNamespace(), Name: whole.GetName(), ResourceVersion: whole.GetResourceVersion()}, value: value}
+// distilledFrom runs on the informer's goroutines, where a panic would end the process.
+func distilledFrom[T any](whole *unstructured.Unstructured, distil func(*unstructured.Unstructured) T) *distilled[T] {
+	d := &distilled[T]{ObjectMeta: metav1.ObjectMeta{
+		Namespace: whole.GetNamespace(), Name: whole.GetName(), ResourceVersion: whole.GetResourceVersion(),
+	}}
+	background.Run(func() { d.value = distil(whole) })
+	return d
 }
 
 // pageSize bounds how many whole objects are in memory at once.
@@ -78,7 +85,7 @@ func Watch[T any](ctx context.Context, c *Client, q Query, distil func(*unstruct
 			}
 			list := &metainternal.List{ListMeta: metav1.ListMeta{ResourceVersion: page.GetResourceVersion(), Continue: page.GetContinue()}}
 			for _, whole := range page.Items {
-				list.Items = append(list.Items, distilledFrom(&whole, distil(&whole)))
+				list.Items = append(list.Items, distilledFrom(&whole, distil))
 			}
 			return list, nil
 		},
@@ -102,12 +109,12 @@ func Watch[T any](ctx context.Context, c *Client, q Query, distil func(*unstruct
 			}
 		},
 	})
-	go v.informer.RunWithContext(ctx)
-	go func() {
+	background.Go(func() { v.informer.RunWithContext(ctx) })
+	background.Go(func() {
 		if cache.WaitForCacheSync(ctx.Done(), v.informer.HasSynced) {
 			changed()
 		}
-	}()
+	})
 	return v
 }
 
@@ -118,7 +125,7 @@ func distilEvent[T any](e watch.Event, distil func(*unstructured.Unstructured) T
 	case e.Type == watch.Bookmark: // Its annotations mark the end of the first objects.
 		e.Object = &distilled[T]{ObjectMeta: metav1.ObjectMeta{ResourceVersion: whole.GetResourceVersion(), Annotations: whole.GetAnnotations()}}
 	default:
-		e.Object = distilledFrom(whole, distil(whole))
+		e.Object = distilledFrom(whole, distil)
 	}
 	return e
 }

@@ -1,0 +1,22 @@
+package flight
+
+import (
+	"context"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/larder/larder/internal/background"
+)
+
+func TestPanicFailsItsCallAndLeavesTheKeyFree(t *testing.T) {
+	owner := NewOwner()
+	defer owner.Close()
+	var group Group[string, int]
+	_, err := group.Join(t.Context(), owner, "key", func(context.Context) (int, error) { panic("a bug") }).Wait(t.Context())
+	require.ErrorIs(t, err, background.ErrPanic)
+
+	value, err := group.Join(t.Context(), owner, "key", func(context.Context) (int, error) { return 7, nil }).Wait(t.Context())
+	require.NoError(t, err)
+	require.Equal(t, 7, value)
+}
