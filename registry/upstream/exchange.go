@@ -15,6 +15,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/larder/larder/registry/oci"
+	"github.com/larder/larder/registry/upstream/internal/outbound"
 )
 
 // ErrOffline is wrapped by every error of a set that is offline.
@@ -64,7 +65,7 @@ func (o *Origin) sendSigned(ctx context.Context, r request) (*http.Response, err
 		r.signed.CompareAndSwap(known, nil)
 	}
 	resp, err := o.sendLoggedIn(ctx, r)
-	if err == nil && !sameSite(r.url, resp.Request.URL) && resp.Request.Header.Get("Authorization") == "" {
+	if err == nil && !outbound.SameSite(r.url, resp.Request.URL) && resp.Request.Header.Get("Authorization") == "" {
 		r.signed.Store(resp.Request.URL)
 	}
 	return resp, err
@@ -72,8 +73,7 @@ func (o *Origin) sendSigned(ctx context.Context, r request) (*http.Response, err
 
 // transient reports whether an immediate second try could go better.
 func transient(err error) bool {
-	_, refused := errors.AsType[refusedError](err)
-	return oci.KindOf(err) == oci.Unreachable && !refused
+	return oci.KindOf(err) == oci.Unreachable && !outbound.Refused(err)
 }
 
 type releasingBody struct {
@@ -98,7 +98,7 @@ func (o *Origin) send(ctx context.Context, r request, authorization string) (*ht
 		}
 	}
 	resp, err := o.roundTrip(req)
-	if err == nil && sameSite(r.url, o.endpoint.api) { // A CDN that answers says nothing of the registry.
+	if err == nil && outbound.SameSite(r.url, o.endpoint.api) { // A CDN that answers says nothing of the registry.
 		o.health.noteAnswer(resp.Header, o.client == anonymous)
 	}
 	return resp, err
@@ -111,7 +111,7 @@ func (o *Origin) roundTrip(req *http.Request) (*http.Response, error) {
 	ctx, span := trace.SpanFromContext(req.Context()).TracerProvider().Tracer("larder").Start(req.Context(), "upstream "+req.Method,
 		trace.WithSpanKind(trace.SpanKindClient),
 		trace.WithAttributes(attribute.String("server.address", req.URL.Host)))
-	if sameSite(req.URL, o.endpoint.api) { // A CDN's path may be signed too.
+	if outbound.SameSite(req.URL, o.endpoint.api) { // A CDN's path may be signed too.
 		span.SetAttributes(attribute.String("url.path", req.URL.Path))
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -121,7 +121,7 @@ func (o *Origin) roundTrip(req *http.Request) (*http.Response, error) {
 	})}
 	o.set.metrics.countRequest(ctx, o)
 	answered := o.health.whenHung(func() { cancel(o.notAnswering()) })
-	resp, err := o.network.client.Do(req.WithContext(ctx))
+	resp, err := o.network.Do(req.WithContext(ctx))
 	answered()
 	body.stall.Stop()
 	if err != nil {

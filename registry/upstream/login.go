@@ -12,6 +12,7 @@ import (
 	"github.com/larder/larder/internal/challenge"
 	"github.com/larder/larder/registry/internal/flight"
 	"github.com/larder/larder/registry/oci"
+	"github.com/larder/larder/registry/upstream/internal/outbound"
 )
 
 const (
@@ -137,7 +138,7 @@ func (o *Origin) answerChallenge(ctx context.Context, r request, c Credential) (
 	}
 	asked := challenge.Parse(resp.Header.Values("Www-Authenticate"))
 	refusal := failure(resp, r)
-	if !sameSite(r.url, resp.Request.URL) {
+	if !outbound.SameSite(r.url, resp.Request.URL) {
 		if asked.Scheme == "bearer" && resp.StatusCode == http.StatusUnauthorized {
 			return o.followToOtherRegistry(ctx, r, resp.Request, asked)
 		}

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/larder/larder/registry/oci"
+	"github.com/larder/larder/registry/upstream/internal/outbound"
 )
 
 // Origin is one upstream registry.
@@ -30,7 +31,7 @@ type site struct {
 	endpoint endpoint
 	log      *slog.Logger
 
-	network     *network
+	network     *outbound.Client
 	slots       *slots
 	bandwidth   *rate.Limiter // nil for no limit
 	health      health
@@ -64,13 +65,12 @@ func (s *Set) newOrigin(host string, t template) (*Origin, error) {
 	}
 	o := &Origin{site: &site{
 		set: s, host: host, label: t.Name, endpoint: at, log: s.config.Log.With("upstream", host),
-		network: newNetwork(newGuard(at.api, t.trusted, s.config.AllowNetworks), t.tls, s.proxy),
-		slots:   newSlots(cmp.Or(t.MaxRequests, defaultMaxRequests)),
-		logins:  newLogins(),
+		network: outbound.New(outbound.Config{
+			Home: at.api, Trusted: t.trusted, Allowed: s.config.AllowNetworks, TLS: t.tls, Proxy: s.proxy, Dial: s.config.Dial,
+		}),
+		slots:  newSlots(cmp.Or(t.MaxRequests, defaultMaxRequests)),
+		logins: newLogins(),
 	}}
-	if s.config.Dial != nil {
-		o.network.direct.DialContext = s.config.Dial
-	}
 	if perSecond, _ := t.bandwidth(); perSecond > 0 { // It has been validated.
 		o.bandwidth = rate.NewLimiter(rate.Limit(perSecond), int(max(16<<10, perSecond/50)))
 	}

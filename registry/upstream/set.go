@@ -47,7 +47,7 @@ func NewSet(config Config) (*Set, error) {
 		named:  map[string]*Origin{},
 	}
 	var err error
-	if s.matched, err = lru.NewWithEvict(maxMatched, func(_ string, o *Origin) { o.network.closeIdle() }); err != nil {
+	if s.matched, err = lru.NewWithEvict(maxMatched, func(_ string, o *Origin) { o.network.CloseIdle() }); err != nil {
 		return nil, err
 	}
 	if config.DockerConfig != "" {
@@ -127,6 +127,6 @@ func (s *Set) origins() []*Origin {
 func (s *Set) Close() {
 	s.owner.Close()
 	for _, o := range s.origins() {
-		o.network.closeIdle()
+		o.network.CloseIdle()
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/larder/larder/registry/oci"
+	"github.com/larder/larder/registry/upstream/internal/outbound"
 )
 
 const (
@@ -49,7 +50,7 @@ func failure(resp *http.Response, asked request) *oci.Error {
 		err.Kind = oci.NotFound
 	case http.StatusUnauthorized, http.StatusForbidden:
 		// From a CDN this is a bad signature, and not the registry's decision.
-		if sameSite(asked.url, resp.Request.URL) {
+		if outbound.SameSite(asked.url, resp.Request.URL) {
 			err.Kind = oci.Denied
 		}
 	case http.StatusTooManyRequests:

@@ -14,6 +14,7 @@ import (
 
 	"github.com/larder/larder/internal/challenge"
 	"github.com/larder/larder/registry/oci"
+	"github.com/larder/larder/registry/upstream/internal/outbound"
 )
 
 const (
@@ -101,7 +102,7 @@ func tokenRequest(ctx context.Context, r request, c Credential, asked challenge.
 	if err != nil || realm.Host == "" {
 		return nil, fmt.Errorf("the realm %.200q is not a URL", asked.Realm)
 	}
-	if err := checkNoDowngrade(r.url, realm); err != nil {
+	if err := outbound.CheckNoDowngrade(r.url, realm); err != nil {
 		return nil, err
 	}
 	query := realm.Query()

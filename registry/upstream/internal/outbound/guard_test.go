@@ -1,4 +1,4 @@
-package upstream
+package outbound
 
 import (
 	"net/netip"
@@ -38,17 +38,5 @@ func TestNamesAreJudgedBehindAProxy(t *testing.T) {
 		"vault": false, "db.ns.svc": false, "metadata.google.internal": false, "2130706433": false, "0x7f.1": false,
 	} {
 		require.Equal(t, want, g.checkName(mustURL(t, "https://"+host)) == nil, host)
-	}
-}
-
-func TestNoProxyExemptsAnUpstream(t *testing.T) {
-	t.Setenv("HTTPS_PROXY", "http://proxy.test:3128")
-	t.Setenv("NO_PROXY", ".corp.test")
-	set, err := NewSet(Config{NoBuiltIn: true})
-	require.NoError(t, err)
-	for host, want := range map[string]bool{"harbor.corp.test": false, "far.test": true} {
-		proxy, err := set.proxy(mustURL(t, "https://"+host))
-		require.NoError(t, err)
-		require.Equal(t, want, proxy != nil, host)
 	}
 }

@@ -1,7 +1,8 @@
-package upstream
+package outbound
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -102,6 +103,12 @@ func hostPort(u *url.URL) string {
 
 // refusedError is a guard's refusal, which no retry will change.
 type refusedError struct{ error }
+
+// Refused reports whether err is a refusal to contact an address.
+func Refused(err error) bool {
+	_, refused := errors.AsType[refusedError](err)
+	return refused
+}
 
 // checkDial judges the address that target, a HOST:PORT, resolved to.
 func (g *guard) checkDial(target string, ip netip.Addr) error {
