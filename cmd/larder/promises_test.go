@@ -25,7 +25,7 @@ import (
 
 const (
 	projectRoot  = "../../"
-	promisesFile = "testdata/promises.txt"
+	promisesFile = "testdata/promises.list"
 )
 
 // promised returns the names of one kind from the committed list.
