@@ -203,8 +203,8 @@ func TestLivePullAndWarmPassShareOneDownload(t *testing.T) {
 	live := s.puller.Open(http.MethodGet, rig.BlobPath("app", layer.Digest), "").Take(500)
 	release()
 	s.puller.Want(live.Finish(), layer.Digest)
-	s.puller.Pull("app", "v1", image)
 	require.Equal(t, "ready, warm ok", outline(s.await(t, "base")))
+	s.puller.Pull("app", "v1", image) // Only now is the tag on record, so that a HEAD is enough.
 	needed := layer.Size + image.Config.Size + int64(len(image.Body))
 	require.Equal(t, needed, s.up.BytesSent(match{}))
 
