@@ -156,3 +156,30 @@ func TestRememberedTokenServiceThatFailsDoesNotKeepTheRegistryFromBeingAsked(t *
 	r.Get(rig.ManifestPath("other", "v1"))
 	require.Positive(t, r.Up.Count(match{Path: "/v2/other/"}))
 }
+
+func TestEachNamespaceGetsItsOwnLogin(t *testing.T) {
+	const auths = `{"up.test/red": {"username": "red", "password": "pw"}, "up.test/blue": {"username": "blue", "password": "pw"}}`
+	for name, configure := range map[string]func(*upstream.Config){
+		"Docker config": func(c *upstream.Config) { c.DockerConfig = rig.File(t, `{"auths": `+auths+`}`) },
+		"plugin": func(c *upstream.Config) {
+			c.Upstreams[0].CredentialProvider = []string{"cat", rig.File(t, `{"cacheKeyType": "Registry", "auth": `+auths+`}`)}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := start(t, rig.Options{Upstream: logins["basic"], Configure: configure})
+			for _, team := range []string{"red", "blue"} {
+				r.Up.SetAccount(team, "pw", team+"/app")
+				r.Pull(team+"/app", "v1", r.Up.AddImage(team+"/app", "v1", kib))
+			}
+		})
+	}
+}
+
+func TestNullAuthsAreNoCredentials(t *testing.T) {
+	r := start(t, rig.Options{Configure: func(c *upstream.Config) {
+		c.DockerConfig = rig.File(t, `{"auths": null}`)
+		c.Upstreams = append(c.Upstreams, upstream.Upstream{Name: "docker.io", URL: c.Upstreams[0].URL})
+	}})
+	r.Pull("docker.io/a/b", "v1", r.Up.AddImage("a/b", "v1", kib))
+	require.NotContains(t, r.Logs.String(), "ERROR")
+}

@@ -1,16 +1,12 @@
 package upstream
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
-	"strings"
-
-	"github.com/docker/cli/cli/config"
 
 	"github.com/larder/larder/registry/oci"
+	"github.com/larder/larder/registry/upstream/internal/credentials"
 )
 
 // Logins gives, by host, the credentials that some work uses in place of the mirror's own.
@@ -45,7 +41,7 @@ func (s *Set) Logins(names []string) (Logins, error) {
 		if _, taken := logins[host]; taken {
 			return nil, oci.Errorf(oci.Invalid, "two credentials are named for %s", host)
 		}
-		password, err := readPassword(named.PasswordFile)
+		password, err := credentials.ReadPassword(named.PasswordFile)
 		if err != nil {
 			return nil, fmt.Errorf("credentials %q: %w", name, err)
 		}
@@ -79,28 +75,11 @@ func (l Logins) Keyring() Keyring {
 
 // PullSecrets reads Docker configs as the kubelet does: a key may have wildcards and a path, and the longest comes first.
 func PullSecrets(configs [][]byte) Keyring {
-	byPattern := map[string][]Credential{}
-	for _, content := range configs {
-		file, err := config.LoadFromReader(bytes.NewReader(content))
-		if err != nil {
-			continue // The kubelet passes it over too.
-		}
-		for key, auth := range file.AuthConfigs {
-			host, path, _ := strings.Cut(strings.TrimPrefix(strings.TrimPrefix(key, "https://"), "http://"), "/")
-			if path += "/"; strings.HasPrefix(path, "v1/") || strings.HasPrefix(path, "v2/") {
-				path = path[len("v1/"):]
-			}
-			pattern := oci.CanonicalHost(host) + "/" + strings.Trim(path, "/")
-			byPattern[pattern] = append(byPattern[pattern], Credential{Username: auth.Username, Password: auth.Password})
-		}
-	}
-	patterns := slices.Sorted(maps.Keys(byPattern))
+	secrets := credentials.PullSecrets(configs)
 	return func(repo oci.Repo) (found []Credential) {
-		for _, pattern := range slices.Backward(patterns) {
-			if providerMatches(pattern, repo.String()) {
-				found = append(found, byPattern[pattern]...)
-			}
+		for _, c := range secrets.Match(repo.Host, repo.Name) {
+			found = append(found, credentialOf(c))
 		}
-		return slices.DeleteFunc(found, func(c Credential) bool { return c == anonymous })
+		return found
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/larder/larder/registry/oci"
+	"github.com/larder/larder/registry/upstream/internal/credentials"
 	"github.com/larder/larder/registry/upstream/internal/outbound"
 )
 
@@ -35,7 +36,7 @@ type site struct {
 	slots       *slots
 	bandwidth   *rate.Limiter // nil for no limit
 	health      health
-	credentials *credentials
+	credentials *ownCredentials
 	logins      *logins
 	noBlobHead  atomic.Bool
 	sparing     sync.Mutex
@@ -53,7 +54,7 @@ type template struct {
 func newTemplate(u Upstream, configured bool) (template, error) {
 	config, err := u.tlsConfig()
 	if err == nil && u.PasswordFile != "" {
-		_, err = readPassword(u.PasswordFile)
+		_, err = credentials.ReadPassword(u.PasswordFile)
 	}
 	return template{Upstream: u, tls: config, trusted: configured && !u.wildcard()}, err
 }
@@ -74,7 +75,7 @@ func (s *Set) newOrigin(host string, t template) (*Origin, error) {
 	if perSecond, _ := t.bandwidth(); perSecond > 0 { // It has been validated.
 		o.bandwidth = rate.NewLimiter(rate.Limit(perSecond), int(max(16<<10, perSecond/50)))
 	}
-	o.credentials = newCredentials(o, t.Upstream)
+	o.credentials = newOwnCredentials(o, t.Upstream)
 	return o, nil
 }
 

@@ -17,6 +17,7 @@ import (
 
 	"github.com/larder/larder/registry/internal/flight"
 	"github.com/larder/larder/registry/oci"
+	"github.com/larder/larder/registry/upstream/internal/credentials"
 )
 
 // maxMatched bounds the origins that clients can summon through wildcards.
@@ -51,7 +52,7 @@ func NewSet(config Config) (*Set, error) {
 		return nil, err
 	}
 	if config.DockerConfig != "" {
-		if _, err := readDockerConfig(config.DockerConfig); err != nil {
+		if _, err := credentials.ReadDockerConfig(config.DockerConfig); err != nil {
 			return nil, err
 		}
 	}
