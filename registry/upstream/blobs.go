@@ -15,40 +15,40 @@ const UnknownSize = -1
 
 // StatBlob confirms that repo has a blob, and returns its size or [UnknownSize].
 func (o *Origin) StatBlob(ctx context.Context, repo oci.Repo, d oci.Digest) (int64, error) {
-	return o.statBlob(ctx, o.newRequest(http.MethodHead, repo, "blobs", string(d)))
+	return o.home.statBlob(ctx, o.source(repo).newRequest(http.MethodHead, "blobs", string(d)))
 }
 
 // OffersToAnyone reports whether the upstream confirms a blob to a client with no credentials.
 func (o *Origin) OffersToAnyone(ctx context.Context, repo oci.Repo, d oci.Digest) bool {
-	r := o.newRequest(http.MethodHead, repo, "blobs", string(d))
+	r := o.source(repo).newRequest(http.MethodHead, "blobs", string(d))
 	r.anonymous = true
-	_, err := o.statBlob(ctx, r)
+	_, err := o.home.statBlob(ctx, r)
 	return err == nil
 }
 
-func (o *Origin) statBlob(ctx context.Context, r request) (int64, error) {
+func (e *endpoint) statBlob(ctx context.Context, r request) (int64, error) {
 	var headErr error
-	if !o.noBlobHead.Load() {
+	if !e.noBlobHead.Load() {
 		var resp *http.Response
-		if resp, headErr = o.do(ctx, r); headErr == nil {
+		if resp, headErr = e.do(ctx, r); headErr == nil {
 			discard(resp)
 			// Some upstreams say 0 where they mean that they do not know.
 			if resp.ContentLength > 0 {
 				return resp.ContentLength, nil
 			}
 		} else if !headUnhelpful(headErr) {
-			return 0, o.NoteFailure(ctx, headErr)
+			return 0, r.noteFailure(ctx, headErr)
 		}
 	}
 	r.method, r.span = http.MethodGet, "bytes=0-0"
-	resp, err := o.do(ctx, r)
+	resp, err := e.do(ctx, r)
 	if statusOf(err) == http.StatusRequestedRangeNotSatisfiable {
 		return 0, nil
 	} else if err != nil {
-		return 0, o.NoteFailure(ctx, err)
+		return 0, r.noteFailure(ctx, err)
 	}
 	if headErr != nil {
-		o.noBlobHead.Store(true)
+		e.noBlobHead.Store(true)
 	}
 	if resp.StatusCode == http.StatusPartialContent {
 		defer discard(resp)
@@ -56,7 +56,7 @@ func (o *Origin) statBlob(ctx context.Context, r request) (int64, error) {
 		defer resp.Body.Close() //nolint:errcheck // The whole blob is on its way, and is not wanted.
 	}
 	_, size, err := extent(resp)
-	return size, o.NoteFailure(ctx, err)
+	return size, r.noteFailure(ctx, err)
 }
 
 // extent tells where in the blob a response starts, and the blob's size.

@@ -142,30 +142,32 @@ func (u Upstream) validate() error {
 	case u.wildcard():
 		return nil
 	}
-	_, err := u.endpoint(u.Name)
+	_, err := u.address(u.Name)
 	return err
 }
 
-// endpoint is where a registry's API is.
-type endpoint struct {
+func (u Upstream) maxRequests() int { return cmp.Or(u.MaxRequests, defaultMaxRequests) }
+
+// address is where a registry's API is.
+type address struct {
 	api        *url.URL // ends in /v2/
 	repoPrefix string   // empty, or ends in a slash
 }
 
-func (u Upstream) endpoint(host string) (endpoint, error) {
+func (u Upstream) address(host string) (address, error) {
 	if host == oci.DockerHub {
 		host = "registry-1.docker.io"
 	}
 	api, err := url.Parse(cmp.Or(u.URL, "https://"+host))
 	if err != nil || api.Scheme != "https" && api.Scheme != "http" || api.Hostname() == "" {
-		return endpoint{}, errors.New("the URL must look like https://HOST[:PORT][/PATH]")
+		return address{}, errors.New("the URL must look like https://HOST[:PORT][/PATH]")
 	}
 	if api.User != nil || api.RawQuery != "" || api.Fragment != "" {
-		return endpoint{}, errors.New("the URL cannot hold credentials or a query; use username and password-file")
+		return address{}, errors.New("the URL cannot hold credentials or a query; use username and password-file")
 	}
 	before, after, _ := strings.Cut(strings.TrimSuffix(api.Path, "/")+"/", "/v2/")
 	api.Host, api.Path = strings.ToLower(api.Host), path.Join("/", before, "v2")+"/"
-	return endpoint{api: api, repoPrefix: after}, nil
+	return address{api: api, repoPrefix: after}, nil
 }
 
 func (u Upstream) tlsConfig() (*tls.Config, error) {

@@ -7,7 +7,6 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/ryanuber/go-glob"
 
@@ -43,52 +42,46 @@ func credentialOf(c credentials.Credential) Credential {
 	return Credential{Username: c.Username, Password: c.Password, IdentityToken: c.IdentityToken, registryToken: c.RegistryToken}
 }
 
-// ownCredentials supplies the mirror's own login for one origin.
-type ownCredentials struct {
-	cache    *credentials.Cache // nil if none are configured
-	patterns []string           // the repositories that they are for; empty means all
-	host     string
-	prefix   string
-}
-
-func newOwnCredentials(o *Origin, settings Upstream) *ownCredentials {
-	own := &ownCredentials{patterns: settings.CredentialsFor, host: o.host, prefix: o.endpoint.repoPrefix}
-	var source credentials.Source
+// newCredentials chooses where the mirror's own login for the endpoint comes from.
+func (e *endpoint) newCredentials(settings Upstream) *credentials.Cache {
+	var from credentials.Source
 	var file string
 	switch {
 	case settings.PasswordFile != "":
 		file = settings.PasswordFile
-		source = credentials.PasswordFile{Username: settings.Username, Path: file}
+		from = credentials.PasswordFile{Username: settings.Username, Path: file}
 	case len(settings.CredentialProvider) > 0:
-		source = credentials.Plugin{Command: settings.CredentialProvider, Host: o.host}
-	case o.set.config.DockerConfig != "":
-		file = o.set.config.DockerConfig
-		names := []credentials.Name{{Host: o.endpoint.api.Host, Prefix: o.endpoint.repoPrefix}, {Host: o.host}}
-		source = credentials.DockerConfig{Path: file, Names: slices.Compact(names)}
+		from = credentials.Plugin{Command: settings.CredentialProvider, Host: e.upstream.name}
+	case e.set.config.DockerConfig != "":
+		file = e.set.config.DockerConfig
+		names := []credentials.Name{{Host: e.api.Host, Prefix: e.repoPrefix}, {Host: e.upstream.name}}
+		from = credentials.DockerConfig{Path: file, Names: slices.Compact(names)}
 	default:
-		return own
+		return nil
 	}
-	own.cache = credentials.NewCache(source, file, o.set.owner, func(ctx context.Context, err error) {
-		o.set.metrics.countRejectedLogin(ctx, o)
-		o.log.Error("no usable credentials; trying anonymously", "cause", err)
+	return credentials.NewCache(from, file, e.set.owner, func(ctx context.Context, err error) {
+		e.set.metrics.countRejectedLogin(ctx, e.upstream)
+		e.log.Error("no usable credentials; trying anonymously", "cause", err)
 	})
-	return own
 }
 
-// forRepo returns the credential for a repository, named as the upstream names it.
-func (c *ownCredentials) forRepo(ctx context.Context, repo string, again bool) (Credential, error) {
-	repo = strings.TrimPrefix(repo, c.prefix)
-	covers := func(pattern string) bool { return glob.Glob(pattern, repo) }
-	if c.cache == nil || len(c.patterns) > 0 && !slices.ContainsFunc(c.patterns, covers) {
+// ownCredential returns the mirror's login for a repository. With again, it is not taken from memory.
+func (e *endpoint) ownCredential(ctx context.Context, repo string, again bool) (Credential, error) {
+	if e.credentials == nil || !e.upstream.usesCredentialsFor(repo) {
 		return anonymous, nil
 	}
-	get := c.cache.Get
+	get := e.credentials.Get
 	if again {
-		get = c.cache.Reload
+		get = e.credentials.Reload
 	}
 	found, err := get(ctx, repo)
 	if err != nil && ctx.Err() == nil {
-		err = oci.Errorf(oci.LoginRejected, "cannot load the credentials for %s: %w", c.host, err)
+		err = oci.Errorf(oci.LoginRejected, "cannot load the credentials for %s: %w", e.upstream.name, err)
 	}
 	return credentialOf(found), err
+}
+
+func (u *upstream) usesCredentialsFor(repo string) bool {
+	covers := func(pattern string) bool { return glob.Glob(pattern, repo) }
+	return len(u.credentialsFor) == 0 || slices.ContainsFunc(u.credentialsFor, covers)
 }

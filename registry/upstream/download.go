@@ -134,7 +134,7 @@ func (d *Download) addHelpers(sink Sink) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for !d.alone && d.helpers < connections-1 && d.next < d.Size {
-		release, spared := d.first.origin.slots.spare(sink.Urgent())
+		release, spared := d.first.request.endpoint.slots.spare(sink.Urgent())
 		if !spared {
 			return
 		}

@@ -21,42 +21,42 @@ import (
 // ErrOffline is wrapped by every error of a set that is offline.
 var ErrOffline = errors.New("the mirror is offline")
 
-// do makes one API call: within the origin's limits, logged in, and with any
+// do makes one API call: within the endpoint's limits, logged in, and with any
 // answer but a success turned into an error. The caller closes the body.
-func (o *Origin) do(ctx context.Context, r request) (*http.Response, error) {
-	if o.set.config.Offline {
-		return nil, oci.Errorf(oci.Unreachable, "%s was not asked: %w", o.host, ErrOffline)
+func (e *endpoint) do(ctx context.Context, r request) (*http.Response, error) {
+	if e.set.config.Offline {
+		return nil, oci.Errorf(oci.Unreachable, "%s was not asked: %w", e.upstream.name, ErrOffline)
 	}
-	if err := o.checkNotHung(ctx); err != nil {
+	if err := e.checkNotHung(ctx); err != nil {
 		return nil, err
 	}
-	release, err := o.slots.take(ctx, r.bulk)
+	release, err := e.slots.take(ctx, r.bulk)
 	if err != nil {
 		return nil, err
 	}
-	suspicion := time.AfterFunc(probeAfter, func() { o.probe(ctx) })
+	suspicion := time.AfterFunc(probeAfter, func() { e.probe(ctx) })
 	defer suspicion.Stop()
-	resp, err := o.sendSigned(ctx, r)
+	resp, err := e.sendSigned(ctx, r)
 	if transient(err) && ctx.Err() == nil {
-		resp, err = o.sendLoggedIn(ctx, r)
+		resp, err = e.sendLoggedIn(ctx, r)
 	}
 	if err != nil {
 		defer release()
-		return nil, o.confirmAbsence(ctx, r, err)
+		return nil, e.confirmAbsence(ctx, r, err)
 	}
 	resp.Body = releasingBody{ReadCloser: resp.Body, release: release}
 	return resp, nil
 }
 
 // sendSigned goes straight to a signed URL that the registry gave before, until that is refused.
-func (o *Origin) sendSigned(ctx context.Context, r request) (*http.Response, error) {
+func (e *endpoint) sendSigned(ctx context.Context, r request) (*http.Response, error) {
 	if r.signed == nil {
-		return o.sendLoggedIn(ctx, r)
+		return e.sendLoggedIn(ctx, r)
 	}
 	if known := r.signed.Load(); known != nil {
 		direct := r
 		direct.url = known
-		resp, err := o.send(ctx, direct, "")
+		resp, err := e.send(ctx, direct, "")
 		if err == nil && succeeded(resp) {
 			return resp, nil
 		} else if err == nil {
@@ -64,7 +64,7 @@ func (o *Origin) sendSigned(ctx context.Context, r request) (*http.Response, err
 		}
 		r.signed.CompareAndSwap(known, nil)
 	}
-	resp, err := o.sendLoggedIn(ctx, r)
+	resp, err := e.sendLoggedIn(ctx, r)
 	if err == nil && !outbound.SameSite(r.url, resp.Request.URL) && resp.Request.Header.Get("Authorization") == "" {
 		r.signed.Store(resp.Request.URL)
 	}
@@ -87,7 +87,7 @@ func (b releasingBody) Close() error {
 }
 
 // send makes one HTTP request with the given Authorization, following redirects.
-func (o *Origin) send(ctx context.Context, r request, authorization string) (*http.Response, error) {
+func (e *endpoint) send(ctx context.Context, r request, authorization string) (*http.Response, error) {
 	req, err := http.NewRequestWithContext(ctx, r.method, r.url.String(), nil)
 	if err != nil {
 		return nil, networkError(r.url, err)
@@ -97,31 +97,31 @@ func (o *Origin) send(ctx context.Context, r request, authorization string) (*ht
 			req.Header.Set(name, value)
 		}
 	}
-	resp, err := o.roundTrip(req)
-	if err == nil && outbound.SameSite(r.url, o.endpoint.api) { // A CDN that answers says nothing of the registry.
-		o.health.noteAnswer(resp.Header, o.client == anonymous)
+	resp, err := e.roundTrip(req)
+	if err == nil && outbound.SameSite(r.url, e.api) { // A CDN that answers says nothing of the registry.
+		e.health.noteAnswer(resp.Header, r.client == anonymous)
 	}
 	return resp, err
 }
 
 // roundTrip sends req, and gives up if its headers or body stall.
-func (o *Origin) roundTrip(req *http.Request) (*http.Response, error) {
+func (e *endpoint) roundTrip(req *http.Request) (*http.Response, error) {
 	req.Header.Set("Accept-Encoding", "identity")
-	req.Header.Set("User-Agent", o.set.config.UserAgent)
+	req.Header.Set("User-Agent", e.set.config.UserAgent)
 	ctx, span := trace.SpanFromContext(req.Context()).TracerProvider().Tracer("larder").Start(req.Context(), "upstream "+req.Method,
 		trace.WithSpanKind(trace.SpanKindClient),
 		trace.WithAttributes(attribute.String("server.address", req.URL.Host)))
-	if outbound.SameSite(req.URL, o.endpoint.api) { // A CDN's path may be signed too.
+	if outbound.SameSite(req.URL, e.api) { // A CDN's path may be signed too.
 		span.SetAttributes(attribute.String("url.path", req.URL.Path))
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
-	patience := o.set.config.StallTimeout
-	body := &watchedBody{origin: o, ctx: ctx, url: req.URL, span: span, cancel: cancel, stall: time.AfterFunc(patience, func() {
+	patience := e.set.config.StallTimeout
+	body := &watchedBody{endpoint: e, ctx: ctx, url: req.URL, span: span, cancel: cancel, stall: time.AfterFunc(patience, func() {
 		cancel(oci.Errorf(oci.Timeout, "%s sent nothing for %s", req.URL.Host, patience))
 	})}
-	o.set.metrics.countRequest(ctx, o)
-	answered := o.health.whenHung(func() { cancel(o.notAnswering()) })
-	resp, err := o.network.Do(req.WithContext(ctx))
+	e.set.metrics.countRequest(ctx, e.upstream)
+	answered := e.health.whenHung(func() { cancel(e.notAnswering()) })
+	resp, err := e.network.Do(req.WithContext(ctx))
 	answered()
 	body.stall.Stop()
 	if err != nil {
@@ -137,17 +137,17 @@ func (o *Origin) roundTrip(req *http.Request) (*http.Response, error) {
 // watchedBody times each read and not the whole, so neither a huge blob nor a
 // slow reader looks like a stall.
 type watchedBody struct {
-	origin *Origin
-	ctx    context.Context
-	url    *url.URL
-	span   trace.Span
-	cancel context.CancelCauseFunc
-	stall  *time.Timer
-	body   io.ReadCloser
+	endpoint *endpoint
+	ctx      context.Context
+	url      *url.URL
+	span     trace.Span
+	cancel   context.CancelCauseFunc
+	stall    *time.Timer
+	body     io.ReadCloser
 }
 
 func (b *watchedBody) Read(p []byte) (int, error) {
-	b.stall.Reset(b.origin.set.config.StallTimeout)
+	b.stall.Reset(b.endpoint.set.config.StallTimeout)
 	n, err := b.body.Read(p)
 	b.stall.Stop()
 	if err != nil && !errors.Is(err, io.EOF) {

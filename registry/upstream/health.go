@@ -51,36 +51,36 @@ func (h *health) noteAnswer(header http.Header, ownLogin bool) {
 	}
 }
 
-func (o *Origin) checkNotHung(ctx context.Context) error {
-	o.health.mu.Lock()
-	hung := time.Now().Before(o.health.hungUntil)
-	o.health.mu.Unlock()
+func (e *endpoint) checkNotHung(ctx context.Context) error {
+	e.health.mu.Lock()
+	hung := time.Now().Before(e.health.hungUntil)
+	e.health.mu.Unlock()
 	if !hung {
 		return nil
 	}
-	o.probe(ctx)
-	return o.notAnswering()
+	e.probe(ctx)
+	return e.notAnswering()
 }
 
-func (o *Origin) notAnswering() error {
-	return oci.Errorf(oci.Timeout, "%s is not answering", o.endpoint.api.Host)
+func (e *endpoint) notAnswering() error {
+	return oci.Errorf(oci.Timeout, "%s is not answering", e.api.Host)
 }
 
-func (o *Origin) probe(ctx context.Context) {
-	o.health.probes.Join(ctx, o.set.owner, struct{}{}, func(ctx context.Context) (struct{}, error) {
+func (e *endpoint) probe(ctx context.Context) {
+	e.health.probes.Join(ctx, e.set.owner, struct{}{}, func(ctx context.Context) (struct{}, error) {
 		ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 		defer cancel()
 		start := time.Now()
-		resp, err := o.send(ctx, request{method: http.MethodGet, url: o.endpoint.api}, "")
+		resp, err := e.send(ctx, e.pingRequest(), "")
 		if err == nil {
 			discard(resp)
 		}
-		o.health.mu.Lock()
-		defer o.health.mu.Unlock()
-		o.health.hungUntil = time.Time{}
-		if ctx.Err() != nil && o.health.lastAnswer.Before(start) {
-			o.health.hungUntil = time.Now().Add(hungFor)
-			o.health.giveUp()
+		e.health.mu.Lock()
+		defer e.health.mu.Unlock()
+		e.health.hungUntil = time.Time{}
+		if ctx.Err() != nil && e.health.lastAnswer.Before(start) {
+			e.health.hungUntil = time.Now().Add(hungFor)
+			e.health.giveUp()
 		}
 		return struct{}{}, nil
 	})

@@ -17,16 +17,16 @@ type Limits interface {
 // ShareLimits must come before the first request.
 func (s *Set) ShareLimits(limits Limits) { s.limits = limits }
 
-func (o *Origin) shareLimit(c Credential, until time.Time) {
-	if limits := o.set.limits; limits != nil && o.client == anonymous {
-		limits.Limit(o.host, c.Username, until)
+func (e *endpoint) shareLimit(r request, c Credential, until time.Time) {
+	if limits := e.set.limits; limits != nil && r.client == anonymous {
+		limits.Limit(e.upstream.name, c.Username, until)
 	}
 }
 
-func (o *Origin) limitedElsewhere(c Credential) error {
-	if limits := o.set.limits; limits != nil && o.client == anonymous {
-		if until := limits.LimitedUntil(o.host, c.Username); time.Now().Before(until) {
-			err := oci.Errorf(oci.RateLimited, "%s has answered another replica with 429 Too Many Requests", o.host)
+func (e *endpoint) limitedElsewhere(r request, c Credential) error {
+	if limits := e.set.limits; limits != nil && r.client == anonymous {
+		if until := limits.LimitedUntil(e.upstream.name, c.Username); time.Now().Before(until) {
+			err := oci.Errorf(oci.RateLimited, "%s has answered another replica with 429 Too Many Requests", e.upstream.name)
 			err.RetryAt = until
 			return err
 		}

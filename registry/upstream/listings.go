@@ -20,9 +20,9 @@ var nextLink = regexp.MustCompile(`<([^>]*)>[^<]*;\s*rel="?next"?`)
 
 // Tags lists a repository's tags in order.
 func (o *Origin) Tags(ctx context.Context, repo oci.Repo) ([]string, error) {
-	r := o.newRequest(http.MethodGet, repo, "tags", "list")
+	r := o.source(repo).newRequest(http.MethodGet, "tags", "list")
 	tags := []string{}
-	err := o.eachPage(ctx, r, maxListingSize, func(body []byte) error {
+	err := o.home.eachPage(ctx, r, maxListingSize, func(body []byte) error {
 		var page struct{ Tags []string }
 		err := json.Unmarshal(body, &page)
 		tags = append(tags, page.Tags...)
@@ -35,10 +35,10 @@ func (o *Origin) Tags(ctx context.Context, repo oci.Repo) ([]string, error) {
 // Referrers returns an index of all the manifests that refer to subject. An
 // upstream without that API gives [oci.NotFound], never an empty index.
 func (o *Origin) Referrers(ctx context.Context, repo oci.Repo, subject oci.Digest) (oci.Manifest, error) {
-	r := o.newRequest(http.MethodGet, repo, "referrers", string(subject))
+	r := o.source(repo).newRequest(http.MethodGet, "referrers", string(subject))
 	r.accept = oci.MediaTypeIndex
 	var all []json.RawMessage
-	err := o.eachPage(ctx, r, oci.MaxManifestSize, func(body []byte) error {
+	err := o.home.eachPage(ctx, r, oci.MaxManifestSize, func(body []byte) error {
 		page, err := oci.IndexEntries(body)
 		all = append(all, page...)
 		return err
@@ -53,10 +53,10 @@ func (o *Origin) Referrers(ctx context.Context, repo oci.Repo, subject oci.Diges
 }
 
 // eachPage follows the upstream's own links, whose cursors may be opaque.
-func (o *Origin) eachPage(ctx context.Context, r request, limit int64, read func(body []byte) error) error {
+func (e *endpoint) eachPage(ctx context.Context, r request, limit int64, read func(body []byte) error) error {
 	left := limit
 	for range maxPages {
-		body, header, err := o.fetchDocument(ctx, r, limit)
+		body, header, err := e.fetchDocument(ctx, r, limit)
 		if err != nil {
 			return err
 		}

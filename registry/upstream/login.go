@@ -21,7 +21,7 @@ const (
 	rejectedFor = 30 * time.Second
 )
 
-// logins is what an origin remembers about logging in.
+// logins is what an endpoint remembers about logging in.
 type logins struct {
 	fetches flight.Group[tokenKey, token]
 
@@ -58,18 +58,18 @@ func (l *logins) setStanding(c Credential, s standing) {
 }
 
 // sendLoggedIn tries the mirror's credentials, and goes on without them if they are rejected.
-func (o *Origin) sendLoggedIn(ctx context.Context, r request) (*http.Response, error) {
+func (e *endpoint) sendLoggedIn(ctx context.Context, r request) (*http.Response, error) {
 	if r.anonymous {
-		return o.sendAs(ctx, r, anonymous)
+		return e.sendAs(ctx, r, anonymous)
 	}
-	if o.client != anonymous {
-		return o.sendAs(ctx, r, o.client)
+	if r.client != anonymous {
+		return e.sendAs(ctx, r, r.client)
 	}
-	resp, err := o.sendWithOwnLogin(ctx, r)
+	resp, err := e.sendWithOwnLogin(ctx, r)
 	if oci.KindOf(err) != oci.LoginRejected {
 		return resp, err
 	}
-	resp, anonymousErr := o.sendAs(ctx, r, anonymous)
+	resp, anonymousErr := e.sendAs(ctx, r, anonymous)
 	switch oci.KindOf(anonymousErr) {
 	case oci.Denied:
 		return nil, err
@@ -80,59 +80,59 @@ func (o *Origin) sendLoggedIn(ctx context.Context, r request) (*http.Response, e
 	return resp, anonymousErr
 }
 
-func (o *Origin) sendWithOwnLogin(ctx context.Context, r request) (*http.Response, error) {
-	own, err := o.credentials.forRepo(ctx, r.repo, false)
+func (e *endpoint) sendWithOwnLogin(ctx context.Context, r request) (*http.Response, error) {
+	own, err := e.ownCredential(ctx, r.repo, false)
 	if err != nil {
 		return nil, err
 	}
-	if time.Now().Before(o.logins.standing(own).rejectedUntil) {
-		return nil, oci.Errorf(oci.LoginRejected, "%s rejected the configured credentials a moment ago", o.host)
+	if time.Now().Before(e.logins.standing(own).rejectedUntil) {
+		return nil, oci.Errorf(oci.LoginRejected, "%s rejected the configured credentials a moment ago", e.upstream.name)
 	}
-	resp, err := o.sendAs(ctx, r, own)
+	resp, err := e.sendAs(ctx, r, own)
 	if oci.KindOf(err) != oci.LoginRejected {
 		return resp, err
 	}
 	// A helper's password may simply have expired.
-	if renewed, loadErr := o.credentials.forRepo(ctx, r.repo, true); loadErr == nil && renewed != own {
+	if renewed, loadErr := e.ownCredential(ctx, r.repo, true); loadErr == nil && renewed != own {
 		own = renewed
-		if resp, err = o.sendAs(ctx, r, own); oci.KindOf(err) != oci.LoginRejected {
+		if resp, err = e.sendAs(ctx, r, own); oci.KindOf(err) != oci.LoginRejected {
 			return resp, err
 		}
 	}
-	o.logins.setStanding(own, standing{rejectedUntil: time.Now().Add(rejectedFor)})
-	o.set.metrics.countRejectedLogin(ctx, o)
-	o.log.Error("the upstream rejected the configured credentials; trying anonymously", "cause", err)
+	e.logins.setStanding(own, standing{rejectedUntil: time.Now().Add(rejectedFor)})
+	e.set.metrics.countRejectedLogin(ctx, e.upstream)
+	e.log.Error("the upstream rejected the configured credentials; trying anonymously", "cause", err)
 	return nil, err
 }
 
 // sendAs sends r under one credential, unless that is rate-limited.
-func (o *Origin) sendAs(ctx context.Context, r request, c Credential) (*http.Response, error) {
-	if limited := o.logins.standing(c).limited; limited != nil && time.Now().Before(limited.RetryAt) {
+func (e *endpoint) sendAs(ctx context.Context, r request, c Credential) (*http.Response, error) {
+	if limited := e.logins.standing(c).limited; limited != nil && time.Now().Before(limited.RetryAt) {
 		return nil, limited
 	}
-	if err := o.limitedElsewhere(c); err != nil {
+	if err := e.limitedElsewhere(r, c); err != nil {
 		return nil, err
 	}
-	resp, err := o.answerChallenge(ctx, r, c)
+	resp, err := e.answerChallenge(ctx, r, c)
 	if oci.KindOf(err) == oci.RateLimited {
-		o.shareLimit(c, oci.RetryAt(err))
-		o.logins.setStanding(c, standing{limited: &oci.Error{Kind: oci.RateLimited, RetryAt: oci.RetryAt(err), Err: err}})
+		e.shareLimit(r, c, oci.RetryAt(err))
+		e.logins.setStanding(c, standing{limited: &oci.Error{Kind: oci.RateLimited, RetryAt: oci.RetryAt(err), Err: err}})
 	}
 	return resp, err
 }
 
 // answerChallenge sends r, and once more if the answer calls for a (new) login.
-func (o *Origin) answerChallenge(ctx context.Context, r request, c Credential) (*http.Response, error) {
-	o.logins.mu.Lock()
-	known := o.logins.challenge
-	o.logins.mu.Unlock()
+func (e *endpoint) answerChallenge(ctx context.Context, r request, c Credential) (*http.Response, error) {
+	e.logins.mu.Lock()
+	known := e.logins.challenge
+	e.logins.mu.Unlock()
 	start := time.Now()
-	first, err := o.authorization(ctx, r, c, known, token{})
+	first, err := e.authorization(ctx, r, c, known, token{})
 	// The token service may have moved, which only the registry can tell.
 	if kind := oci.KindOf(err); err != nil && kind != oci.Unreachable && kind != oci.Denied {
 		return nil, err
 	}
-	resp, err := o.send(ctx, r, first.header)
+	resp, err := e.send(ctx, r, first.header)
 	if err != nil || succeeded(resp) {
 		return resp, err
 	}
@@ -140,7 +140,7 @@ func (o *Origin) answerChallenge(ctx context.Context, r request, c Credential) (
 	refusal := failure(resp, r)
 	if !outbound.SameSite(r.url, resp.Request.URL) {
 		if asked.Scheme == "bearer" && resp.StatusCode == http.StatusUnauthorized {
-			return o.followToOtherRegistry(ctx, r, resp.Request, asked)
+			return e.followToOtherRegistry(ctx, r, resp.Request, asked)
 		}
 		return nil, refusal
 	}
@@ -151,26 +151,26 @@ func (o *Origin) answerChallenge(ctx context.Context, r request, c Credential) (
 	if asked.Scheme == "" {
 		asked = known
 	} else {
-		o.logins.mu.Lock()
-		o.logins.challenge = challenge.Challenge{Scheme: asked.Scheme, Realm: asked.Realm, Service: asked.Service}
-		o.logins.mu.Unlock()
+		e.logins.mu.Lock()
+		e.logins.challenge = challenge.Challenge{Scheme: asked.Scheme, Realm: asked.Realm, Service: asked.Service}
+		e.logins.mu.Unlock()
 	}
 	// A token made for this very request is not worth replacing.
 	var spent token
 	if first.issued.Before(start) {
 		spent = first
 	}
-	second, err := o.authorization(ctx, r, c, asked, spent)
+	second, err := e.authorization(ctx, r, c, asked, spent)
 	if err != nil {
 		return nil, err
 	}
 	if second.header != first.header {
-		if resp, err = o.send(ctx, r, second.header); err != nil || succeeded(resp) {
+		if resp, err = e.send(ctx, r, second.header); err != nil || succeeded(resp) {
 			return resp, err
 		}
 		refusal = failure(resp, r)
 	}
-	if refusal.Kind == oci.Denied && asked.Scheme == "basic" && c != anonymous && o.pingRefused(ctx, second) {
+	if refusal.Kind == oci.Denied && asked.Scheme == "basic" && c != anonymous && e.pingRefused(ctx, second) {
 		refusal.Kind = oci.LoginRejected
 	}
 	return nil, refusal
@@ -179,21 +179,21 @@ func (o *Origin) answerChallenge(ctx context.Context, r request, c Credential) (
 func succeeded(resp *http.Response) bool { return resp.StatusCode/100 == 2 }
 
 // pingRefused tells a bad Basic login from a good one that may not read one repository.
-func (o *Origin) pingRefused(ctx context.Context, t token) bool {
-	ping := request{method: http.MethodGet, url: o.endpoint.api}
-	resp, err := o.send(ctx, ping, t.header)
+func (e *endpoint) pingRefused(ctx context.Context, t token) bool {
+	ping := e.pingRequest()
+	resp, err := e.send(ctx, ping, t.header)
 	return err == nil && failure(resp, ping).Kind == oci.Denied
 }
 
 // followToOtherRegistry serves gateways that redirect to a registry with its
 // own token service. That one is a stranger, and gets no credentials.
-func (o *Origin) followToOtherRegistry(ctx context.Context, r request, redirected *http.Request, asked challenge.Challenge) (*http.Response, error) {
+func (e *endpoint) followToOtherRegistry(ctx context.Context, r request, redirected *http.Request, asked challenge.Challenge) (*http.Response, error) {
 	r.url = redirected.URL
-	t, err := o.authorization(ctx, r, anonymous, asked, token{})
+	t, err := e.authorization(ctx, r, anonymous, asked, token{})
 	if err != nil {
 		return nil, err
 	}
-	resp, err := o.send(ctx, r, t.header)
+	resp, err := e.send(ctx, r, t.header)
 	if err != nil || succeeded(resp) {
 		return resp, err
 	}

@@ -21,8 +21,8 @@ var acceptManifests = strings.Join([]string{
 // vagueTypes say nothing about what a manifest is.
 var vagueTypes = []string{"", "text/plain", "text/html", "application/json", "application/octet-stream", "binary/octet-stream"}
 
-func (o *Origin) manifestRequest(method string, ref oci.Reference) request {
-	r := o.newRequest(method, ref.Repo, "manifests", ref.Target())
+func (s source) manifestRequest(method string, ref oci.Reference) request {
+	r := s.newRequest(method, "manifests", ref.Target())
 	r.accept = acceptManifests
 	return r
 }
@@ -31,7 +31,7 @@ func (o *Origin) manifestRequest(method string, ref oci.Reference) request {
 // manifest. Where HEAD does not tell, as when the upstream lacks the method or
 // the header, or refuses without a reason, the digest is empty: ask by GET.
 func (o *Origin) Resolve(ctx context.Context, ref oci.Reference) (oci.Digest, error) {
-	resp, err := o.do(ctx, o.manifestRequest(http.MethodHead, ref))
+	resp, err := o.home.do(ctx, o.source(ref.Repo).manifestRequest(http.MethodHead, ref))
 	if err != nil {
 		if headUnhelpful(err) {
 			return "", nil
@@ -53,12 +53,12 @@ func headUnhelpful(err error) bool {
 
 // Manifest fetches a manifest and verifies it.
 func (o *Origin) Manifest(ctx context.Context, ref oci.Reference) (oci.Manifest, error) {
-	m, err := o.manifest(ctx, ref)
+	m, err := o.source(ref.Repo).manifest(ctx, ref)
 	return m, o.NoteFailure(ctx, err)
 }
 
-func (o *Origin) manifest(ctx context.Context, ref oci.Reference) (oci.Manifest, error) {
-	body, header, err := o.fetchDocument(ctx, o.manifestRequest(http.MethodGet, ref), oci.MaxManifestSize)
+func (s source) manifest(ctx context.Context, ref oci.Reference) (oci.Manifest, error) {
+	body, header, err := s.endpoint.fetchDocument(ctx, s.manifestRequest(http.MethodGet, ref), oci.MaxManifestSize)
 	if err != nil {
 		return oci.Manifest{}, err
 	}
@@ -66,7 +66,7 @@ func (o *Origin) manifest(ctx context.Context, ref oci.Reference) (oci.Manifest,
 	if m.MediaType, _, _ = mime.ParseMediaType(header.Get("Content-Type")); slices.Contains(vagueTypes, m.MediaType) {
 		if m.MediaType = oci.InferMediaType(body); m.MediaType == "" {
 			return oci.Manifest{}, oci.Errorf(oci.Unreachable, "%s answered with %.100q, which is not a manifest; is the upstream's URL right?",
-				o.endpoint.api.Host, header.Get("Content-Type"))
+				s.endpoint.api.Host, header.Get("Content-Type"))
 		}
 	}
 	// A signed schema 1 manifest's stated digest leaves out its signature.
@@ -86,15 +86,15 @@ func (o *Origin) manifest(ctx context.Context, ref oci.Reference) (oci.Manifest,
 }
 
 // fetchDocument reads a small body whole, starting again once if it breaks off.
-func (o *Origin) fetchDocument(ctx context.Context, r request, limit int64) (body []byte, header http.Header, err error) {
+func (e *endpoint) fetchDocument(ctx context.Context, r request, limit int64) (body []byte, header http.Header, err error) {
 	for range 2 {
 		var resp *http.Response
-		if resp, err = o.do(ctx, r); err != nil {
+		if resp, err = e.do(ctx, r); err != nil {
 			return nil, nil, err
 		}
 		body, err = io.ReadAll(io.LimitReader(resp.Body, limit+1))
 		_ = resp.Body.Close()
-		o.set.metrics.countBytes(ctx, len(body), o.attributes())
+		e.set.metrics.countBytes(ctx, len(body), e.upstream.attributes())
 		if int64(len(body)) > limit {
 			return nil, nil, oci.Errorf(oci.Unsupported, "%s sent more than the limit of %d MiB", r.url.Host, limit>>20)
 		}
@@ -108,7 +108,7 @@ func (o *Origin) fetchDocument(ctx context.Context, r request, limit int64) (bod
 // Knock asks for a manifest that cannot exist. An upstream that accepts the
 // login for repo answers 404, though so do some that do not.
 func (o *Origin) Knock(ctx context.Context, repo oci.Repo) error {
-	resp, err := o.do(ctx, o.manifestRequest(http.MethodHead, oci.Reference{Repo: repo, Digest: oci.DigestOf(nil)}))
+	resp, err := o.home.do(ctx, o.source(repo).manifestRequest(http.MethodHead, oci.Reference{Repo: repo, Digest: oci.DigestOf(nil)}))
 	if err == nil {
 		discard(resp)
 	}

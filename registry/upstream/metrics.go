@@ -40,27 +40,34 @@ func newMetrics(meter metric.Meter, set *Set) (*metrics, error) {
 	return &m, errors.Join(errs[:]...)
 }
 
-func (o *Origin) attributes(more ...attribute.KeyValue) metric.MeasurementOption {
-	return metric.WithAttributes(append(more, attribute.String("upstream", o.label))...)
+func (u *upstream) attributes(more ...attribute.KeyValue) metric.MeasurementOption {
+	return metric.WithAttributes(append(more, attribute.String("upstream", u.label))...)
 }
 
-func (m *metrics) countRequest(ctx context.Context, o *Origin) {
-	m.requests.Add(ctx, 1, o.attributes())
+func (m *metrics) countRequest(ctx context.Context, u *upstream) {
+	m.requests.Add(ctx, 1, u.attributes())
 }
 
-func (m *metrics) countRejectedLogin(ctx context.Context, o *Origin) {
-	m.rejectedLogins.Add(ctx, 1, o.attributes())
+func (m *metrics) countRejectedLogin(ctx context.Context, u *upstream) {
+	m.rejectedLogins.Add(ctx, 1, u.attributes())
 }
 
 // NoteFailure counts err, if there is one, against the origin, and returns it.
 // The origin's own methods do so for theirs.
 func (o *Origin) NoteFailure(ctx context.Context, err error) error {
-	if err != nil && ctx.Err() == nil && !o.set.config.Offline {
-		if o.client == anonymous { // One client's trouble is not the upstream's.
-			o.health.noteFailure(err)
-		}
-		o.set.metrics.failures.Add(ctx, 1, o.attributes(attribute.String("cause", string(oci.KindOf(err)))))
+	return source{endpoint: o.home, client: o.client}.noteFailure(ctx, err)
+}
+
+// noteFailure counts err, if there is one, against the source's endpoint, and returns it.
+func (s source) noteFailure(ctx context.Context, err error) error {
+	e := s.endpoint
+	if err == nil || ctx.Err() != nil || e.set.config.Offline {
+		return err
 	}
+	if s.client == anonymous { // One client's trouble is not the endpoint's.
+		e.health.noteFailure(err)
+	}
+	e.set.metrics.failures.Add(ctx, 1, e.upstream.attributes(attribute.String("cause", string(oci.KindOf(err)))))
 	return err
 }
 

@@ -42,9 +42,9 @@ func quotaValue(header string) (int, bool) {
 
 // Quota returns the last quota that the upstream stated, or nil.
 func (o *Origin) Quota() *Quota {
-	o.health.mu.Lock()
-	defer o.health.mu.Unlock()
-	return o.health.quota
+	o.home.health.mu.Lock()
+	defer o.home.health.mu.Unlock()
+	return o.home.health.quota
 }
 
 // SparingManifest is Manifest for work that can wait: it fails as rate-limited
@@ -52,10 +52,10 @@ func (o *Origin) Quota() *Quota {
 func (o *Origin) SparingManifest(ctx context.Context, ref oci.Reference) (oci.Manifest, error) {
 	if quota := o.Quota(); o.client == anonymous && quota != nil && time.Since(quota.seen) < quotaRecheck {
 		// One at a time, so that each sees what the last one left.
-		o.sparing.Lock()
-		defer o.sparing.Unlock()
+		o.home.sparing.Lock()
+		defer o.home.sparing.Unlock()
 		if quota = o.Quota(); quota.Remaining <= quota.Limit/quotaReserve {
-			err := oci.Errorf(oci.RateLimited, "%s has %d of its %d pulls left, which are kept for live pulls", o.host, quota.Remaining, quota.Limit)
+			err := oci.Errorf(oci.RateLimited, "%s has %d of its %d pulls left, which are kept for live pulls", o.name, quota.Remaining, quota.Limit)
 			err.RetryAt = time.Now().Add(quotaRecheck)
 			return oci.Manifest{}, err
 		}

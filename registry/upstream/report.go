@@ -22,17 +22,26 @@ type Status struct {
 func (s *Set) Statuses() []Status {
 	statuses := []Status{}
 	for _, o := range s.origins() {
-		o.health.mu.Lock()
-		status := Status{Name: o.host, URL: o.endpoint.api.String() + o.endpoint.repoPrefix, Health: "ok", LastAnswer: o.health.lastAnswer, Quota: o.health.quota}
-		if err := o.health.failure; err != nil {
-			status.Health, status.Detail, status.RetryAt = string(oci.KindOf(err)), err.Error(), oci.RetryAt(err)
-		} else if status.LastAnswer.IsZero() {
-			status.Health = "unused"
+		for _, e := range o.endpoints {
+			statuses = append(statuses, e.status())
 		}
-		o.health.mu.Unlock()
-		statuses = append(statuses, status)
 	}
 	return statuses
+}
+
+func (e *endpoint) status() Status {
+	e.health.mu.Lock()
+	defer e.health.mu.Unlock()
+	status := Status{
+		Name: e.upstream.name, URL: e.api.String() + e.repoPrefix,
+		Health: "ok", LastAnswer: e.health.lastAnswer, Quota: e.health.quota,
+	}
+	if err := e.health.failure; err != nil {
+		status.Health, status.Detail, status.RetryAt = string(oci.KindOf(err)), err.Error(), oci.RetryAt(err)
+	} else if status.LastAnswer.IsZero() {
+		status.Health = "unused"
+	}
+	return status
 }
 
 // noteFailure remembers a failure of the upstream as a whole, until it next answers.
@@ -46,7 +55,7 @@ func (h *health) noteFailure(err error) {
 
 // Healthy reports whether the upstream has not failed since it last answered.
 func (o *Origin) Healthy() bool {
-	o.health.mu.Lock()
-	defer o.health.mu.Unlock()
-	return o.health.failure == nil
+	o.home.health.mu.Lock()
+	defer o.home.health.mu.Unlock()
+	return o.home.health.failure == nil
 }

@@ -48,7 +48,7 @@ func NewSet(config Config) (*Set, error) {
 		named:  map[string]*Origin{},
 	}
 	var err error
-	if s.matched, err = lru.NewWithEvict(maxMatched, func(_ string, o *Origin) { o.network.CloseIdle() }); err != nil {
+	if s.matched, err = lru.NewWithEvict(maxMatched, func(_ string, o *Origin) { o.closeIdle() }); err != nil {
 		return nil, err
 	}
 	if config.DockerConfig != "" {
@@ -120,7 +120,7 @@ func (s *Set) origins() []*Origin {
 	for _, o := range s.named {
 		all = append(all, o)
 	}
-	slices.SortFunc(all, func(a, b *Origin) int { return strings.Compare(a.host, b.host) })
+	slices.SortFunc(all, func(a, b *Origin) int { return strings.Compare(a.name, b.name) })
 	return all
 }
 
@@ -128,6 +128,6 @@ func (s *Set) origins() []*Origin {
 func (s *Set) Close() {
 	s.owner.Close()
 	for _, o := range s.origins() {
-		o.network.CloseIdle()
+		o.closeIdle()
 	}
 }

@@ -14,17 +14,17 @@ import (
 // slotPatience leaves time to tell a client of our own overload, as such.
 const slotPatience = 5 * time.Second
 
-// slots limits an origin's concurrent requests. Blobs may take three quarters
+// slots limits an endpoint's concurrent requests. Blobs may take three quarters
 // of them, so that long downloads cannot starve the tag lookups.
 type slots struct {
-	all, bulk, background *semaphore.Weighted
-	limit                 int
-	helpers, bulkInUse    atomic.Int32
+	all, bulk          *semaphore.Weighted
+	limit              int
+	helpers, bulkInUse atomic.Int32
 }
 
 func newSlots(limit int) *slots {
 	quarters := func(n int) *semaphore.Weighted { return semaphore.NewWeighted(int64(max(1, limit*n/4))) }
-	return &slots{all: quarters(4), bulk: quarters(3), background: quarters(1), limit: limit}
+	return &slots{all: quarters(4), bulk: quarters(3), limit: limit}
 }
 
 func (s *slots) take(ctx context.Context, bulk bool) (release func(), err error) {
@@ -48,15 +48,6 @@ func (s *slots) take(ctx context.Context, bulk bool) (release func(), err error)
 		s.all.Release(1)
 		s.bulk.Release(weight)
 	}), nil
-}
-
-// QueueDownload waits for a turn to start a download that no client waits for.
-// Those are kept to a quarter of the origin's limit.
-func (o *Origin) QueueDownload(ctx context.Context) (done func(), err error) {
-	if o.slots.background.Acquire(ctx, 1) != nil {
-		return nil, context.Cause(ctx)
-	}
-	return func() { o.slots.background.Release(1) }, nil
 }
 
 // spare lends a download a further connection, if first connections are left

@@ -71,13 +71,13 @@ func retryAfter(header string) time.Duration {
 
 // confirmAbsence tells a registry's 404 from that of an ingress with nothing
 // behind it, or of a wrong URL, which answers 404 to the ping as well.
-func (o *Origin) confirmAbsence(ctx context.Context, r request, err error) error {
+func (e *endpoint) confirmAbsence(ctx context.Context, r request, err error) error {
 	if answer, _ := errors.AsType[statusError](err); answer.status != http.StatusNotFound || answer.fromRegistry || r.method != http.MethodGet {
 		return err
 	}
-	ping := request{method: http.MethodGet, url: o.endpoint.api}
-	if resp, pingErr := o.send(ctx, ping, ""); pingErr == nil && failure(resp, ping).Kind == oci.NotFound {
-		return oci.Errorf(oci.Unreachable, "no registry answers at %s: everything there is 404", o.endpoint.api)
+	ping := e.pingRequest()
+	if resp, pingErr := e.send(ctx, ping, ""); pingErr == nil && failure(resp, ping).Kind == oci.NotFound {
+		return oci.Errorf(oci.Unreachable, "no registry answers at %s: everything there is 404", e.api)
 	}
 	return err
 }

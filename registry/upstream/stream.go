@@ -58,7 +58,7 @@ func (o *Origin) OpenBlob(ctx context.Context, repo oci.Repo, d oci.Digest, star
 }
 
 func (o *Origin) newStream(ctx context.Context, repo oci.Repo, d oci.Digest, start, end int64) *Stream {
-	r := o.newRequest(http.MethodGet, repo, "blobs", string(d))
+	r := o.source(repo).newRequest(http.MethodGet, "blobs", string(d))
 	r.bulk, r.signed = true, new(atomic.Pointer[url.URL])
 	return &Stream{Size: UnknownSize, ctx: ctx, origin: o, labels: o.attributes(), request: r, pos: start, end: end}
 }
@@ -76,7 +76,7 @@ func (s *Stream) connect() error {
 	case s.pos > 0:
 		r.span = fmt.Sprintf("bytes=%d-", s.pos)
 	}
-	resp, err := s.origin.do(s.ctx, r)
+	resp, err := s.request.endpoint.do(s.ctx, r)
 	if err != nil {
 		return err
 	}

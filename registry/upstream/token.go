@@ -36,7 +36,7 @@ type tokenKey struct {
 }
 
 // authorization answers a challenge, with anything but the spent token.
-func (o *Origin) authorization(ctx context.Context, r request, c Credential, asked challenge.Challenge, spent token) (token, error) {
+func (e *endpoint) authorization(ctx context.Context, r request, c Credential, asked challenge.Challenge, spent token) (token, error) {
 	switch {
 	case c.registryToken != "" && asked.Scheme != "":
 		return token{header: "Bearer " + c.registryToken}, nil
@@ -46,18 +46,18 @@ func (o *Origin) authorization(ctx context.Context, r request, c Credential, ask
 		return token{}, nil
 	}
 	key := tokenKey{credential: c, realm: asked.Realm, service: asked.Service, repo: r.repo}
-	o.logins.mu.Lock()
-	kept, _ := o.logins.tokens.Get(key)
-	o.logins.mu.Unlock()
+	e.logins.mu.Lock()
+	kept, _ := e.logins.tokens.Get(key)
+	e.logins.mu.Unlock()
 	if kept.header != spent.header && time.Now().Before(kept.renewAt) {
 		return kept, nil
 	}
-	return o.logins.fetches.Join(ctx, o.set.owner, key, func(ctx context.Context) (token, error) {
-		t, err := o.fetchToken(ctx, r, c, asked)
+	return e.logins.fetches.Join(ctx, e.set.owner, key, func(ctx context.Context) (token, error) {
+		t, err := e.fetchToken(ctx, r, c, asked)
 		if err == nil {
-			o.logins.mu.Lock()
-			o.logins.tokens.Add(key, t)
-			o.logins.mu.Unlock()
+			e.logins.mu.Lock()
+			e.logins.tokens.Add(key, t)
+			e.logins.mu.Unlock()
 		}
 		return t, err
 	}).Wait(ctx)
@@ -67,18 +67,18 @@ func (c Credential) basic() string {
 	return "Basic " + base64.StdEncoding.EncodeToString([]byte(c.Username+":"+c.Password))
 }
 
-func (o *Origin) fetchToken(ctx context.Context, r request, c Credential, asked challenge.Challenge) (token, error) {
+func (e *endpoint) fetchToken(ctx context.Context, r request, c Credential, asked challenge.Challenge) (token, error) {
 	req, err := tokenRequest(ctx, r, c, asked)
 	if err != nil {
 		return token{}, oci.Errorf(oci.Unreachable, "%s names an unusable token service: %w", r.url.Host, err)
 	}
 	now := time.Now()
-	resp, err := o.roundTrip(req)
+	resp, err := e.roundTrip(req)
 	if err != nil {
 		return token{}, err
 	}
 	if !succeeded(resp) {
-		return token{}, o.tokenFailure(ctx, resp, r, c, asked)
+		return token{}, e.tokenFailure(ctx, resp, r, c, asked)
 	}
 	defer discard(resp)
 	var reply struct {
@@ -107,7 +107,7 @@ func tokenRequest(ctx context.Context, r request, c Credential, asked challenge.
 	}
 	query := realm.Query()
 	if r.repo != "" {
-		query.Set("scope", cmp.Or(asked.Scope, "repository:"+r.repo+":pull"))
+		query.Set("scope", cmp.Or(asked.Scope, "repository:"+r.path()+":pull"))
 	}
 	if asked.Service != "" {
 		query.Set("service", asked.Service)
@@ -130,13 +130,13 @@ func tokenRequest(ctx context.Context, r request, c Credential, asked challenge.
 	return req, err
 }
 
-func (o *Origin) tokenFailure(ctx context.Context, resp *http.Response, r request, c Credential, asked challenge.Challenge) error {
+func (e *endpoint) tokenFailure(ctx context.Context, resp *http.Response, r request, c Credential, asked challenge.Challenge) error {
 	err := failure(resp, request{url: resp.Request.URL})
 	switch status := resp.StatusCode; {
 	case c != anonymous && (err.Kind == oci.Denied || status == http.StatusBadRequest):
 		// This can stand for a bad password, or for one repository that a good one may not read.
 		err.Kind = oci.Denied
-		if alone := o.loginAlone(ctx, r, c, asked); alone == oci.Denied || alone != "" && status != http.StatusForbidden {
+		if alone := e.loginAlone(ctx, r, c, asked); alone == oci.Denied || alone != "" && status != http.StatusForbidden {
 			err.Kind = oci.LoginRejected
 		}
 	case err.Kind == oci.NotFound:
@@ -148,13 +148,13 @@ func (o *Origin) tokenFailure(ctx context.Context, resp *http.Response, r reques
 }
 
 // loginAlone asks for a token with no scope, and returns the kind of failure, if any.
-func (o *Origin) loginAlone(ctx context.Context, r request, c Credential, asked challenge.Challenge) oci.Kind {
+func (e *endpoint) loginAlone(ctx context.Context, r request, c Credential, asked challenge.Challenge) oci.Kind {
 	r.repo, asked.Scope = "", ""
 	req, err := tokenRequest(ctx, r, c, asked)
 	if err != nil {
 		return oci.KindOf(err)
 	}
-	resp, err := o.roundTrip(req)
+	resp, err := e.roundTrip(req)
 	if err != nil {
 		return oci.KindOf(err)
 	}
@@ -167,8 +167,10 @@ func (o *Origin) loginAlone(ctx context.Context, r request, c Credential, asked 
 
 // ForgetToken makes the next request for repo log in again, since a token outlives the password that got it.
 func (o *Origin) ForgetToken(repo oci.Repo) {
-	o.logins.mu.Lock()
-	defer o.logins.mu.Unlock()
-	known := o.logins.challenge
-	o.logins.tokens.Remove(tokenKey{credential: o.client, realm: known.Realm, service: known.Service, repo: o.endpoint.repoPrefix + repo.Name})
+	for _, e := range o.endpoints {
+		e.logins.mu.Lock()
+		known := e.logins.challenge
+		e.logins.tokens.Remove(tokenKey{credential: o.client, realm: known.Realm, service: known.Service, repo: repo.Name})
+		e.logins.mu.Unlock()
+	}
 }

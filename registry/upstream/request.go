@@ -1,0 +1,39 @@
+package upstream
+
+import (
+	"net/http"
+	"net/url"
+	"sync/atomic"
+)
+
+// source is one place to ask for content: a repository at an endpoint, under one login.
+type source struct {
+	endpoint *endpoint
+	repo     string     // as image names have it
+	client   Credential // if set, it is used in place of the mirror's own login
+}
+
+// path is the repository's name at the endpoint.
+func (s source) path() string { return s.endpoint.repoPrefix + s.repo }
+
+// request is a call to a registry's API.
+type request struct {
+	source
+	method    string
+	url       *url.URL
+	accept    string
+	span      string // a Range header
+	bulk      bool   // the body is a blob's
+	anonymous bool   // leave the mirror's credentials out
+	// signed, if set, keeps where the registry redirected to, for the next request for the same blob.
+	signed *atomic.Pointer[url.URL]
+}
+
+func (s source) newRequest(method, route, target string) request {
+	return request{source: s, method: method, url: s.endpoint.api.JoinPath(s.path(), route, target)}
+}
+
+// pingRequest asks for the root of the API, which every registry answers.
+func (e *endpoint) pingRequest() request {
+	return request{source: source{endpoint: e}, method: http.MethodGet, url: e.api}
+}
