@@ -37,13 +37,16 @@ func (u *Upstream) serveAPI(w http.ResponseWriter, r *http.Request) {
 	case r.URL.Path == "/token":
 		u.serveToken(w, r)
 	case underPrefix && path == "/v2/":
-		u.admit(w, r, "")
+		u.admit(w, r, "", "")
 	case !underPrefix || route == nil:
 		// What a repository manager's web interface does with a wrong path.
 		_, _ = fmt.Fprint(w, "<!DOCTYPE html><html><body>Welcome</body></html>")
 	case u.options.RejectNS && r.URL.Query().Has("ns"):
 		refuse(w, http.StatusBadRequest, "UNSUPPORTED")
-	case u.admit(w, r, route[1]):
+	case !u.admit(w, r, route[1], route[2]):
+	case !u.withinRate():
+		refuse(w, http.StatusTooManyRequests, "TOOMANYREQUESTS")
+	default:
 		x := exchange{ResponseWriter: w, Upstream: u, request: r, record: record, name: route[1], target: route[3]}
 		map[string]func(){"manifests": x.manifest, "blobs": x.blob, "tags": x.tags, "referrers": x.referrers}[route[2]]()
 	}
@@ -86,6 +89,9 @@ func (x exchange) manifest() {
 		}
 		content := BlobOf(m.Body)
 		content.Digest = m.Digest
+		if quirks.WrongDigest {
+			content.Digest = oci.DigestOf([]byte(m.Digest))
+		}
 		x.send(m.MediaType, content)
 	}
 }
@@ -120,7 +126,7 @@ func (x exchange) blob() {
 		signed := fmt.Sprintf("%s%s/cdn/%s/%s?signature=%s", x.scheme(), x.cdn.address, x.name, b.Digest, x.sign(x.request.Method))
 		http.Redirect(x, x.request, signed, http.StatusTemporaryRedirect)
 	default:
-		x.send("application/octet-stream", b)
+		x.sendBlob("application/octet-stream", b)
 	}
 }
 
@@ -156,7 +162,7 @@ func (u *Upstream) serveCDN(w http.ResponseWriter, r *http.Request) {
 	case b.Digest == "":
 		w.WriteHeader(http.StatusNotFound)
 	default:
-		x.send("binary/octet-stream", b)
+		x.sendBlob("binary/octet-stream", b)
 	}
 }
 

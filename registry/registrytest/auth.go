@@ -26,7 +26,7 @@ type account struct {
 }
 
 type grant struct {
-	repo    string
+	scopes  []string
 	expires time.Time
 }
 
@@ -53,6 +53,9 @@ func (u *Upstream) ExpireTokens() {
 func (u *Upstream) logIn(r *http.Request, repo string) (valid, mayRead bool) {
 	public := u.repos[repo] == nil && !u.options.HideMissing || u.repos[repo] != nil && !u.repos[repo].private
 	user, password, given := r.BasicAuth()
+	if r.PostFormValue("grant_type") == "password" {
+		user, password, given = r.PostFormValue("username"), r.PostFormValue("password"), true
+	}
 	if refresh := r.PostFormValue("refresh_token"); refresh != "" {
 		password, given = refresh, true
 		for name, a := range u.accounts {
@@ -66,13 +69,43 @@ func (u *Upstream) logIn(r *http.Request, repo string) (valid, mayRead bool) {
 	return valid, valid && (public || slices.Contains(a.repos, repo))
 }
 
+// scopeFor is what a token needs for a section of a repository, such as "tags".
+func (u *Upstream) scopeFor(repo, section string) string {
+	if u.options.GatewayScopes {
+		repo = repo[strings.IndexByte(repo, '/')+1:]
+	}
+	if u.options.MetadataScope && section == "tags" {
+		return "repository:" + repo + ":metadata_read"
+	}
+	return "repository:" + repo + ":pull"
+}
+
+// repoOf is the repository that a scope is for. The caller holds u.mu.
+func (u *Upstream) repoOf(scope string) string {
+	name, _, _ := strings.Cut(strings.TrimPrefix(scope, "repository:"), ":")
+	if u.options.GatewayScopes {
+		for repo := range u.repos {
+			if u.scopeFor(repo, "") == "repository:"+name+":pull" {
+				return repo
+			}
+		}
+	}
+	return name
+}
+
 func (u *Upstream) serveToken(w http.ResponseWriter, r *http.Request) {
-	repo := strings.TrimSuffix(strings.TrimPrefix(r.FormValue("scope"), "repository:"), ":pull")
+	if u.options.TokenByPost && r.Method != http.MethodPost {
+		w.WriteHeader(http.StatusMethodNotAllowed)
+		return
+	}
+	_ = r.ParseForm() // A malformed form asks for nothing.
 	secret, g := rand.Text(), grant{expires: time.Now().Add(cmp.Or(u.options.TokenLife, 24*time.Hour))}
 	u.mu.Lock()
-	valid, mayRead := u.logIn(r, repo)
-	if mayRead {
-		g.repo = repo
+	valid, _ := u.logIn(r, "")
+	for scope := range strings.FieldsSeq(strings.Join(r.Form["scope"], " ")) {
+		if _, mayRead := u.logIn(r, u.repoOf(scope)); mayRead {
+			g.scopes = append(g.scopes, scope)
+		}
 	}
 	u.tokens[secret] = g
 	u.mu.Unlock()
@@ -88,8 +121,8 @@ func (u *Upstream) serveToken(w http.ResponseWriter, r *http.Request) {
 	}{secret, secret, int(u.options.TokenLife.Seconds())}))
 }
 
-// admit answers a request that may not read repo, which is empty for the ping.
-func (u *Upstream) admit(w http.ResponseWriter, r *http.Request, repo string) bool {
+// admit answers a request that may not read a section of repo. Both are empty for the ping.
+func (u *Upstream) admit(w http.ResponseWriter, r *http.Request, repo, section string) bool {
 	u.mu.Lock()
 	header := r.Header.Get("Authorization")
 	valid, mayRead := u.logIn(r, repo)
@@ -97,11 +130,11 @@ func (u *Upstream) admit(w http.ResponseWriter, r *http.Request, repo string) bo
 	if u.options.Auth == Bearer {
 		g := u.tokens[strings.TrimPrefix(header, "Bearer ")]
 		valid = time.Now().Before(g.expires)
-		mayRead = valid && g.repo == repo
+		mayRead = valid && slices.Contains(g.scopes, u.scopeFor(repo, section))
 		// The query, with its comma, is a quirk of nvcr.io.
 		challenge = fmt.Sprintf(`Bearer realm="%s%s/token?for=a,b",service="registrytest"`, u.scheme(), r.Host)
 		if repo != "" {
-			challenge += fmt.Sprintf(`,scope="repository:%s:pull"`, repo)
+			challenge += fmt.Sprintf(`,scope=%q`, u.scopeFor(repo, section))
 		}
 	}
 	u.mu.Unlock()
@@ -113,6 +146,8 @@ func (u *Upstream) admit(w http.ResponseWriter, r *http.Request, repo string) bo
 		return true
 	case header != "" && !valid && u.options.ExpiredStatus != 0:
 		refuse(w, u.options.ExpiredStatus, "DENIED")
+	case repo != "" && u.options.RefusalStatus != 0:
+		refuse(w, u.options.RefusalStatus, "DENIED")
 	default:
 		w.Header().Set("Www-Authenticate", challenge)
 		refuse(w, http.StatusUnauthorized, "UNAUTHORIZED")

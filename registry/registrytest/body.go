@@ -2,6 +2,7 @@ package registrytest
 
 import (
 	"compress/gzip"
+	"fmt"
 	"io"
 	"net/http"
 	"strings"
@@ -30,9 +31,12 @@ func (x exchange) send(mediaType string, b Blob) {
 		r = r.Clone(r.Context())
 		r.Header.Del("Range")
 	}
+	if limit := x.options.MaxRangeSize; limit > 0 {
+		r = withShorterRange(r, limit)
+	}
 	content := io.NewSectionReader(&faultyContent{exchange: x, content: b.Content, own: newLimiter(x.options.ConnBandwidth)}, 0, b.Size)
 	switch {
-	case x.options.GzipIfAsked && strings.Contains(r.Header.Get("Accept-Encoding"), "gzip"):
+	case x.options.AlwaysGzip || x.options.GzipIfAsked && strings.Contains(r.Header.Get("Accept-Encoding"), "gzip"):
 		x.Header().Set("Content-Encoding", "gzip")
 		zipped := gzip.NewWriter(x)
 		_, _ = io.Copy(zipped, content)
@@ -46,6 +50,17 @@ func (x exchange) send(mediaType string, b Blob) {
 	}
 }
 
+func withShorterRange(r *http.Request, limit int64) *http.Request {
+	var first, last int64
+	fields, _ := fmt.Sscanf(r.Header.Get("Range"), "bytes=%d-%d", &first, &last) // An open range has only one.
+	if fields == 0 || fields == 2 && last-first < limit {
+		return r
+	}
+	r = r.Clone(r.Context())
+	r.Header.Set("Range", fmt.Sprintf("bytes=%d-%d", first, first+limit-1))
+	return r
+}
+
 func (x exchange) flush() { _ = http.NewResponseController(x.ResponseWriter).Flush() }
 
 // faultyContent paces the bytes of one response, and applies faults as it reaches them.
@@ -53,13 +68,14 @@ type faultyContent struct {
 	exchange
 	content io.ReaderAt
 	own     *rate.Limiter
+	trickle time.Duration
 }
 
 func (c *faultyContent) ReadAt(p []byte, off int64) (int, error) {
 	p = p[:min(len(p), chunkSize)]
 	// Stop short of the next break, so that everything before it is sent first.
 	c.strike(c.request, func(f *Fault) bool {
-		for _, at := range []int64{f.StallAt, f.CutAt} {
+		for _, at := range []int64{f.StallAt, f.CutAt, f.TrickleAt} {
 			if at > off {
 				p = p[:min(int64(len(p)), at-off)]
 			}
@@ -72,6 +88,11 @@ func (c *faultyContent) ReadAt(p []byte, off int64) (int, error) {
 		}
 		wait(c.request, f.lifted)
 	}
+	if c.trickles(off) {
+		p = p[:1]
+		c.flush()
+		wait(c.request, time.After(c.trickle))
+	}
 	for _, limiter := range []*rate.Limiter{c.own, c.link} {
 		if err := limiter.WaitN(c.request.Context(), len(p)); err != nil {
 			return 0, err
@@ -83,4 +104,14 @@ func (c *faultyContent) ReadAt(p []byte, off int64) (int, error) {
 	}
 	c.record.sent.Add(int64(n))
 	return n, err
+}
+
+// trickles reports whether the response has met a Trickle fault, which then lasts to its end.
+func (c *faultyContent) trickles(off int64) bool {
+	if c.trickle == 0 {
+		if f := c.strike(c.request, func(f *Fault) bool { return f.Trickle > 0 && off >= f.TrickleAt }); f != nil {
+			c.trickle = f.Trickle
+		}
+	}
+	return c.trickle > 0
 }

@@ -1,6 +1,7 @@
 package registrytest
 
 import (
+	"io"
 	"net/http"
 	"slices"
 	"strings"
@@ -30,16 +31,21 @@ type Fault struct {
 	// Every makes it strike only at each such chance. Zero means at each one.
 	Every int
 
-	Hang       bool          // no headers until the fault is lifted
-	Delay      time.Duration // late headers
-	Status     int           // this status in place of the answer
-	RetryAfter string        // with Status
-	Location   string        // with Status
-	Page       bool          // with Status: a web server's page in place of a registry's error
+	Hang        bool          // no headers until the fault is lifted
+	Delay       time.Duration // late headers
+	Status      int           // this status in place of the answer
+	RetryAfter  string        // with Status
+	Location    string        // with Status
+	Page        bool          // with Status: a web server's page in place of a registry's error
+	Body        string        // with Status: this body, of the type ContentType
+	ContentType string
 
 	StallAt   int64 // the body stops before this byte until the fault is lifted
 	CutAt     int64 // the connection closes before this byte
 	CorruptAt int64 // this byte is flipped
+
+	Trickle   time.Duration // the body comes one byte at a time, at this interval
+	TrickleAt int64         // with Trickle: from this byte on
 
 	chances, struck int
 	lifted          chan struct{}
@@ -93,9 +99,14 @@ func (u *Upstream) failEarly(w http.ResponseWriter, r *http.Request) bool {
 			w.Header().Set(name, value)
 		}
 	}
-	if f.Page {
+	switch {
+	case f.Body != "":
+		w.Header().Set("Content-Type", f.ContentType)
+		w.WriteHeader(f.Status)
+		_, _ = io.WriteString(w, f.Body)
+	case f.Page:
 		http.Error(w, "default backend", f.Status)
-	} else {
+	default:
 		refuse(w, f.Status, "INJECTED")
 	}
 	return true

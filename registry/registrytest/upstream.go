@@ -14,6 +14,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -72,6 +73,26 @@ type Quirks struct {
 	PageSize int
 	// Quota counts manifest GETs down in Docker Hub's headers, to a 429.
 	Quota int
+
+	// RequestInterval answers 429 to a request for content that comes sooner after the last, as ECR Public does.
+	RequestInterval time.Duration
+	// MaxBlobRequests answers 429 to any more blob requests at once.
+	MaxBlobRequests int
+	// RangeStatus is the answer to a blob request with a Range, as from some gateways.
+	RangeStatus int
+	// MaxRangeSize cuts ranges down to so many bytes.
+	MaxRangeSize int64
+	AlwaysGzip   bool // bodies are compressed, whatever Accept-Encoding says
+	WrongDigest  bool // a manifest's digest header is that of other bytes
+
+	// GatewayScopes leaves the first part of a repository's name out of its scope.
+	GatewayScopes bool
+	// MetadataScope wants the action metadata_read for a tag list, as ACR does.
+	MetadataScope bool
+	// TokenByPost answers 405 to a GET of a token.
+	TokenByPost bool
+	// RefusalStatus replaces the challenge to all but /v2/, so that only a client that pings can log in.
+	RefusalStatus int
 }
 
 // Upstream is a running registry.
@@ -94,6 +115,9 @@ type Upstream struct {
 	signature int // the one that signed URLs must carry
 	quotaUsed int
 	seeds     uint64
+
+	lastAdmitted time.Time
+	blobRequests atomic.Int64
 }
 
 // site is one listening host.
