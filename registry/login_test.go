@@ -183,3 +183,74 @@ func TestNullAuthsAreNoCredentials(t *testing.T) {
 	r.Pull("docker.io/a/b", "v1", r.Up.AddImage("a/b", "v1", kib))
 	require.NotContains(t, r.Logs.String(), "ERROR")
 }
+
+func TestScopeThatAChallengeNamesIsFollowed(t *testing.T) {
+	q := quirks{GatewayScopes: true, MetadataScope: true}
+	options := rig.Options{Upstream: upConfig{Auth: registrytest.Bearer, TokenLife: time.Minute, Quirks: q}}
+	rig.InVirtualTime(t, options, func(t *testing.T, r *rig.Rig) {
+		images := map[string]registrytest.Image{}
+		for _, repo := range []string{"store/team/one", "store/team/two"} {
+			images[repo] = r.Up.AddImage(repo, "v1", kib)
+			r.Want(r.Get(rig.ManifestPath(repo, "v1")), images[repo].Digest)
+			require.Contains(t, string(r.Get("/v2/"+repo+"/tags/list").Body), `["v1"]`)
+		}
+		time.Sleep(time.Hour)
+		r.Up.ResetCounts()
+		for repo, image := range images {
+			r.PullBlob(repo, image.Layers[0])
+		}
+		require.Equal(t, 2, r.Up.Count(match{Path: "/token"}), "each repository's scope is remembered")
+		require.Equal(t, 2, r.Up.Count(match{Path: "/blobs/"}))
+	})
+}
+
+func TestUsualScopeIsTriedWhenTheNamedOneIsNotEnough(t *testing.T) {
+	r := start(t, rig.Options{Upstream: upConfig{Auth: registrytest.Bearer}})
+	r.Up.Inject(fault{Status: 401, Challenge: `Bearer realm="` + r.Up.URL + `/token",scope="aws"`, Times: 1})
+	r.Pull("app", "v1", r.Up.AddImage("app", "v1", kib))
+}
+
+func TestCredentialsAreUsedWhereverContainerdOrSkopeoWouldUseThem(t *testing.T) {
+	for name, options := range map[string]upConfig{
+		"password by POST only":  {Auth: registrytest.Bearer, Quirks: quirks{TokenByPost: true}},
+		"404 with no challenge":  {Auth: registrytest.Bearer, Quirks: quirks{RefusalStatus: 404}},
+		"403 with no challenge":  {Auth: registrytest.Bearer, Quirks: quirks{RefusalStatus: 403}},
+		"429 to strangers":       {Auth: registrytest.Bearer, Quirks: quirks{RefusalStatus: 429}},
+		"Basic, 404 to stranger": {Auth: registrytest.Basic, Quirks: quirks{RefusalStatus: 404}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := start(t, rig.Options{Upstream: options, Configure: withPassword(rig.File(t, "pw"))})
+			r.Up.SetAccount("robot", "pw", "app")
+			r.Pull("app", "v1", r.Up.AddImage("app", "v1", kib))
+			require.NotContains(t, r.Logs.String(), "ERROR")
+		})
+	}
+}
+
+func TestRegistryBehindAGatewayGetsItsOwnLoginAndNoOther(t *testing.T) {
+	known, stranger := rig.Upstream(t, logins["bearer"]), rig.Upstream(t, logins["bearer"])
+	password := rig.File(t, "pw")
+	r := start(t, rig.Options{Configure: func(c *upstream.Config) {
+		withPassword(password)(c)
+		c.Upstreams = append(c.Upstreams, upstream.Upstream{Name: "real.test", URL: known.URL, Username: "robot", PasswordFile: password})
+	}})
+	for behind, want := range map[*registrytest.Upstream]int{known: http.StatusOK, stranger: http.StatusForbidden} {
+		behind.SetAccount("robot", "pw", "real")
+		behind.AddImage("real", "v1")
+		lift := r.Up.Inject(fault{Status: 307, Location: behind.URL + rig.ManifestPath("real", "v1")})
+		for tag := range 2 {
+			require.Equal(t, want, r.Get(rig.ManifestPath("app", fmt.Sprint(want, "-", tag))).Status)
+			behind.ExpireTokens()
+		}
+		lift()
+	}
+}
+
+func TestTokenServiceThatNeedsAScopeDoesNotSpreadOneRepositorysRefusal(t *testing.T) {
+	r := start(t, rig.Options{Upstream: logins["bearer"], Configure: withPassword(rig.File(t, "pw"))})
+	r.Up.SetAccount("robot", "pw", "app")
+	r.Up.SetAccount("someone", "else", "other")
+	r.Up.Inject(fault{Match: match{Path: "/token"}, Status: 400, Times: 4}) // By GET and by POST, with a scope and without.
+	require.Equal(t, http.StatusForbidden, r.Get(rig.ManifestPath("other", "v1")).Status)
+	r.Pull("app", "v1", r.Up.AddImage("app", "v1"))
+}

@@ -36,6 +36,7 @@ type Fault struct {
 	Status      int           // this status in place of the answer
 	RetryAfter  string        // with Status
 	Location    string        // with Status
+	Challenge   string        // with Status: a WWW-Authenticate header
 	Page        bool          // with Status: a web server's page in place of a registry's error
 	Body        string        // with Status: this body, of the type ContentType
 	ContentType string
@@ -94,7 +95,7 @@ func (u *Upstream) failEarly(w http.ResponseWriter, r *http.Request) bool {
 	if f.Status == 0 {
 		return false
 	}
-	for name, value := range map[string]string{"Retry-After": f.RetryAfter, "Location": f.Location} {
+	for name, value := range map[string]string{"Retry-After": f.RetryAfter, "Location": f.Location, "Www-Authenticate": f.Challenge} {
 		if value != "" {
 			w.Header().Set(name, value)
 		}

@@ -24,13 +24,17 @@ type request struct {
 	accept    string
 	span      string // a Range header
 	bulk      bool   // the body is a blob's
+	listing   bool   // it asks for tags or referrers
 	anonymous bool   // leave the mirror's credentials out
 	// signed, if set, keeps where the registry redirected to, for the next request for the same blob.
 	signed *atomic.Pointer[url.URL]
 }
 
 func (s source) newRequest(method, route, target string) request {
-	return request{source: s, method: method, url: s.endpoint.api.JoinPath(s.path(), route, target)}
+	return request{
+		source: s, method: method, url: s.endpoint.api.JoinPath(s.path(), route, target),
+		listing: route == "tags" || route == "referrers",
+	}
 }
 
 // pingRequest asks for the root of the API, which every registry answers.

@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -30,13 +31,14 @@ type token struct {
 }
 
 type tokenKey struct {
-	credential     Credential
-	realm, service string
-	repo           string
+	credential Credential
+	asked      challenge.Challenge
 }
 
 // authorization answers a challenge, with anything but the spent token.
-func (e *endpoint) authorization(ctx context.Context, r request, c Credential, asked challenge.Challenge, spent token) (token, error) {
+func (e *endpoint) authorization(
+	ctx context.Context, r request, c Credential, asked challenge.Challenge, spent token,
+) (token, error) {
 	switch {
 	case c.registryToken != "" && asked.Scheme != "":
 		return token{header: "Bearer " + c.registryToken}, nil
@@ -45,19 +47,20 @@ func (e *endpoint) authorization(ctx context.Context, r request, c Credential, a
 	case asked.Scheme != "bearer":
 		return token{}, nil
 	}
-	key := tokenKey{credential: c, realm: asked.Realm, service: asked.Service, repo: r.repo}
-	e.logins.mu.Lock()
+	key := tokenKey{credential: c, asked: asked}
 	kept, _ := e.logins.tokens.Get(key)
-	e.logins.mu.Unlock()
 	if kept.header != spent.header && time.Now().Before(kept.renewAt) {
 		return kept, nil
 	}
+	realm, err := realmOf(asked, r.url)
+	if err != nil {
+		return token{}, oci.Errorf(oci.Unreachable, "%s names an unusable token service: %w", r.url.Host, err)
+	}
+	service := tokenService{endpoint: e, realm: realm, service: asked.Service}
 	return e.logins.fetches.Join(ctx, e.set.owner, key, func(ctx context.Context) (token, error) {
-		t, err := e.fetchToken(ctx, r, c, asked)
+		t, err := service.logIn(ctx, c, asked.Scope)
 		if err == nil {
-			e.logins.mu.Lock()
 			e.logins.tokens.Add(key, t)
-			e.logins.mu.Unlock()
 		}
 		return t, err
 	}).Wait(ctx)
@@ -67,18 +70,69 @@ func (c Credential) basic() string {
 	return "Basic " + base64.StdEncoding.EncodeToString([]byte(c.Username+":"+c.Password))
 }
 
-func (e *endpoint) fetchToken(ctx context.Context, r request, c Credential, asked challenge.Challenge) (token, error) {
-	req, err := tokenRequest(ctx, r, c, asked)
+func realmOf(asked challenge.Challenge, registry *url.URL) (*url.URL, error) {
+	realm, err := url.Parse(asked.Realm)
+	if err != nil || realm.Host == "" {
+		return nil, fmt.Errorf("the realm %.200q is not a URL", asked.Realm)
+	}
+	return realm, outbound.CheckNoDowngrade(registry, realm)
+}
+
+// tokenService is where a Bearer challenge sends a client.
+type tokenService struct {
+	endpoint *endpoint
+	realm    *url.URL
+	service  string
+}
+
+// logIn gets a token for some scopes, which are separated by spaces. skopeo sends a
+// password by GET and containerd by POST, and there are services that take only one.
+func (s tokenService) logIn(ctx context.Context, c Credential, scopes string) (token, error) {
+	methods := []string{http.MethodGet, http.MethodPost}
+	if c == anonymous {
+		methods = methods[:1]
+	} else if c.refreshToken() != "" {
+		slices.Reverse(methods)
+	}
+	var verdict error
+	for _, method := range methods {
+		t, err := s.ask(ctx, method, c, scopes)
+		if err == nil {
+			return t, nil
+		}
+		status := statusOf(err)
+		err = s.judge(ctx, method, c, err)
+		methodUnknown := status == http.StatusNotFound || status == http.StatusMethodNotAllowed
+		if verdict == nil || !methodUnknown && oci.KindOf(verdict) != oci.LoginRejected {
+			verdict = err
+		}
+		if !methodUnknown && oci.KindOf(err) != oci.LoginRejected {
+			break
+		}
+	}
+	return token{}, verdict
+}
+
+// refreshToken follows containerd, to which a password with no user name is one too.
+func (c Credential) refreshToken() string {
+	if c.Username == "" {
+		return cmp.Or(c.IdentityToken, c.Password)
+	}
+	return c.IdentityToken
+}
+
+func (s tokenService) ask(ctx context.Context, method string, c Credential, scopes string) (token, error) {
+	req, err := s.newRequest(ctx, method, c, scopes)
 	if err != nil {
-		return token{}, oci.Errorf(oci.Unreachable, "%s names an unusable token service: %w", r.url.Host, err)
+		return token{}, networkError(s.realm, err)
 	}
 	now := time.Now()
-	resp, err := e.roundTrip(req)
+	resp, err := s.endpoint.roundTrip(req)
 	if err != nil {
 		return token{}, err
 	}
 	if !succeeded(resp) {
-		return token{}, e.tokenFailure(ctx, resp, r, c, asked)
+		return token{}, failure(resp, resp.Request.URL)
 	}
 	defer discard(resp)
 	var reply struct {
@@ -87,90 +141,88 @@ func (e *endpoint) fetchToken(ctx context.Context, r request, c Credential, aske
 		ExpiresIn   json.Number `json:"expires_in"`
 	}
 	// The decoder's error is left out, since it could quote the token.
-	if json.NewDecoder(io.LimitReader(resp.Body, maxTokenBody)).Decode(&reply) != nil || reply.Token+reply.AccessToken == "" {
-		return token{}, oci.Errorf(oci.Unreachable, "the token service at %s sent no token", req.URL.Host)
+	err = json.NewDecoder(io.LimitReader(resp.Body, maxTokenBody)).Decode(&reply)
+	secret := cmp.Or(reply.Token, reply.AccessToken)
+	if err != nil || secret == "" {
+		return token{}, oci.Errorf(oci.Unreachable, "the token service at %s sent no token", s.realm.Host)
 	}
 	life := defaultTokenLife
 	if seconds, _ := reply.ExpiresIn.Float64(); seconds > 0 {
 		life = time.Duration(min(seconds, maxTokenLife.Seconds()) * float64(time.Second))
 	}
-	return token{header: "Bearer " + cmp.Or(reply.Token, reply.AccessToken), issued: now, renewAt: now.Add(life * 9 / 10)}, nil
+	return token{header: "Bearer " + secret, issued: now, renewAt: now.Add(life * 9 / 10)}, nil
 }
 
-func tokenRequest(ctx context.Context, r request, c Credential, asked challenge.Challenge) (*http.Request, error) {
-	realm, err := url.Parse(asked.Realm)
-	if err != nil || realm.Host == "" {
-		return nil, fmt.Errorf("the realm %.200q is not a URL", asked.Realm)
+func (s tokenService) newRequest(ctx context.Context, method string, c Credential, scopes string) (*http.Request, error) {
+	values := s.realm.Query()
+	if s.service != "" {
+		values.Set("service", s.service)
 	}
-	if err := outbound.CheckNoDowngrade(r.url, realm); err != nil {
-		return nil, err
+	if method == http.MethodPost {
+		return s.newPost(ctx, values, c, scopes)
 	}
-	query := realm.Query()
-	if r.repo != "" {
-		query.Set("scope", cmp.Or(asked.Scope, "repository:"+r.path()+":pull"))
+	if scopes != "" {
+		values["scope"] = strings.Fields(scopes)
 	}
-	if asked.Service != "" {
-		query.Set("service", asked.Service)
-	}
-	if c.IdentityToken != "" {
-		query.Set("grant_type", "refresh_token")
-		query.Set("refresh_token", c.IdentityToken)
-		query.Set("client_id", "larder")
-		req, err := http.NewRequestWithContext(ctx, http.MethodPost, realm.String(), strings.NewReader(query.Encode()))
-		if err == nil {
-			req.Header.Set("Content-Type", "application/x-www-form-urlencoded")
-		}
-		return req, err
-	}
-	realm.RawQuery = query.Encode()
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, realm.String(), nil)
+	target := *s.realm
+	target.RawQuery = values.Encode()
+	req, err := http.NewRequestWithContext(ctx, method, target.String(), nil)
 	if err == nil && c != anonymous {
 		req.Header.Set("Authorization", c.basic())
 	}
 	return req, err
 }
 
-func (e *endpoint) tokenFailure(ctx context.Context, resp *http.Response, r request, c Credential, asked challenge.Challenge) error {
-	err := failure(resp, request{url: resp.Request.URL})
-	switch status := resp.StatusCode; {
-	case c != anonymous && (err.Kind == oci.Denied || status == http.StatusBadRequest):
-		// This can stand for a bad password, or for one repository that a good one may not read.
-		err.Kind = oci.Denied
-		if alone := e.loginAlone(ctx, r, c, asked); alone == oci.Denied || alone != "" && status != http.StatusForbidden {
-			err.Kind = oci.LoginRejected
-		}
-	case err.Kind == oci.NotFound:
-		err.Kind = oci.Unreachable // A missing token service says nothing about the image.
+func (s tokenService) newPost(ctx context.Context, form url.Values, c Credential, scopes string) (*http.Request, error) {
+	form.Set("client_id", "larder")
+	if scopes != "" {
+		form.Set("scope", scopes)
 	}
-	// Not wrapped: callers must not take this status for the registry's own.
-	err.Err = fmt.Errorf("logging in: %s", err.Err.Error())
-	return err
+	if refreshToken := c.refreshToken(); refreshToken != "" {
+		form.Set("grant_type", "refresh_token")
+		form.Set("refresh_token", refreshToken)
+	} else {
+		form.Set("grant_type", "password")
+		form.Set("username", c.Username)
+		form.Set("password", c.Password)
+	}
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, s.realm.String(), strings.NewReader(form.Encode()))
+	if err == nil {
+		req.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+	}
+	return req, err
 }
 
-// loginAlone asks for a token with no scope, and returns the kind of failure, if any.
-func (e *endpoint) loginAlone(ctx context.Context, r request, c Credential, asked challenge.Challenge) oci.Kind {
-	r.repo, asked.Scope = "", ""
-	req, err := tokenRequest(ctx, r, c, asked)
-	if err != nil {
-		return oci.KindOf(err)
+// judge says what a token service's failure means for the pull.
+func (s tokenService) judge(ctx context.Context, method string, c Credential, err error) error {
+	status := statusOf(err)
+	if status == 0 {
+		return err
 	}
-	resp, err := e.roundTrip(req)
-	if err != nil {
-		return oci.KindOf(err)
+	// Not wrapped: callers must not take this status for the registry's own.
+	verdict := oci.Errorf(oci.KindOf(err), "logging in: %s", err.Error())
+	verdict.RetryAt = oci.RetryAt(err)
+	switch {
+	case verdict.Kind == oci.NotFound:
+		verdict.Kind = oci.Unreachable // A missing token service says nothing about the image.
+	case c != anonymous && (verdict.Kind == oci.Denied || status == http.StatusBadRequest):
+		// This can stand for a bad password, or for one repository that a good one may not read.
+		verdict.Kind = oci.Denied
+		_, aloneErr := s.ask(ctx, method, c, "")
+		if oci.KindOf(aloneErr) == oci.Denied {
+			verdict.Kind = oci.LoginRejected
+		} else if aloneErr != nil && status != http.StatusForbidden {
+			return oci.Errorf(oci.LoginRejected, "%w, and %w", verdict.Err, errPerhapsOneRepo)
+		}
 	}
-	if succeeded(resp) {
-		discard(resp)
-		return ""
-	}
-	return failure(resp, request{url: req.URL}).Kind
+	return verdict
 }
 
 // ForgetToken makes the next request for repo log in again, since a token outlives the password that got it.
 func (o *Origin) ForgetToken(repo oci.Repo) {
-	for _, e := range o.endpoints {
-		e.logins.mu.Lock()
-		known := e.logins.challenge
-		e.logins.tokens.Remove(tokenKey{credential: o.client, realm: known.Realm, service: known.Service, repo: repo.Name})
-		e.logins.mu.Unlock()
+	home := source{endpoint: o.home, repo: repo.Name}
+	for _, listing := range []bool{false, true} {
+		asked := o.home.logins.expectedChallenge(request{source: home, listing: listing})
+		o.home.logins.tokens.Remove(tokenKey{credential: o.client, asked: asked})
 	}
 }

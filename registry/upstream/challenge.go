@@ -1,0 +1,212 @@
+package upstream
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/larder/larder/internal/challenge"
+	"github.com/larder/larder/registry/oci"
+	"github.com/larder/larder/registry/upstream/internal/outbound"
+)
+
+// resource is what one scope is good for. ACR has another for tag lists than for pulls.
+type resource struct {
+	repo    string
+	listing bool
+}
+
+func (r request) resource() resource { return resource{repo: r.repo, listing: r.listing} }
+
+// usualScope is the scope that the specification gives a pull.
+func (s source) usualScope() string { return "repository:" + s.path() + ":pull" }
+
+// expectedChallenge is what r would probably be asked for. It is empty if nothing has been asked yet.
+func (l *logins) expectedChallenge(r request) challenge.Challenge {
+	if known, ok := l.challenges.Get(r.resource()); ok {
+		return known
+	}
+	var expected challenge.Challenge
+	if latest := l.latest.Load(); latest != nil {
+		expected = *latest
+		expected.Scope = r.usualScope()
+	}
+	return expected
+}
+
+func (l *logins) remember(r request, answered challenge.Challenge) {
+	l.challenges.Add(r.resource(), answered)
+	answered.Scope = ""
+	l.latest.Store(&answered)
+}
+
+// readingsOf gives a challenge with each scope that is worth trying: the one that it names,
+// that and the usual one together as containerd asks, and the usual one alone as skopeo asks.
+func readingsOf(asked challenge.Challenge, r request) (readings []challenge.Challenge) {
+	usual := r.usualScope()
+	scopes := []string{asked.Scope, asked.Scope + " " + usual, usual}
+	switch {
+	case asked.Scope == "" || asked.Scope == usual:
+		scopes = []string{usual}
+	case slices.Contains(strings.Fields(asked.Scope), usual):
+		scopes = []string{asked.Scope, usual}
+	}
+	for _, scope := range scopes {
+		asked.Scope = scope
+		readings = append(readings, asked)
+	}
+	return readings
+}
+
+// handshake is the sending of one request under one credential, with as many logins as that takes.
+type handshake struct {
+	endpoint   *endpoint
+	request    request
+	credential Credential
+	started    time.Time
+
+	// refusals has the registry's answer to each Authorization header that was sent.
+	refusals map[string]*oci.Error
+	// failedLogins keeps a password from going to one token service twice.
+	failedLogins map[challenge.Challenge]error
+}
+
+// authenticate sends r with the login that it is expected to need, and again if the answer calls for another.
+func (e *endpoint) authenticate(ctx context.Context, r request, c Credential) (*http.Response, error) {
+	h := &handshake{
+		endpoint: e, request: r, credential: c, started: time.Now(),
+		refusals: map[string]*oci.Error{}, failedLogins: map[challenge.Challenge]error{},
+	}
+	expected := e.logins.expectedChallenge(r)
+	// If this login fails, the token service may have moved, which only the registry can tell.
+	first, err := h.logIn(ctx, expected, token{})
+	if kind := oci.KindOf(err); kind == oci.RateLimited || kind == oci.Timeout || ctx.Err() != nil {
+		return nil, cmp.Or(err, context.Cause(ctx))
+	}
+	resp, err := h.send(ctx, first.header)
+	if err == nil {
+		return resp, nil
+	}
+	refusal := answerOf(err)
+	switch {
+	case refusal.status == 0:
+		return nil, err
+	case refusal.redirectedTo != nil:
+		return e.followToOtherRegistry(ctx, r, err)
+	case !h.loginMayHelp(refusal, first):
+		return nil, err
+	}
+	asked := refusal.challenge
+	if asked.Scheme == "" {
+		asked = h.findChallenge(ctx, first, expected)
+	}
+	if asked.Scheme == "" {
+		return nil, err
+	}
+	// A token made for this very request is not worth replacing.
+	if !first.issued.Before(h.started) {
+		first = token{}
+	}
+	return h.answer(ctx, asked, first)
+}
+
+func (h *handshake) loginMayHelp(refusal answer, sent token) bool {
+	// Expiry shows as 401, but as 403 on ECR and 400 on ECR Public.
+	if slices.Contains([]int{http.StatusBadRequest, http.StatusUnauthorized, http.StatusForbidden}, refusal.status) {
+		return true
+	}
+	// skopeo takes its challenge from /v2/, and so never meets what a registry tells strangers.
+	credentialUnused := h.credential != anonymous && sent.header == ""
+	return credentialUnused && refusal.status/100 == 4
+}
+
+// findChallenge is for a refusal that came with none. containerd sees the challenge to
+// a request with no login, and skopeo the challenge to /v2/.
+func (h *handshake) findChallenge(ctx context.Context, sent token, expected challenge.Challenge) challenge.Challenge {
+	if sent.header == "" {
+		return cmp.Or(h.endpoint.ping(ctx).challenge, expected)
+	}
+	if expected.Scheme != "bearer" {
+		return expected
+	}
+	bare := h.request
+	bare.method = http.MethodHead // It costs no quota.
+	resp, err := h.endpoint.send(ctx, bare, "")
+	if err != nil {
+		return expected
+	}
+	defer discard(resp)
+	if !outbound.SameSite(bare.url, resp.Request.URL) {
+		return expected
+	}
+	return cmp.Or(challenge.Parse(resp.Header.Values("Www-Authenticate")), expected)
+}
+
+// answer sends the request with each login that the challenge allows, until one is not refused.
+func (h *handshake) answer(ctx context.Context, asked challenge.Challenge, spent token) (*http.Response, error) {
+	readings := readingsOf(asked, h.request)
+	h.endpoint.logins.remember(h.request, readings[0])
+	var firstErr error
+	for _, reading := range readings {
+		t, err := h.logIn(ctx, reading, spent)
+		var resp *http.Response
+		if err == nil {
+			resp, err = h.send(ctx, t.header)
+		}
+		kind := oci.KindOf(err)
+		switch {
+		case answerOf(err).redirectedTo != nil:
+			return h.endpoint.followToOtherRegistry(ctx, h.request, err)
+		case kind == oci.Denied && asked.Scheme == "basic":
+			return nil, h.judgeBasicLogin(ctx, t, err)
+		case kind != oci.Denied && !errors.Is(err, errPerhapsOneRepo):
+			h.endpoint.logins.remember(h.request, reading)
+			return resp, err
+		}
+		firstErr = cmp.Or(firstErr, err)
+	}
+	return nil, firstErr
+}
+
+func (h *handshake) logIn(ctx context.Context, asked challenge.Challenge, spent token) (token, error) {
+	if err := h.failedLogins[asked]; err != nil {
+		return token{}, err
+	}
+	t, err := h.endpoint.authorization(ctx, h.request, h.credential, asked, spent)
+	if oci.KindOf(err) == oci.LoginRejected {
+		h.failedLogins[asked] = err
+	}
+	return t, err
+}
+
+// send turns any answer but a success into an error, and does not repeat a request that was refused.
+func (h *handshake) send(ctx context.Context, authorization string) (*http.Response, error) {
+	if refusal := h.refusals[authorization]; refusal != nil {
+		return nil, refusal
+	}
+	resp, err := h.endpoint.send(ctx, h.request, authorization)
+	if err != nil || succeeded(resp) {
+		return resp, err
+	}
+	h.refusals[authorization] = failure(resp, h.request.url)
+	return nil, h.refusals[authorization]
+}
+
+// judgeBasicLogin tells a bad password from a good one that may not read one repository.
+func (h *handshake) judgeBasicLogin(ctx context.Context, sent token, refusal error) error {
+	if h.credential == anonymous {
+		return refusal
+	}
+	ping := h.endpoint.pingRequest()
+	resp, err := h.endpoint.send(ctx, ping, sent.header)
+	if err == nil && failure(resp, ping.url).Kind == oci.Denied {
+		return &oci.Error{Kind: oci.LoginRejected, Err: refusal}
+	}
+	return refusal
+}
+
+func succeeded(resp *http.Response) bool { return resp.StatusCode/100 == 2 }
