@@ -3,6 +3,7 @@ package registry
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -141,7 +142,8 @@ func (h *handler) serve(p *pull) (err error) {
 	if h.gate != nil {
 		return h.gate.serve(p, repo, h.serveFrom)
 	}
-	if err = h.serveFrom(p, repo); oci.KindOf(err) == oci.Denied {
+	err = h.serveFrom(p, repo)
+	if oci.KindOf(err) == oci.Denied && !errors.Is(err, oci.ErrPolicy) {
 		err = fmt.Errorf("%w; without --client-credentials this mirror has no private images", err)
 	}
 	return err

@@ -28,6 +28,13 @@ var outages = map[string]struct {
 	"unavailable":   {func(u *registrytest.Upstream) { u.Inject(fault{Status: 503}) }, http.StatusBadGateway},
 	"rate-limited":  {func(u *registrytest.Upstream) { u.Inject(fault{Status: 429}) }, http.StatusTooManyRequests},
 	"empty ingress": {func(u *registrytest.Upstream) { u.Inject(fault{Status: 404, Page: true}) }, http.StatusBadGateway},
+	"firewall":      {func(u *registrytest.Upstream) { u.Inject(fault{Status: 403, Page: true}) }, http.StatusBadGateway},
+	"proxy's 401":   {func(u *registrytest.Upstream) { u.Inject(fault{Status: 401, Page: true}) }, http.StatusBadGateway},
+	"proxy's 451":   {func(u *registrytest.Upstream) { u.Inject(fault{Status: 451, Page: true}) }, http.StatusBadGateway},
+	"token service blocked": {func(u *registrytest.Upstream) {
+		u.ExpireTokens()
+		u.Inject(fault{Match: match{Path: "/token"}, Status: 403, Page: true})
+	}, http.StatusBadGateway},
 	"token service gone": {func(u *registrytest.Upstream) {
 		u.ExpireTokens()
 		u.Inject(fault{Match: match{Path: "/token"}, Status: 404})
@@ -117,7 +124,7 @@ func TestMovedTagIsTheSameForEveryClientAndTheOldDigestStays(t *testing.T) {
 }
 
 func TestRefusedTagStaysRefusedButItsDigestIsServed(t *testing.T) {
-	for upstreamSays, want := range map[int]int{404: 404, 401: 403, 403: 403} {
+	for upstreamSays, want := range map[int]int{404: 404, 401: 403, 403: 403, 412: 403} {
 		t.Run(http.StatusText(upstreamSays), func(t *testing.T) {
 			r := start(t, rig.Options{})
 			image := r.Up.AddImage("app", "v1", kib)

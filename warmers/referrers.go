@@ -39,7 +39,8 @@ func (a *attempt) addReferrers(repo mirror.Repo, image *preflight.Image) (tags [
 	for _, subject := range slices.Clone(image.Manifests) {
 		index, _, err := repo.Referrers(a.ctx, subject.Digest)
 		if err != nil && !oci.Refused(err) {
-			return tags, preflight.Explain(err, "the list of referrers", preflight.Unreachable)
+			// The tags below do not depend on the list.
+			failure = preflight.Explain(err, "the list of referrers", preflight.Unreachable)
 		}
 		if err == nil {
 			links, _ := index.Links() // An unreadable list is still served as it is.

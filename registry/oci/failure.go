@@ -25,6 +25,9 @@ const (
 	NoSpace       Kind = "no-space"       // the store cannot take it
 )
 
+// ErrPolicy is wrapped by a [Denied] error that no login would change.
+var ErrPolicy = errors.New("the registry's policy forbids it")
+
 // Error is a failure of a known kind.
 type Error struct {
 	Kind    Kind

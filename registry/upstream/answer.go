@@ -1,14 +1,15 @@
 package upstream
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/larder/larder/internal/challenge"
@@ -22,10 +23,18 @@ const (
 	maxRetryAfter     = 24 * time.Hour
 )
 
+// policyStatuses are those with which registries withhold an image that they have, as Harbor does a vulnerable one.
+var policyStatuses = []int{
+	http.StatusPaymentRequired, http.StatusConflict, http.StatusPreconditionFailed, http.StatusUnprocessableEntity,
+	http.StatusLocked, http.StatusFailedDependency, http.StatusUnavailableForLegalReasons,
+}
+
 // answer is a response that was not a success.
 type answer struct {
 	status       int // 0 if there was no response
 	text         string
+	isJSON       bool
+	isPage       bool // it is HTML
 	fromRegistry bool // it has the specification's error body
 	challenge    challenge.Challenge
 	redirectedTo *url.URL // set if it came from another site than was asked
@@ -40,35 +49,48 @@ func answerOf(err error) answer {
 
 func statusOf(err error) int { return answerOf(err).status }
 
-// failure consumes an unsuccessful response to a request that was sent to asked.
-func failure(resp *http.Response, asked *url.URL) *oci.Error {
-	defer discard(resp)
+// readAnswer consumes a response to a request that was sent to asked.
+func readAnswer(resp *http.Response, asked *url.URL) answer {
+	body, _ := io.ReadAll(io.LimitReader(resp.Body, maxErrorBody)) // Without it, the status still tells.
+	_ = resp.Body.Close()
+	from := resp.Request.URL
 	a := answer{
 		status:    resp.StatusCode,
-		text:      fmt.Sprintf("%s answered %d %s", resp.Request.URL.Host, resp.StatusCode, http.StatusText(resp.StatusCode)),
+		text:      fmt.Sprintf("%s answered %d %s", from.Host, resp.StatusCode, http.StatusText(resp.StatusCode)),
+		isJSON:    json.Valid(body),
+		isPage:    strings.HasPrefix(http.DetectContentType(body), "text/html"),
 		challenge: challenge.Parse(resp.Header.Values("Www-Authenticate")),
 	}
-	if !outbound.SameSite(asked, resp.Request.URL) {
-		a.redirectedTo = resp.Request.URL
+	if !outbound.SameSite(asked, from) {
+		a.redirectedTo = from
 	}
-	var body struct {
+	var parsed struct {
 		Errors []struct{ Code, Message string }
 	}
-	if json.NewDecoder(io.LimitReader(resp.Body, maxErrorBody)).Decode(&body) == nil && len(body.Errors) > 0 {
+	_ = json.Unmarshal(body, &parsed) // A field of another type, such as a numeric code, leaves the rest readable.
+	if len(parsed.Errors) > 0 {
 		a.fromRegistry = true
-		a.text += fmt.Sprintf(" (%.200q)", body.Errors[0].Code+": "+body.Errors[0].Message)
+		a.text += fmt.Sprintf(" (%.600q)", parsed.Errors[0].Code+": "+parsed.Errors[0].Message)
 	}
+	return a
+}
+
+// failure consumes an unsuccessful response, and says what it means.
+func failure(resp *http.Response, asked *url.URL) *oci.Error {
+	a := readAnswer(resp, asked)
 	err := &oci.Error{Kind: oci.Unreachable, Err: a}
-	switch resp.StatusCode {
-	case http.StatusNotFound, http.StatusGone:
+	switch {
+	case a.status == http.StatusNotFound || a.status == http.StatusGone:
 		err.Kind = oci.NotFound
-	case http.StatusUnauthorized, http.StatusForbidden:
+	case a.status == http.StatusUnauthorized || a.status == http.StatusForbidden:
 		// From a CDN this is a bad signature, and not the registry's decision.
 		if a.redirectedTo == nil {
 			err.Kind = oci.Denied
 		}
-	case http.StatusTooManyRequests:
+	case a.status == http.StatusTooManyRequests:
 		err.Kind, err.RetryAt = oci.RateLimited, time.Now().Add(retryAfter(resp.Header.Get("Retry-After")))
+	case a.fromRegistry && slices.Contains(policyStatuses, a.status):
+		return oci.Errorf(oci.Denied, "%w: %w", oci.ErrPolicy, a)
 	}
 	return err
 }
@@ -81,25 +103,4 @@ func retryAfter(header string) time.Duration {
 		wait = time.Until(at)
 	}
 	return min(max(wait, time.Second), maxRetryAfter)
-}
-
-// confirmAbsence tells a registry's 404 from that of an ingress with nothing
-// behind it, or of a wrong URL, which answers 404 to the ping as well.
-func (e *endpoint) confirmAbsence(ctx context.Context, r request, err error) error {
-	if a := answerOf(err); a.status != http.StatusNotFound || a.fromRegistry || r.method != http.MethodGet {
-		return err
-	}
-	if e.ping(ctx).status == http.StatusNotFound {
-		return oci.Errorf(oci.Unreachable, "no registry answers at %s: everything there is 404", e.api)
-	}
-	return err
-}
-
-// ping returns the answer to a request for /v2/ with no login.
-func (e *endpoint) ping(ctx context.Context) answer {
-	resp, err := e.send(ctx, e.pingRequest(), "")
-	if err != nil {
-		return answer{}
-	}
-	return answerOf(failure(resp, e.api))
 }

@@ -128,7 +128,8 @@ func (h *handshake) loginMayHelp(refusal answer, sent token) bool {
 // a request with no login, and skopeo the challenge to /v2/.
 func (h *handshake) findChallenge(ctx context.Context, sent token, expected challenge.Challenge) challenge.Challenge {
 	if sent.header == "" {
-		return cmp.Or(h.endpoint.ping(ctx).challenge, expected)
+		atRoot, _ := h.endpoint.ping(ctx) // If it fails, it has no challenge.
+		return cmp.Or(atRoot.challenge, expected)
 	}
 	if expected.Scheme != "bearer" {
 		return expected
@@ -161,6 +162,8 @@ func (h *handshake) answer(ctx context.Context, asked challenge.Challenge, spent
 		switch {
 		case answerOf(err).redirectedTo != nil:
 			return h.endpoint.followToOtherRegistry(ctx, h.request, err)
+		case errors.Is(err, oci.ErrPolicy):
+			return nil, err
 		case kind == oci.Denied && asked.Scheme == "basic":
 			return nil, h.judgeBasicLogin(ctx, t, err)
 		case kind != oci.Denied && !errors.Is(err, errPerhapsOneRepo):
@@ -192,7 +195,7 @@ func (h *handshake) send(ctx context.Context, authorization string) (*http.Respo
 	if err != nil || succeeded(resp) {
 		return resp, err
 	}
-	h.refusals[authorization] = failure(resp, h.request.url)
+	h.refusals[authorization] = h.endpoint.confirmRefusal(ctx, h.request, failure(resp, h.request.url))
 	return nil, h.refusals[authorization]
 }
 

@@ -41,8 +41,8 @@ func (e *endpoint) do(ctx context.Context, r request) (*http.Response, error) {
 		resp, err = e.sendLoggedIn(ctx, r)
 	}
 	if err != nil {
-		defer release()
-		return nil, e.confirmAbsence(ctx, r, err)
+		release()
+		return nil, err
 	}
 	resp.Body = releasingBody{ReadCloser: resp.Body, release: release}
 	return resp, nil

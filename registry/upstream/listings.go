@@ -32,26 +32,6 @@ func (o *Origin) Tags(ctx context.Context, repo oci.Repo) ([]string, error) {
 	return slices.Compact(tags), o.NoteFailure(ctx, err)
 }
 
-// Referrers returns an index of all the manifests that refer to subject. An
-// upstream without that API gives [oci.NotFound], never an empty index.
-func (o *Origin) Referrers(ctx context.Context, repo oci.Repo, subject oci.Digest) (oci.Manifest, error) {
-	r := o.source(repo).newRequest(http.MethodGet, "referrers", string(subject))
-	r.accept = oci.MediaTypeIndex
-	var all []json.RawMessage
-	err := o.home.eachPage(ctx, r, oci.MaxManifestSize, func(body []byte) error {
-		page, err := oci.IndexEntries(body)
-		all = append(all, page...)
-		return err
-	})
-	if slices.Contains([]int{http.StatusBadRequest, http.StatusMethodNotAllowed, http.StatusNotAcceptable, http.StatusNotImplemented}, statusOf(err)) {
-		err = oci.Errorf(oci.NotFound, "no referrers API: %w", err)
-	}
-	if err != nil {
-		return oci.Manifest{}, o.NoteFailure(ctx, err)
-	}
-	return oci.NewIndex(all)
-}
-
 // eachPage follows the upstream's own links, whose cursors may be opaque.
 func (e *endpoint) eachPage(ctx context.Context, r request, limit int64, read func(body []byte) error) error {
 	left := limit

@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"context"
+	"encoding/json"
 	"io"
 	"mime"
 	"net/http"
@@ -65,8 +66,7 @@ func (s source) manifest(ctx context.Context, ref oci.Reference) (oci.Manifest, 
 	m := oci.Manifest{Body: body, Digest: ref.Digest}
 	if m.MediaType, _, _ = mime.ParseMediaType(header.Get("Content-Type")); slices.Contains(vagueTypes, m.MediaType) {
 		if m.MediaType = oci.InferMediaType(body); m.MediaType == "" {
-			return oci.Manifest{}, oci.Errorf(oci.Unreachable, "%s answered with %.100q, which is not a manifest; is the upstream's URL right?",
-				s.endpoint.api.Host, header.Get("Content-Type"))
+			return oci.Manifest{}, s.notAManifest(header)
 		}
 	}
 	// A signed schema 1 manifest's stated digest leaves out its signature.
@@ -74,6 +74,9 @@ func (s source) manifest(ctx context.Context, ref oci.Reference) (oci.Manifest, 
 		m.Digest, _ = oci.ParseDigest(header.Get("Docker-Content-Digest"))
 	}
 	if m.Digest == "" {
+		if !json.Valid(body) {
+			return oci.Manifest{}, s.notAManifest(header)
+		}
 		m.Digest = oci.DigestOf(body)
 	}
 	if got := m.Digest.Algorithm().FromBytes(body); got != m.Digest {
@@ -83,6 +86,11 @@ func (s source) manifest(ctx context.Context, ref oci.Reference) (oci.Manifest, 
 		return oci.Manifest{}, oci.Errorf(oci.Corrupt, "the bytes sent for manifest %s hash to %s", m.Digest, got)
 	}
 	return m, nil
+}
+
+func (s source) notAManifest(header http.Header) error {
+	return oci.Errorf(oci.Unreachable, "%s answered with %.100q, which is not a manifest; is the upstream's URL right?",
+		s.endpoint.api.Host, header.Get("Content-Type"))
 }
 
 // fetchDocument reads a small body whole, starting again once if it breaks off.

@@ -205,6 +205,8 @@ func (s tokenService) judge(ctx context.Context, method string, c Credential, er
 	switch {
 	case verdict.Kind == oci.NotFound:
 		verdict.Kind = oci.Unreachable // A missing token service says nothing about the image.
+	case s.blocked(ctx, answerOf(err)):
+		return oci.Errorf(oci.Unreachable, "a firewall or proxy blocks the token service: %s", err.Error())
 	case c != anonymous && (verdict.Kind == oci.Denied || status == http.StatusBadRequest):
 		// This can stand for a bad password, or for one repository that a good one may not read.
 		verdict.Kind = oci.Denied

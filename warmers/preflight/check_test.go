@@ -86,6 +86,8 @@ var verdictCases = map[string]struct {
 	"private":                          {arrange: func(s scene) { s.SetAccount("owner", "pw", "app") }, want: Denied, says: "private or does not exist"},
 	"rate-limited":                     {arrange: func(s scene) { s.failOn(s.amd.Layers[0].Digest, fault{Status: 429}) }, want: RateLimited},
 	"down":                             {arrange: func(s scene) { s.Stop() }, want: Unreachable, says: "connection refused"},
+	"firewall":                         {arrange: func(s scene) { s.Inject(fault{Status: 403, Page: true}) }, want: Unreachable, says: "a firewall or proxy"},
+	"policy":                           {arrange: func(s scene) { s.failOn(s.amd.Digest, fault{Status: 412}) }, want: Denied, says: "policy forbids it"},
 	"child fails":                      {arrange: func(s scene) { s.failOn(s.amd.Digest, fault{Status: 500}) }, want: Unreachable},
 	"missing platform outranks untold": {arrange: func(s scene) { s.failOn(s.amd.Digest, fault{Status: 500}) }, platforms: "linux/amd64,linux/s390x", want: PlatformMissing},
 	"digest of a missing repository":   {reference: "nothing@" + string(oci.DigestOf(nil)), want: ManifestUnknown, says: "or is private"},

@@ -68,7 +68,9 @@ func Explain(err error, what string, absent Verdict) *Failure {
 		failure.Verdict, failure.Detail = absent, what+" is not in the repository"
 	case oci.Denied:
 		failure.Verdict = Denied
-		failure.Detail = fmt.Sprintf("%s was denied, so the repository is private or does not exist: %v", what, err)
+		if !errors.Is(err, oci.ErrPolicy) {
+			failure.Detail = fmt.Sprintf("%s was denied, so the repository is private or does not exist: %v", what, err)
+		}
 	case oci.LoginRejected:
 		failure.Verdict = Denied
 		failure.Detail = fmt.Sprintf("%s was denied: the login failed, and the repository is private or does not exist: %v", what, err)

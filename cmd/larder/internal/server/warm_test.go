@@ -427,3 +427,19 @@ func TestDroppedPlatformAndVanishedSignatureStay(t *testing.T) {
 	s.puller.Pull("app", "v1", arm)
 	s.puller.Pull("app", tag, signature)
 }
+
+func TestSignatureTagIsWarmedWhateverTheReferrersRouteAnswers(t *testing.T) {
+	for name, f := range map[string]fault{"a web page": {Status: 200, Body: "<html>Sign in</html>"}, "a failure": {Status: 500}} {
+		t.Run(name, func(t *testing.T) {
+			s := warming(t)
+			tag := oci.FallbackTag(s.up.AddImage("app", "v1", 100).Digest) + ".sig"
+			signature := s.up.AddArtifact("app", tag, "application/signature", nil)
+			f.Path = "/referrers/"
+			s.up.Inject(f)
+			call[warmers.Status](t, s, "PUT warmlists/base?referrers=true", "up.test/app:v1", http.StatusCreated)
+			require.Equal(t, "ready, warm ok", outline(s.await(t, "base")))
+			s.up.Stop()
+			s.puller.Pull("app", tag, signature)
+		})
+	}
+}

@@ -1,0 +1,53 @@
+package upstream
+
+import (
+	"context"
+	"net/http"
+
+	"github.com/larder/larder/registry/oci"
+)
+
+// ping returns the answer to a request for /v2/ with no login.
+func (e *endpoint) ping(ctx context.Context) (answer, error) {
+	resp, err := e.send(ctx, e.pingRequest(), "")
+	if err != nil {
+		return answer{}, err
+	}
+	return readAnswer(resp, e.api), nil
+}
+
+// couldBeAnyone reports whether an answer has nothing that only a registry would send.
+func (a answer) couldBeAnyone() bool { return !a.fromRegistry && a.challenge.Scheme == "" }
+
+// confirmRefusal tells a registry's refusal from that of a firewall, a proxy, an ingress with
+// nothing behind it or a wrong URL. Those answer alike at /v2/, and say nothing about the image.
+func (e *endpoint) confirmRefusal(ctx context.Context, r request, refusal *oci.Error) *oci.Error {
+	a := answerOf(refusal)
+	if !oci.Refused(refusal) || !a.couldBeAnyone() {
+		return refusal
+	}
+	if refusal.Kind == oci.NotFound && r.method == http.MethodHead {
+		return refusal // No 404 to a HEAD has a body. The GET that follows it will tell.
+	}
+	atRoot, err := e.ping(ctx)
+	switch {
+	case err != nil:
+		return oci.Errorf(oci.Unreachable, "%s, which may not be the registry's own answer: %w", a.text, err)
+	case atRoot.status != a.status || !atRoot.couldBeAnyone():
+		return refusal
+	case refusal.Kind == oci.NotFound:
+		return oci.Errorf(oci.Unreachable, "no registry answers at %s: everything there is %d", e.api, a.status)
+	}
+	return oci.Errorf(oci.Unreachable, "a firewall or proxy blocks %s: everything there is %d %s, with no registry error",
+		e.api, a.status, http.StatusText(a.status))
+}
+
+// blocked reports whether a token service's refusal is a firewall's: a page that a stranger gets too.
+func (s tokenService) blocked(ctx context.Context, refusal answer) bool {
+	if refusal.status != http.StatusForbidden || refusal.isJSON {
+		return false
+	}
+	_, err := s.ask(ctx, http.MethodGet, anonymous, "")
+	toStranger := answerOf(err)
+	return toStranger.status == refusal.status && !toStranger.isJSON
+}
