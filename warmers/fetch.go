@@ -5,9 +5,8 @@ import (
 	"slices"
 
 	"github.com/larder/larder/internal/background"
-	"github.com/larder/larder/internal/pause"
+	"github.com/larder/larder/internal/retry"
 	"github.com/larder/larder/registry/mirror"
-	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/storage"
 	"github.com/larder/larder/warmers/preflight"
 )
@@ -115,10 +114,9 @@ func (a *attempt) download(repo mirror.Repo, image preflight.Image) *preflight.F
 
 func (a *attempt) fetchBlob(repo mirror.Repo, part preflight.Part, progress func(int64)) error {
 	fetch := func() error {
-		err := repo.Fetch(a.ctx, part.Digest, progress)
-		for oci.KindOf(err) == oci.Overloaded && pause.For(a.ctx, firstRetry) {
-			err = repo.Fetch(a.ctx, part.Digest, progress)
-		}
+		_, err := retry.Patiently(a.ctx, func() (struct{}, error) {
+			return struct{}{}, repo.Fetch(a.ctx, part.Digest, progress)
+		})
 		return err
 	}
 	if a.warmer.shelves() {

@@ -50,7 +50,7 @@ type Mirror struct {
 	tagChecks *lru.Cache[storage.TagName, tagCheck]
 	tagLists  *lru.Cache[listKey, tagList]
 	offers    *lru.Cache[contentKey, offer]
-	slowUntil *lru.Cache[string, time.Time] // by host
+	slowUntil *lru.Cache[oci.Repo, time.Time]
 
 	manifestFetches flight.Group[askedBy[contentKey], oci.Manifest]
 	revalidations   flight.Group[askedBy[storage.TagName], oci.Manifest]
@@ -94,7 +94,7 @@ func New(c Config) *Mirror {
 		tagChecks: newLRU[storage.TagName, tagCheck](maxTagChecks),
 		tagLists:  newLRU[listKey, tagList](maxTagLists),
 		offers:    newLRU[contentKey, offer](maxOffers),
-		slowUntil: newLRU[string, time.Time](1024),
+		slowUntil: newLRU[oci.Repo, time.Time](1024),
 	}
 }
 

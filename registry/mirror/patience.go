@@ -14,7 +14,8 @@ const (
 	AnswerWithin = 9 * time.Second
 	// staleAfter is how long an upstream may take when the cache has an answer too.
 	staleAfter = 2 * time.Second
-	// After a wait that was long and in vain, nobody who has an answer waits for slowFor.
+	// After a wait that was long and in vain, and for slowFor, a client that the cache can answer
+	// waits for that repository not at all, and for its upstream's others no more than longWait.
 	longWait = 500 * time.Millisecond
 	slowFor  = 10 * time.Second
 )
@@ -33,21 +34,40 @@ func (r Repo) tooSlow() error {
 // await waits for a call on behalf of a client, who is owed an answer in time
 // even though the call goes on.
 func await[V any](ctx context.Context, r Repo, call *flight.Call[V], haveFallback bool) (V, error) {
-	patience := time.Until(r.deadline())
-	if haveFallback {
-		patience = min(patience, staleAfter)
-		if until, _ := r.mirror.slowUntil.Peek(r.name.Host); time.Now().Before(until) {
-			patience = 0
-		}
-	}
 	start := time.Now()
-	waiting, cancel := context.WithTimeoutCause(ctx, patience, r.tooSlow())
+	waiting, cancel := context.WithTimeoutCause(ctx, r.patience(ctx, call.Age(), haveFallback), r.tooSlow())
 	defer cancel()
 	value, err := call.Wait(waiting)
-	if kind := oci.KindOf(err); (kind == oci.Timeout || kind == oci.Unreachable) && ctx.Err() == nil && time.Since(start) > longWait {
-		r.mirror.slowUntil.Add(r.name.Host, time.Now().Add(slowFor))
+	kind := oci.KindOf(err)
+	if (kind == oci.Timeout || kind == oci.Unreachable) && ctx.Err() == nil && time.Since(start) >= longWait {
+		r.mirror.slowUntil.Add(r.name, time.Now().Add(slowFor))
+		r.mirror.slowUntil.Add(r.wholeUpstream(), time.Now().Add(slowFor))
 	}
 	return value, err
+}
+
+// patience is how long a client should wait for a call of the given age.
+func (r Repo) patience(ctx context.Context, age time.Duration, haveFallback bool) time.Duration {
+	left := time.Until(r.deadline())
+	switch {
+	case (haveFallback || age >= AnswerWithin) && r.origin.Hung(ctx):
+		return 0
+	case !haveFallback:
+		return left
+	case r.mirror.recentlySlow(r.name):
+		return 0
+	case r.mirror.recentlySlow(r.wholeUpstream()):
+		return min(left, longWait)
+	}
+	return min(left, staleAfter)
+}
+
+// wholeUpstream stands for all of the upstream's repositories.
+func (r Repo) wholeUpstream() oci.Repo { return oci.Repo{Host: r.name.Host} }
+
+func (m *Mirror) recentlySlow(name oci.Repo) bool {
+	until, _ := m.slowUntil.Peek(name)
+	return time.Now().Before(until)
 }
 
 // share joins or starts a call to the upstream. A prompt answer shows that the
@@ -57,7 +77,8 @@ func share[K comparable, V any](ctx context.Context, r Repo, group *flight.Group
 		start := time.Now()
 		value, err := ask(ctx)
 		if (err == nil || oci.Refused(err)) && time.Since(start) < staleAfter {
-			r.mirror.slowUntil.Remove(r.name.Host)
+			r.mirror.slowUntil.Remove(r.name)
+			r.mirror.slowUntil.Remove(r.wholeUpstream())
 		}
 		return value, err
 	})

@@ -31,7 +31,7 @@ var ErrPolicy = errors.New("the registry's policy forbids it")
 // Error is a failure of a known kind.
 type Error struct {
 	Kind    Kind
-	RetryAt time.Time // set for RateLimited
+	RetryAt time.Time // set for RateLimited, and for a Timeout that may pass
 	// Doubtful marks a NotFound that might not hold for a working login.
 	Doubtful bool
 	Err      error

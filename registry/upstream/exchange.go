@@ -34,7 +34,7 @@ func (e *endpoint) do(ctx context.Context, r request) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
-	suspicion := time.AfterFunc(probeAfter, func() { e.probe(ctx) })
+	suspicion := time.AfterFunc(pingAfter, func() { e.pingInBackground(ctx) })
 	defer suspicion.Stop()
 	resp, err := e.sendSigned(ctx, r)
 	if transient(err) && ctx.Err() == nil {
@@ -97,9 +97,10 @@ func (e *endpoint) send(ctx context.Context, r request, authorization string) (*
 			req.Header.Set(name, value)
 		}
 	}
+	started := time.Now()
 	resp, err := e.roundTrip(req)
 	if err == nil && outbound.SameSite(r.url, e.api) { // A CDN that answers says nothing of the registry.
-		e.health.noteAnswer(resp.Header, r.client == anonymous)
+		e.health.noteAnswer(resp.Header, time.Since(started), r.client == anonymous)
 	}
 	return resp, err
 }
@@ -120,7 +121,9 @@ func (e *endpoint) roundTrip(req *http.Request) (*http.Response, error) {
 		cancel(oci.Errorf(oci.Timeout, "%s sent nothing for %s", req.URL.Host, patience))
 	})}
 	e.set.metrics.countRequest(ctx, e.upstream)
-	answered := e.health.whenHung(func() { cancel(e.notAnswering()) })
+	answered := e.health.onRecovery(func() {
+		cancel(oci.Errorf(oci.Unreachable, "%s left this request unanswered during an outage", req.URL.Host))
+	})
 	resp, err := e.network.Do(req.WithContext(ctx))
 	answered()
 	body.stall.Stop()

@@ -3,85 +3,146 @@ package upstream
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"net/http"
 	"sync"
 	"time"
 
-	"github.com/larder/larder/registry/internal/flight"
+	"github.com/larder/larder/internal/retry"
 	"github.com/larder/larder/registry/oci"
 )
 
-// A request that has waited probeAfter sets off a ping. If that goes unanswered
-// too, the upstream hangs, rather than one object, and requests fail at once
-// until a later ping is answered. Quick failures need no remembering.
+// A request that has waited pingAfter sets off a ping. If nothing at all is answered for
+// pingPatience more, the endpoint hangs, rather than one object, and new requests fail at
+// once. Those under way go on, since it may only be slow. Quick failures need no remembering.
 const (
-	probeAfter   = 3 * time.Second
-	probeTimeout = 4 * time.Second
-	hungFor      = 10 * time.Second
+	pingAfter    = 3 * time.Second
+	pingPatience = 6 * time.Second
+	// pingEvery lets a new ping go beside one whose connection may be dead.
+	pingEvery = 4 * time.Second
+	// silenceLife is how long after the last ping an endpoint is given a fresh start.
+	silenceLife = 20 * time.Second
 )
 
 type health struct {
-	probes flight.Group[struct{}, struct{}]
-
 	mu         sync.Mutex
 	lastAnswer time.Time
-	hungUntil  time.Time
+	latency    time.Duration // of the slowest recent answers
 	quota      *Quota
-	failure    error           // the last, unless there has been an answer since
-	responsive context.Context // ends when the upstream is found to hang
-	giveUp     context.CancelFunc
+	failure    error // the last, unless there has been an answer since
+
+	lastPing    time.Time
+	silentSince time.Time // when the first ping went out that no answer has followed; zero if there is none
+	pingExpired bool      // since then, one has waited out the stall timeout
+
+	sinceRecovery context.Context // ends when a hung endpoint answers promptly again
+	noteRecovery  context.CancelFunc
 }
 
-// whenHung calls abandon if the upstream is found to hang before stop is called.
-func (h *health) whenHung(abandon func()) (stop func() bool) {
+func (h *health) noteAnswer(header http.Header, took time.Duration, ownLogin bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.responsive == nil || h.responsive.Err() != nil {
-		h.responsive, h.giveUp = context.WithCancel(context.Background())
+	if h.silence() > pingPatience && took < pingAfter && h.noteRecovery != nil {
+		h.noteRecovery()
 	}
-	return context.AfterFunc(h.responsive, abandon)
-}
-
-func (h *health) noteAnswer(header http.Header, ownLogin bool) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.lastAnswer, h.hungUntil, h.failure = time.Now(), time.Time{}, nil
+	h.lastAnswer = time.Now()
+	h.latency = max(took, h.latency/2)
+	h.failure = nil
+	h.endSilence()
 	if ownLogin {
 		h.quota = cmp.Or(quotaOf(header), h.quota)
 	}
 }
 
+// onRecovery calls abandon if a hung endpoint comes back before stop is called. A request
+// that is still waiting by then is on a dead connection, and does better to start again.
+func (h *health) onRecovery(abandon func()) (stop func() bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.sinceRecovery == nil || h.sinceRecovery.Err() != nil {
+		h.sinceRecovery, h.noteRecovery = context.WithCancel(context.Background())
+	}
+	return context.AfterFunc(h.sinceRecovery, abandon)
+}
+
+func (h *health) endSilence() {
+	h.silentSince = time.Time{}
+	h.pingExpired = false
+}
+
+// silence is how long the endpoint has left its pings unanswered. The caller holds h.mu.
+func (h *health) silence() time.Duration {
+	if h.silentSince.IsZero() || time.Since(h.lastPing) > silenceLife {
+		return 0
+	}
+	return time.Since(h.silentSince)
+}
+
+// hung reports whether the endpoint has been silent for far longer than it usually
+// takes, and whether that is certain, as opposed to a slowness not seen before.
+func (h *health) hung() (hung, certain bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	silence := h.silence()
+	certain = silence > 0 && h.pingExpired
+	return certain || silence > max(pingPatience, 2*h.latency), certain
+}
+
+func (h *health) beginPing() (due bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if time.Since(h.lastPing) < pingEvery {
+		return false
+	}
+	if h.silence() == 0 {
+		h.silentSince = time.Now()
+		h.pingExpired = false
+	}
+	h.lastPing = time.Now()
+	return true
+}
+
+func (h *health) endPing(started time.Time, err error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if oci.KindOf(err) != oci.Timeout {
+		h.endSilence()
+	} else if h.lastAnswer.Before(started) {
+		h.pingExpired = true
+	}
+}
+
+// pingInBackground looks into why a request is taking so long.
+func (e *endpoint) pingInBackground(ctx context.Context) {
+	if e.health.beginPing() {
+		e.set.owner.Go(ctx, func(ctx context.Context) {
+			started := time.Now()
+			_, err := e.ping(ctx)
+			e.health.endPing(started, err)
+		})
+	}
+}
+
 func (e *endpoint) checkNotHung(ctx context.Context) error {
-	e.health.mu.Lock()
-	hung := time.Now().Before(e.health.hungUntil)
-	e.health.mu.Unlock()
+	hung, certain := e.health.hung()
 	if !hung {
 		return nil
 	}
-	e.probe(ctx)
-	return e.notAnswering()
+	e.pingInBackground(ctx)
+	cause := fmt.Errorf("%s is not answering", e.api.Host)
+	if certain {
+		return &oci.Error{Kind: oci.Timeout, Err: cause}
+	}
+	return retry.Soon(oci.Timeout, time.Now().Add(time.Second), cause)
 }
 
-func (e *endpoint) notAnswering() error {
-	return oci.Errorf(oci.Timeout, "%s is not answering", e.api.Host)
-}
-
-func (e *endpoint) probe(ctx context.Context) {
-	e.health.probes.Join(ctx, e.set.owner, struct{}{}, func(ctx context.Context) (struct{}, error) {
-		ctx, cancel := context.WithTimeout(ctx, probeTimeout)
-		defer cancel()
-		start := time.Now()
-		resp, err := e.send(ctx, e.pingRequest(), "")
-		if err == nil {
-			discard(resp)
+// Hung reports whether no endpoint is answering anything, so that waiting for a
+// request under way is of little use. It sets off a ping to those that are not.
+func (o *Origin) Hung(ctx context.Context) bool {
+	for _, e := range o.endpoints {
+		if e.checkNotHung(ctx) == nil {
+			return false
 		}
-		e.health.mu.Lock()
-		defer e.health.mu.Unlock()
-		e.health.hungUntil = time.Time{}
-		if ctx.Err() != nil && e.health.lastAnswer.Before(start) {
-			e.health.hungUntil = time.Now().Add(hungFor)
-			e.health.giveUp()
-		}
-		return struct{}{}, nil
-	})
+	}
+	return true
 }

@@ -5,6 +5,7 @@ package flight
 import (
 	"context"
 	"sync"
+	"time"
 
 	"github.com/larder/larder/internal/background"
 	"github.com/larder/larder/registry/oci"
@@ -79,9 +80,10 @@ type Group[K comparable, V any] struct {
 
 // Call is one run of a function.
 type Call[V any] struct {
-	done  chan struct{}
-	value V
-	err   error
+	started time.Time
+	done    chan struct{}
+	value   V
+	err     error
 }
 
 // Join returns the call under way for key, starting fn if there is none.
@@ -94,7 +96,7 @@ func (g *Group[K, V]) Join(ctx context.Context, owner *Owner, key K, fn func(con
 	if g.calls == nil {
 		g.calls = map[K]*Call[V]{}
 	}
-	call := &Call[V]{done: make(chan struct{})}
+	call := &Call[V]{started: time.Now(), done: make(chan struct{})}
 	g.calls[key] = call
 	owner.Go(ctx, func(ctx context.Context) {
 		call.err = background.Catch(func() (err error) {
@@ -108,6 +110,9 @@ func (g *Group[K, V]) Join(ctx context.Context, owner *Owner, key K, fn func(con
 	})
 	return call
 }
+
+// Age is how long ago the call began.
+func (c *Call[V]) Age() time.Duration { return time.Since(c.started) }
 
 // Wait returns the call's result. Ending ctx detaches only this caller.
 func (c *Call[V]) Wait(ctx context.Context) (V, error) {
