@@ -161,19 +161,6 @@ func TestPinnedTagFallsBackToTheDigestHeldWhole(t *testing.T) {
 	r.Pull("app", "v1", whole)
 }
 
-func TestRateLimitIsPassedOnAndRespected(t *testing.T) {
-	r := start(t, rig.Options{})
-	image := r.Up.AddImage("app", "v1", kib)
-	r.Up.Inject(fault{Status: 429, RetryAfter: "2", Times: 1})
-	for _, path := range []string{v1, v1, rig.BlobPath("app", image.Config.Digest)} {
-		reply := r.Get(path)
-		require.Equal(t, http.StatusTooManyRequests, reply.Status)
-		require.Contains(t, []string{"1", "2"}, reply.Header.Get("Retry-After"))
-	}
-	require.Equal(t, 1, r.Up.Count(match{}))
-	rig.Eventually(t, "the limit ends", func() bool { return r.Head(v1).Status == http.StatusOK })
-}
-
 func TestMissingTagIsRememberedOnlyBriefly(t *testing.T) {
 	r := start(t, rig.Options{TagTTL: time.Hour})
 	for range 3 {

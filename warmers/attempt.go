@@ -19,10 +19,9 @@ import (
 const (
 	// downloadsPerHost is how many images of a list are fetched at once.
 	downloadsPerHost = 8
-	// Within a pass, a passing failure is tried again this often, and a rate limit waited out this long.
-	quickRetries   = 3
-	firstRetry     = 250 * time.Millisecond
-	rateLimitGrace = 10 * time.Second
+	// Within a pass, a passing failure is tried again this often. Each request has already waited out any short rate limit.
+	quickRetries = 3
+	firstRetry   = 250 * time.Millisecond
 )
 
 // attempt is one image's part in a pass.
@@ -115,9 +114,6 @@ func (a *attempt) finish(found preflight.Image) {
 func retryAfter(failure *preflight.Failure, try int) (wait time.Duration, again bool) {
 	switch {
 	case failure == nil || try == quickRetries || errors.Is(failure, upstream.ErrOffline):
-	case failure.Verdict == preflight.RateLimited:
-		wait = time.Until(oci.RetryAt(failure))
-		return wait, wait <= rateLimitGrace
 	case failure.Verdict == preflight.Unreachable:
 		return firstRetry << try, oci.KindOf(failure) != oci.Timeout // That has taken long enough.
 	case failure.Verdict == preflight.DigestMismatch:

@@ -5,8 +5,10 @@ import (
 	"slices"
 
 	"github.com/larder/larder/internal/background"
+	"github.com/larder/larder/internal/pause"
 	"github.com/larder/larder/internal/retry"
 	"github.com/larder/larder/registry/mirror"
+	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/storage"
 	"github.com/larder/larder/warmers/preflight"
 )
@@ -114,10 +116,14 @@ func (a *attempt) download(repo mirror.Repo, image preflight.Image) *preflight.F
 
 func (a *attempt) fetchBlob(repo mirror.Repo, part preflight.Part, progress func(int64)) error {
 	fetch := func() error {
-		_, err := retry.Patiently(a.ctx, func() (struct{}, error) {
-			return struct{}{}, repo.Fetch(a.ctx, part.Digest, progress)
-		})
-		return err
+		for {
+			// A fetch that has joined a live pull's has not waited as long as it should.
+			err := repo.Fetch(a.ctx, part.Digest, progress)
+			worthWaiting := oci.KindOf(err) == oci.Overloaded || retry.Worthwhile(a.ctx, err)
+			if !worthWaiting || !pause.For(a.ctx, firstRetry) {
+				return err
+			}
+		}
 	}
 	if a.warmer.shelves() {
 		return a.fetchAndShelve(repo, part, fetch)

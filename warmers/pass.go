@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/larder/larder/internal/background"
+	"github.com/larder/larder/internal/retry"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/registry/upstream"
 	"github.com/larder/larder/storage/shared"
@@ -40,7 +41,7 @@ func (l *list) eachAttempt(ctx context.Context, indexes []int, keyring upstream.
 	preflight.EachByHost(images, func(n int, ref oci.Reference) {
 		if ctx.Err() == nil {
 			a := &attempt{
-				list: l, named: keyring, elsewhere: elsewhere, ctx: ctx,
+				list: l, named: keyring, elsewhere: elsewhere, ctx: retry.Patiently(ctx),
 				index: indexes[n], declared: images[n], ref: ref, turns: l.turnsOf(ref.Repo.Host),
 			}
 			a.guard(func() { do(a) })

@@ -47,3 +47,8 @@ func TestSlowUpstreamIsWarmedInOnePass(t *testing.T) {
 		})
 	}
 }
+
+func TestImagesBehindOneRequestASecondAreWarmedInOnePass(t *testing.T) {
+	options := registrytest.Options{Auth: registrytest.Bearer, Quirks: registrytest.Quirks{RequestInterval: time.Second, NoBlobHead: true}}
+	rig.InVirtualTime(t, rig.Options{Upstream: options}, func(t *testing.T, r *rig.Rig) { warmImages(t, r, 12) })
+}

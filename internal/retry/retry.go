@@ -1,5 +1,8 @@
 // Package retry waits out failures that are expected to end soon, such as a short rate limit.
+//
 // Whoever reports a failure decides whether it is one of those, and so also ends the waiting.
+// Whoever starts the work says in its context how patient it is. The waiting is done for each
+// request by itself: under a limit of one request a second, two in a row would never both succeed.
 package retry
 
 import (
@@ -29,24 +32,41 @@ func IsSoon(err error) bool {
 	return ok && !oci.RetryAt(err).IsZero()
 }
 
-// Patiently repeats a call for as long as it fails with [Soon]. It is for work that no client waits for.
-func Patiently[T any](ctx context.Context, call func() (T, error)) (T, error) {
-	return while(ctx, call, IsSoon)
+type policyKey struct{}
+
+// policy reports whether a failure from [Soon] is to be waited out.
+type policy func(error) bool
+
+// Patiently marks work that no client waits for.
+func Patiently(ctx context.Context) context.Context {
+	return context.WithValue(ctx, policyKey{}, policy(func(error) bool { return true }))
 }
 
-// ForClient repeats a call while it meets a short rate limit, for a few seconds at most.
-// containerd does not wait before its own retries, and would use them all up on one 429.
-func ForClient[T any](ctx context.Context, call func() (T, error)) (T, error) {
+// ForClient marks work that waits for rate limits only, and for a few seconds in all. containerd
+// does not wait before its own retries, and would use them all up on one 429.
+func ForClient(ctx context.Context) context.Context {
 	giveUp := time.Now().Add(clientPatience)
-	return while(ctx, call, func(err error) bool {
-		return IsSoon(err) && oci.KindOf(err) == oci.RateLimited && oci.RetryAt(err).Before(giveUp)
-	})
+	return context.WithValue(ctx, policyKey{}, policy(func(err error) bool {
+		return oci.KindOf(err) == oci.RateLimited && oci.RetryAt(err).Before(giveUp)
+	}))
 }
 
-func while[T any](ctx context.Context, call func() (T, error), worthWaiting func(error) bool) (T, error) {
+// Never marks work that does not wait, like work with no mark.
+func Never(ctx context.Context) context.Context {
+	return context.WithValue(ctx, policyKey{}, policy(nil))
+}
+
+// Worthwhile reports whether the work of ctx would wait for err to pass.
+func Worthwhile(ctx context.Context, err error) bool {
+	waitsFor, _ := ctx.Value(policyKey{}).(policy)
+	return waitsFor != nil && IsSoon(err) && waitsFor(err)
+}
+
+// Do repeats a call for as long as its failure is worth waiting for.
+func Do[T any](ctx context.Context, call func() (T, error)) (T, error) {
 	for {
 		value, err := call()
-		if !worthWaiting(err) || !pause.For(ctx, time.Until(oci.RetryAt(err))) {
+		if !Worthwhile(ctx, err) || !pause.For(ctx, time.Until(oci.RetryAt(err))) {
 			return value, err
 		}
 	}

@@ -20,19 +20,20 @@ func TestWhoWaitsForWhat(t *testing.T) {
 		return &oci.Error{Kind: oci.RateLimited, RetryAt: time.Now().Add(time.Second), Err: errors.New("no")}
 	}
 	for name, c := range map[string]struct {
-		retry     func(context.Context, func() (int, error)) (int, error)
+		mark      func(context.Context) context.Context
 		failure   func() error
 		wantCalls int
 	}{
-		"patient, short limit":   {Patiently[int], soon(oci.RateLimited), 10},
-		"patient, slow upstream": {Patiently[int], soon(oci.Timeout), 10},
-		"patient, lasting limit": {Patiently[int], lasting, 1},
-		"client, short limit":    {ForClient[int], soon(oci.RateLimited), 3},
-		"client, slow upstream":  {ForClient[int], soon(oci.Timeout), 1},
+		"patient, short limit":   {Patiently, soon(oci.RateLimited), 10},
+		"patient, slow upstream": {Patiently, soon(oci.Timeout), 10},
+		"patient, lasting limit": {Patiently, lasting, 1},
+		"client, short limit":    {ForClient, soon(oci.RateLimited), 3},
+		"client, slow upstream":  {ForClient, soon(oci.Timeout), 1},
+		"no waiting":             {Never, soon(oci.RateLimited), 1},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			var calls int
-			got, _ := c.retry(t.Context(), func() (int, error) {
+			got, _ := Do(c.mark(t.Context()), func() (int, error) {
 				calls++
 				if calls == 10 {
 					return calls, nil

@@ -8,6 +8,7 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"github.com/larder/larder/internal/retry"
 	"github.com/larder/larder/registry/internal/flight"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/registry/upstream"
@@ -126,7 +127,9 @@ func (g *Grants) Authorize(ctx context.Context, s Subject, c upstream.Credential
 	if known && age < g.config.TTL {
 		return nil
 	}
-	call := g.proofs.Join(ctx, g.owner, proof{s, c.Fingerprint()}, func(ctx context.Context) (struct{}, error) { return struct{}{}, g.prove(ctx, s, c) })
+	call := g.proofs.Join(ctx, g.owner, proof{s, c.Fingerprint()}, func(ctx context.Context) (struct{}, error) {
+		return struct{}{}, g.prove(retry.ForClient(ctx), s, c)
+	})
 	soon, cancel := context.WithTimeout(ctx, outagePatience)
 	defer cancel()
 	_, err := call.Wait(soon)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io/fs"
 
+	"github.com/larder/larder/internal/retry"
 	"github.com/larder/larder/registry/internal/flight"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/storage"
@@ -31,7 +32,7 @@ func (r Repo) Blob(ctx context.Context, d oci.Digest) (*Blob, error) {
 	ctx, cancel := context.WithDeadlineCause(ctx, blob.answerBy, r.tooSlow())
 	defer cancel()
 
-	at, err := await(ctx, r, r.shareFind(ctx, d), false)
+	at, err := await(ctx, r, r.shareFind(retry.ForClient(ctx), d), false)
 	if err != nil {
 		return nil, err
 	}
@@ -56,7 +57,7 @@ func (r Repo) Blob(ctx context.Context, d oci.Digest) (*Blob, error) {
 func (r Repo) StatBlob(ctx context.Context, d oci.Digest) (int64, Outcome, error) {
 	if !r.holdsBlob(d) && !r.mirror.store.Reusable(d, r.reusable) {
 		r.answerBy = r.deadline()
-		size, err := await(ctx, r, share(ctx, r, &r.mirror.blobStats, r.key(d), func(ctx context.Context) (int64, error) {
+		size, err := await(ctx, r, share(retry.ForClient(ctx), r, &r.mirror.blobStats, r.key(d), func(ctx context.Context) (int64, error) {
 			if c := r.mirror.fleet.Find(ctx, r.certain(d, storage.AsBlob)); c != nil {
 				return c.Size, nil
 			}
@@ -95,7 +96,9 @@ func (m *Mirror) storedSize(d oci.Digest) (int64, bool) {
 }
 
 func (r Repo) shareFind(ctx context.Context, d oci.Digest) *flight.Call[found] {
-	return share(ctx, r, &r.mirror.blobFinds, r.key(d), func(ctx context.Context) (found, error) { return r.find(ctx, d) })
+	return share(ctx, r, &r.mirror.blobFinds, r.key(d), func(ctx context.Context) (found, error) {
+		return r.find(ctx, d)
+	})
 }
 
 // find gives the repository a holding of the blob by the cheapest way there is.

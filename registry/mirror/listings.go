@@ -21,7 +21,7 @@ func (r Repo) Tags(ctx context.Context) ([]string, Outcome, error) {
 	if time.Now().Before(last.trustedUntil) {
 		return last.tags, Hit, nil
 	}
-	tags, err := await(ctx, r, share(ctx, r, &r.mirror.listings, key, func(ctx context.Context) ([]string, error) {
+	tags, err := await(ctx, r, share(forClient(ctx, known), r, &r.mirror.listings, key, func(ctx context.Context) ([]string, error) {
 		tags, err := r.origin.Tags(ctx, r.name)
 		if err == nil {
 			r.mirror.tagLists.Add(key, tagList{tags: tags, trustedUntil: time.Now().Add(r.mirror.tagTTL)})

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/larder/larder/internal/retry"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/storage"
 )
@@ -37,7 +38,7 @@ func (r Repo) Manifest(ctx context.Context, d oci.Digest) (oci.Manifest, Outcome
 	if m, ok := r.heldManifest(d); ok {
 		return m, Hit, nil
 	}
-	m, err := await(ctx, r, share(ctx, r, &r.mirror.manifestFetches, r.key(d), func(ctx context.Context) (oci.Manifest, error) {
+	m, err := await(ctx, r, share(retry.ForClient(ctx), r, &r.mirror.manifestFetches, r.key(d), func(ctx context.Context) (oci.Manifest, error) {
 		return r.fetchManifest(ctx, d)
 	}), false)
 	return m, Miss, err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/larder/larder/internal/retry"
 	"github.com/larder/larder/registry/internal/flight"
 	"github.com/larder/larder/registry/oci"
 )
@@ -70,9 +71,11 @@ func (m *Mirror) recentlySlow(name oci.Repo) bool {
 	return time.Now().Before(until)
 }
 
-// share joins or starts a call to the upstream. A prompt answer shows that the
-// upstream is worth waiting for again.
-func share[K comparable, V any](ctx context.Context, r Repo, group *flight.Group[askedBy[K], V], key K, ask func(context.Context) (V, error)) *flight.Call[V] {
+// share joins or starts a call to the upstream. A prompt answer shows that the upstream is worth
+// waiting for again.
+func share[K comparable, V any](
+	ctx context.Context, r Repo, group *flight.Group[askedBy[K], V], key K, ask func(context.Context) (V, error),
+) *flight.Call[V] {
 	return group.Join(ctx, r.mirror.owner, askedBy[K]{key, r.who}, func(ctx context.Context) (V, error) {
 		start := time.Now()
 		value, err := ask(ctx)
@@ -82,6 +85,14 @@ func share[K comparable, V any](ctx context.Context, r Repo, group *flight.Group
 		}
 		return value, err
 	})
+}
+
+// forClient lets a call wait out a short rate limit, unless the cache has an answer to fall back on.
+func forClient(ctx context.Context, haveFallback bool) context.Context {
+	if haveFallback {
+		return ctx
+	}
+	return retry.ForClient(ctx)
 }
 
 // mayFallBack reports whether, after err, the cache's own answer should be given.

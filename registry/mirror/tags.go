@@ -59,7 +59,7 @@ func (r Repo) mutable(ctx context.Context, tag string, ask askTag) (oci.Manifest
 		record = r.recall(ctx, name, record)
 		fallback, haveFallback = r.heldManifest(cmp.Or(record.Whole, record.Latest))
 	}
-	m, err := await(ctx, r, share(ctx, r, &r.mirror.revalidations, name, func(ctx context.Context) (oci.Manifest, error) {
+	m, err := await(ctx, r, share(forClient(ctx, haveFallback), r, &r.mirror.revalidations, name, func(ctx context.Context) (oci.Manifest, error) {
 		return r.revalidate(ctx, name, ask, haveFallback)
 	}), haveFallback)
 	switch {

@@ -7,6 +7,7 @@ import (
 	"io"
 	"time"
 
+	"github.com/larder/larder/internal/retry"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/registry/upstream"
 	"github.com/larder/larder/storage"
@@ -20,7 +21,7 @@ func (b *Blob) connect(ctx context.Context, span Span, deadline time.Time) error
 	b.cancel = cancel
 	late := time.AfterFunc(time.Until(deadline), func() { cancel(b.repo.tooSlow()) })
 	defer late.Stop()
-	body, err := b.openSource(ctx, span)
+	body, err := b.openSource(retry.ForClient(ctx), span)
 	if err == nil {
 		b.stream = &resuming{ReadCloser: body, ctx: ctx, blob: b, rest: span}
 	}

@@ -7,7 +7,7 @@ import (
 	"github.com/larder/larder/storage/shared"
 )
 
-// limitsTable has a row for each rate-limited credential, stamped with the limit's end.
+// limitsTable has a row for each rate-limited scope and login, stamped with the limit's end.
 const limitsTable = "limits"
 
 // Stamp spells a time so that stamps order as times do.
@@ -16,19 +16,19 @@ func Stamp(t time.Time) string { return t.UTC().Format(stampLayout) }
 const stampLayout = "2006-01-02T15:04:05.000000000Z"
 
 // limitRow leaves the password out, so that Redis has nothing to guess it by.
-func limitRow(host, user string) string { return host + " " + user }
+func limitRow(scope, user string) string { return scope + " " + user }
 
 // Limit implements [upstream.Limits].
-func (f *Fleet) Limit(host, user string, until time.Time) {
+func (f *Fleet) Limit(scope, user string, until time.Time) {
 	f.owner.Go(context.Background(), func(ctx context.Context) {
-		_, _ = f.Redis.Table(limitsTable).Offer(ctx, limitRow(host, user), shared.AnyStamp, Stamp(until), nil) // The others will be told by the upstream.
+		_, _ = f.Redis.Table(limitsTable).Offer(ctx, limitRow(scope, user), shared.AnyStamp, Stamp(until), nil) // The others will be told by the upstream.
 	})
 }
 
 // LimitedUntil implements [upstream.Limits].
-func (f *Fleet) LimitedUntil(host, user string) (until time.Time) {
+func (f *Fleet) LimitedUntil(scope, user string) (until time.Time) {
 	if f.limits.Len() > 0 {
-		until, _ = f.limits.Get(limitRow(host, user))
+		until, _ = f.limits.Get(limitRow(scope, user))
 	}
 	return until
 }

@@ -8,20 +8,16 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/larder/larder/internal/challenge"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/registry/upstream/internal/outbound"
+	"github.com/larder/larder/registry/upstream/internal/ratelimit"
 )
 
-const (
-	maxErrorBody      = 16 << 10
-	defaultRetryAfter = 30 * time.Second
-	maxRetryAfter     = 24 * time.Hour
-)
+const maxErrorBody = 16 << 10
 
 // policyStatuses are those with which registries withhold an image that they have, as Harbor does a vulnerable one.
 var policyStatuses = []int{
@@ -36,6 +32,7 @@ type answer struct {
 	isJSON       bool
 	isPage       bool // it is HTML
 	fromRegistry bool // it has the specification's error body
+	quotaSpent   bool // it states a quota for all repositories, of which nothing is left
 	challenge    challenge.Challenge
 	redirectedTo *url.URL // set if it came from another site than was asked
 }
@@ -60,6 +57,9 @@ func readAnswer(resp *http.Response, asked *url.URL) answer {
 		isJSON:    json.Valid(body),
 		isPage:    strings.HasPrefix(http.DetectContentType(body), "text/html"),
 		challenge: challenge.Parse(resp.Header.Values("Www-Authenticate")),
+	}
+	if quota := quotaOf(resp.Header); quota != nil {
+		a.quotaSpent = quota.Remaining == 0
 	}
 	if !outbound.SameSite(asked, from) {
 		a.redirectedTo = from
@@ -88,19 +88,12 @@ func failure(resp *http.Response, asked *url.URL) *oci.Error {
 			err.Kind = oci.Denied
 		}
 	case a.status == http.StatusTooManyRequests:
-		err.Kind, err.RetryAt = oci.RateLimited, time.Now().Add(retryAfter(resp.Header.Get("Retry-After")))
+		err.Kind = oci.RateLimited
+		if wait := ratelimit.ParseRetryAfter(resp.Header.Get("Retry-After")); wait > 0 {
+			err.RetryAt = time.Now().Add(wait)
+		}
 	case a.fromRegistry && slices.Contains(policyStatuses, a.status):
 		return oci.Errorf(oci.Denied, "%w: %w", oci.ErrPolicy, a)
 	}
 	return err
-}
-
-func retryAfter(header string) time.Duration {
-	wait := defaultRetryAfter
-	if seconds, err := strconv.ParseInt(header, 10, 32); err == nil {
-		wait = time.Duration(seconds) * time.Second
-	} else if at, err := http.ParseTime(header); err == nil {
-		wait = time.Until(at)
-	}
-	return min(max(wait, time.Second), maxRetryAfter)
 }

@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/larder/larder/internal/challenge"
 	"github.com/larder/larder/registry/oci"
@@ -17,10 +16,10 @@ import (
 // resource is what one scope is good for. ACR has another for tag lists than for pulls.
 type resource struct {
 	repo    string
-	listing bool
+	tagList bool
 }
 
-func (r request) resource() resource { return resource{repo: r.repo, listing: r.listing} }
+func (r request) resource() resource { return resource{repo: r.repo, tagList: r.route == "tags"} }
 
 // usualScope is the scope that the specification gives a pull.
 func (s source) usualScope() string { return "repository:" + s.path() + ":pull" }
@@ -67,7 +66,6 @@ type handshake struct {
 	endpoint   *endpoint
 	request    request
 	credential Credential
-	started    time.Time
 
 	// refusals has the registry's answer to each Authorization header that was sent.
 	refusals map[string]*oci.Error
@@ -78,7 +76,7 @@ type handshake struct {
 // authenticate sends r with the login that it is expected to need, and again if the answer calls for another.
 func (e *endpoint) authenticate(ctx context.Context, r request, c Credential) (*http.Response, error) {
 	h := &handshake{
-		endpoint: e, request: r, credential: c, started: time.Now(),
+		endpoint: e, request: r, credential: c,
 		refusals: map[string]*oci.Error{}, failedLogins: map[challenge.Challenge]error{},
 	}
 	expected := e.logins.expectedChallenge(r)
@@ -108,7 +106,7 @@ func (e *endpoint) authenticate(ctx context.Context, r request, c Credential) (*
 		return nil, err
 	}
 	// A token made for this very request is not worth replacing.
-	if !first.issued.Before(h.started) {
+	if !first.issued.Before(r.created) {
 		first = token{}
 	}
 	return h.answer(ctx, asked, first)

@@ -6,9 +6,14 @@ import (
 	"sync"
 	"sync/atomic"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+
 	"github.com/larder/larder/registry/upstream/internal/credentials"
 	"github.com/larder/larder/registry/upstream/internal/outbound"
+	"github.com/larder/larder/registry/upstream/internal/ratelimit"
 )
+
+const maxLimiters = 256
 
 // endpoint is one address of an upstream, with its own connections, login and health.
 type endpoint struct {
@@ -21,6 +26,7 @@ type endpoint struct {
 	slots       *slots
 	credentials *credentials.Cache // nil if the mirror has no login here
 	logins      *logins
+	limiters    *lru.Cache[Credential, *ratelimit.Limiter] // for the logins that have had a 429
 	health      health
 
 	noBlobHead atomic.Bool
@@ -51,8 +57,9 @@ func newEndpoint(u *upstream, at address, t template) *endpoint {
 			Home: at.api, Trusted: t.trusted, TLS: t.tls,
 			Allowed: u.set.config.AllowNetworks, Proxy: u.set.proxy, Dial: u.set.config.Dial,
 		}),
-		slots:  newSlots(t.maxRequests()),
-		logins: newLogins(),
+		slots:    newSlots(t.maxRequests()),
+		logins:   newLogins(),
+		limiters: newLRU[Credential, *ratelimit.Limiter](maxLimiters),
 	}
 	e.credentials = e.newCredentials(t.Upstream)
 	return e

@@ -14,6 +14,7 @@ import (
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/larder/larder/internal/retry"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/registry/upstream/internal/outbound"
 )
@@ -27,6 +28,10 @@ func (e *endpoint) do(ctx context.Context, r request) (*http.Response, error) {
 	if e.set.config.Offline {
 		return nil, oci.Errorf(oci.Unreachable, "%s was not asked: %w", e.upstream.name, ErrOffline)
 	}
+	return retry.Do(ctx, func() (*http.Response, error) { return e.doOnce(ctx, r) })
+}
+
+func (e *endpoint) doOnce(ctx context.Context, r request) (*http.Response, error) {
 	if err := e.checkNotHung(ctx); err != nil {
 		return nil, err
 	}

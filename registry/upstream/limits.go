@@ -1,35 +1,86 @@
 package upstream
 
 import (
+	"context"
+	"fmt"
+	"net/http"
 	"time"
 
+	"github.com/larder/larder/internal/retry"
 	"github.com/larder/larder/registry/oci"
+	"github.com/larder/larder/registry/upstream/internal/ratelimit"
 )
+
+// shortSharedLimit is the longest limit of another replica's that is worth waiting out.
+const shortSharedLimit = 10 * time.Second
 
 // Limits shares between replicas the 429s to the mirror's own logins, the anonymous
 // one included. A client's are left out, since it could give another's user name.
-// Neither method may wait.
+// A scope names an endpoint, a kind of request and perhaps a repository. Neither method may wait.
 type Limits interface {
-	Limit(host, user string, until time.Time)
-	LimitedUntil(host, user string) time.Time
+	Limit(scope, user string, until time.Time)
+	LimitedUntil(scope, user string) time.Time
 }
 
 // ShareLimits must come before the first request.
 func (s *Set) ShareLimits(limits Limits) { s.limits = limits }
 
-func (e *endpoint) shareLimit(r request, c Credential, until time.Time) {
-	if limits := e.set.limits; limits != nil && r.client == anonymous {
-		limits.Limit(e.upstream.name, c.Username, until)
-	}
+func (r request) limitScope() ratelimit.Scope {
+	return ratelimit.Scope{Kind: r.method + " " + r.route, Repo: r.repo}
 }
 
-func (e *endpoint) limitedElsewhere(r request, c Credential) error {
-	if limits := e.set.limits; limits != nil && r.client == anonymous {
-		if until := limits.LimitedUntil(e.upstream.name, c.Username); time.Now().Before(until) {
-			err := oci.Errorf(oci.RateLimited, "%s has answered another replica with 429 Too Many Requests", e.upstream.name)
-			err.RetryAt = until
+// sendAs sends r under one credential, unless a 429 still holds it back.
+func (e *endpoint) sendAs(ctx context.Context, r request, c Credential) (*http.Response, error) {
+	if err := e.admit(r, c); err != nil {
+		return nil, err
+	}
+	resp, err := e.authenticate(ctx, r, c)
+	if oci.KindOf(err) == oci.RateLimited {
+		return nil, e.noteRefusal(r, c, err)
+	}
+	if limiter, _ := e.limiters.Get(c); limiter != nil && (err == nil || oci.Refused(err)) {
+		limiter.Served(r.limitScope())
+	}
+	return resp, err
+}
+
+func (e *endpoint) admit(r request, c Credential) error {
+	if limiter, _ := e.limiters.Get(c); limiter != nil {
+		if err := limiter.Admit(r.limitScope()); err != nil {
 			return err
 		}
 	}
+	if e.set.limits == nil || r.client != anonymous {
+		return nil
+	}
+	for _, scope := range []ratelimit.Scope{r.limitScope(), r.limitScope().Wide()} {
+		until := e.set.limits.LimitedUntil(e.sharedName(scope), c.Username)
+		if time.Now().Before(until) {
+			cause := fmt.Errorf("%s has answered another replica with 429 Too Many Requests", e.api.Host)
+			if time.Until(until) <= shortSharedLimit {
+				return retry.Soon(oci.RateLimited, until, cause)
+			}
+			return &oci.Error{Kind: oci.RateLimited, RetryAt: until, Err: cause}
+		}
+	}
 	return nil
+}
+
+// noteRefusal puts a hold on the like of a request that got a 429, and returns the failure to report.
+func (e *endpoint) noteRefusal(r request, c Credential, err error) error {
+	limiter := ratelimit.New()
+	if existing, found, _ := e.limiters.PeekOrAdd(c, limiter); found {
+		limiter = existing
+	}
+	refusal := ratelimit.Refusal{Cause: err, Wait: max(0, time.Until(oci.RetryAt(err))), Wide: answerOf(err).quotaSpent}
+	limited, held := limiter.Refused(r.limitScope(), refusal)
+	// A shorter hold would be over before the others heard of it.
+	if e.set.limits != nil && r.client == anonymous && time.Until(limited.RetryAt) > time.Second {
+		e.set.limits.Limit(e.sharedName(held), c.Username, limited.RetryAt)
+	}
+	return limited
+}
+
+func (e *endpoint) sharedName(scope ratelimit.Scope) string {
+	return fmt.Sprintf("%s%s %s %s", e.api, e.repoPrefix, scope.Kind, scope.Repo)
 }

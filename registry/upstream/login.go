@@ -34,7 +34,6 @@ type logins struct {
 	challenges *lru.Cache[resource, challenge.Challenge]
 	// rejected says until when a credential is left alone.
 	rejected *lru.Cache[rejection, time.Time]
-	limited  *lru.Cache[Credential, *oci.Error]
 }
 
 // rejection is for one repository or, if repo is empty, for all.
@@ -48,7 +47,6 @@ func newLogins() *logins {
 		tokens:     newLRU[tokenKey, token](maxTokens),
 		challenges: newLRU[resource, challenge.Challenge](maxTokens),
 		rejected:   newLRU[rejection, time.Time](maxTokens),
-		limited:    newLRU[Credential, *oci.Error](maxTokens),
 	}
 }
 
@@ -115,20 +113,4 @@ func (e *endpoint) sendWithOwnLogin(ctx context.Context, r request) (*http.Respo
 	e.set.metrics.countRejectedLogin(ctx, e.upstream)
 	e.log.Error("the upstream rejected the configured credentials; trying anonymously", "cause", err)
 	return nil, err
-}
-
-// sendAs sends r under one credential, unless that is rate-limited.
-func (e *endpoint) sendAs(ctx context.Context, r request, c Credential) (*http.Response, error) {
-	if limited, _ := e.logins.limited.Get(c); limited != nil && time.Now().Before(limited.RetryAt) {
-		return nil, limited
-	}
-	if err := e.limitedElsewhere(r, c); err != nil {
-		return nil, err
-	}
-	resp, err := e.authenticate(ctx, r, c)
-	if oci.KindOf(err) == oci.RateLimited {
-		e.shareLimit(r, c, oci.RetryAt(err))
-		e.logins.limited.Add(c, &oci.Error{Kind: oci.RateLimited, RetryAt: oci.RetryAt(err), Err: err})
-	}
-	return resp, err
 }

@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"net/url"
 	"sync/atomic"
+	"time"
 )
 
 // source is one place to ask for content: a repository at an endpoint, under one login.
@@ -19,12 +20,13 @@ func (s source) path() string { return s.endpoint.repoPrefix + s.repo }
 // request is a call to a registry's API.
 type request struct {
 	source
+	created   time.Time
 	method    string
+	route     string // "manifests", "blobs", "tags" or "referrers"
 	url       *url.URL
 	accept    string
 	span      string // a Range header
 	bulk      bool   // the body is a blob's
-	listing   bool   // it asks for tags or referrers
 	anonymous bool   // leave the mirror's credentials out
 	// signed, if set, keeps where the registry redirected to, for the next request for the same blob.
 	signed *atomic.Pointer[url.URL]
@@ -32,8 +34,8 @@ type request struct {
 
 func (s source) newRequest(method, route, target string) request {
 	return request{
-		source: s, method: method, url: s.endpoint.api.JoinPath(s.path(), route, target),
-		listing: route == "tags" || route == "referrers",
+		source: s, created: time.Now(), method: method, route: route,
+		url: s.endpoint.api.JoinPath(s.path(), route, target),
 	}
 }
 

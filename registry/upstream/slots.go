@@ -2,14 +2,12 @@ package upstream
 
 import (
 	"context"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/larder/larder/internal/retry"
 	"github.com/larder/larder/registry/oci"
 )
 
@@ -30,8 +28,8 @@ func newSlots(limit int) *slots {
 }
 
 func (s *slots) take(ctx context.Context, bulk bool) (release func(), err error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, slotPatience, retry.Soon(oci.Overloaded, time.Now(),
-		fmt.Errorf("the limit of %d concurrent requests to this upstream is reached (max-requests)", s.limit)))
+	ctx, cancel := context.WithTimeoutCause(ctx, slotPatience,
+		oci.Errorf(oci.Overloaded, "the limit of %d concurrent requests to this upstream is reached (max-requests)", s.limit))
 	defer cancel()
 	var weight int64
 	if bulk {

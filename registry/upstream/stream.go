@@ -70,6 +70,7 @@ func (s *Stream) sibling(start, end, size int64) *Stream {
 
 func (s *Stream) connect() error {
 	r := s.request
+	r.created = time.Now()
 	switch {
 	case s.end != ToEnd:
 		r.span = fmt.Sprintf("bytes=%d-%d", s.pos, s.end-1)

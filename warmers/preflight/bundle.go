@@ -14,6 +14,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 
+	"github.com/larder/larder/internal/retry"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/warmers/imagelist"
 )
@@ -24,6 +25,7 @@ const maxBundleSize = 64 << 20
 // ReadBundle adds to list the images that the manifests in an OLM bundle image
 // declare. If the bundle itself does not pull, the error is a [*Failure].
 func ReadBundle(ctx context.Context, source Source, ref oci.Reference, list *imagelist.List) error {
+	ctx = retry.Patiently(ctx)
 	c := NewChecker(source, Options{}) // A bundle is data, so its platform means nothing.
 	image := c.Check(ctx, ref)
 	if image.Failure != nil {

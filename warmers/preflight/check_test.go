@@ -84,7 +84,7 @@ var verdictCases = map[string]struct {
 		s.PutManifest("app", "v1", oci.Manifest{MediaType: "application/vnd.docker.distribution.manifest.v1+prettyjws", Body: []byte("{}"), Digest: oci.DigestOf(nil)})
 	}, want: Unsupported, says: "schema 1"},
 	"private":                          {arrange: func(s scene) { s.SetAccount("owner", "pw", "app") }, want: Denied, says: "private or does not exist"},
-	"rate-limited":                     {arrange: func(s scene) { s.failOn(s.amd.Layers[0].Digest, fault{Status: 429}) }, want: RateLimited},
+	"rate-limited":                     {arrange: func(s scene) { s.failOn(s.amd.Layers[0].Digest, fault{Status: 429, RetryAfter: "60"}) }, want: RateLimited},
 	"down":                             {arrange: func(s scene) { s.Stop() }, want: Unreachable, says: "connection refused"},
 	"firewall":                         {arrange: func(s scene) { s.Inject(fault{Status: 403, Page: true}) }, want: Unreachable, says: "a firewall or proxy"},
 	"policy":                           {arrange: func(s scene) { s.failOn(s.amd.Digest, fault{Status: 412}) }, want: Denied, says: "policy forbids it"},
@@ -160,6 +160,46 @@ func TestEachDigestIsAskedForOnceAndNoLayerIsDownloaded(t *testing.T) {
 				require.Equal(t, 1, r.Up.Count(match{Path: string(base.Digest)}))
 				require.Equal(t, 2, r.Up.Count(match{Method: http.MethodGet, Path: "/manifests/"}), "only these spend quota")
 			}
+		})
+	}
+}
+
+func TestShortRateLimitsAreWaitedOut(t *testing.T) {
+	for _, interval := range []time.Duration{10 * time.Millisecond, time.Second, 3 * time.Second} {
+		t.Run(interval.String(), func(t *testing.T) {
+			options := registrytest.Options{Auth: registrytest.Bearer, Quirks: registrytest.Quirks{RequestInterval: interval}}
+			rig.InVirtualTime(t, rig.Options{Upstream: options}, func(t *testing.T, r *rig.Rig) {
+				var references []string
+				for i := range 12 {
+					r.Up.AddImage(fmt.Sprint("app", i), "v1", 10, 10)
+					references = append(references, fmt.Sprint("up.test/app", i, ":v1"))
+				}
+				for _, got := range check(t, upstream.Direct{Set: r.Upstreams}, "linux/amd64", false, references...) {
+					require.Equal(t, OK, got.Verdict, got.Detail)
+				}
+				const needed = 12 * 5
+				require.Less(t, r.Up.Count(match{Path: "/v2/"}), 5*needed, "the upstream was hammered")
+			})
+		})
+	}
+}
+
+func TestLastingRateLimitIsGivenUpOn(t *testing.T) {
+	for _, retryAfter := range []string{"", "1", "20"} {
+		t.Run("Retry-After "+retryAfter, func(t *testing.T) {
+			rig.InVirtualTime(t, rig.Options{}, func(t *testing.T, r *rig.Rig) {
+				var references []string
+				for i := range 100 {
+					references = append(references, fmt.Sprint("up.test/app", i, ":v1"))
+				}
+				r.Up.Inject(fault{Status: 429, RetryAfter: retryAfter})
+				started := time.Now()
+				for _, got := range check(t, upstream.Direct{Set: r.Upstreams}, "linux/amd64", false, references...) {
+					require.Equal(t, RateLimited, got.Verdict)
+				}
+				require.Less(t, time.Since(started), time.Minute)
+				require.Less(t, r.Up.Count(match{}), 60)
+			})
 		})
 	}
 }

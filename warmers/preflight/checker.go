@@ -6,7 +6,9 @@ import (
 	"context"
 	"io"
 	"sync"
+	"time"
 
+	"github.com/larder/larder/internal/pause"
 	"github.com/larder/larder/internal/retry"
 	"github.com/larder/larder/registry/oci"
 )
@@ -78,15 +80,19 @@ func (m *memo[K, V]) get(key K, compute func() (V, error)) (V, error) {
 	return value()
 }
 
-// ask makes one call within the host's limit. It waits for a mirror that is busy with
-// live pulls, a short rate limit or a slow upstream, since none says anything about the image.
+// ask makes one call within the host's limit. A mirror that is busy with live
+// pulls is waited for, since that says nothing about the image.
 func ask[V any](ctx context.Context, c *Checker, repo oci.Repo, call func() (V, error)) (V, error) {
 	slots, _ := c.slots.get(repo.Host, func() (chan struct{}, error) { return make(chan struct{}, requestsPerHost), nil })
-	return retry.Patiently(ctx, func() (V, error) {
-		slots <- struct{}{}
-		defer func() { <-slots }()
-		return call()
-	})
+	slots <- struct{}{}
+	defer func() { <-slots }()
+	for {
+		// A call that has joined a live pull's has not waited as long as it should.
+		value, err := retry.Do(ctx, call)
+		if oci.KindOf(err) != oci.Overloaded || !pause.For(ctx, 100*time.Millisecond) {
+			return value, err
+		}
+	}
 }
 
 // resolve asks by HEAD first, so that two tags of one image cost one GET of quota.

@@ -10,6 +10,7 @@ import (
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/larder/larder/internal/background"
+	"github.com/larder/larder/internal/retry"
 	"github.com/larder/larder/registry/oci"
 )
 
@@ -55,8 +56,9 @@ type walk struct {
 	offered    []oci.Platform // all that the image has, wanted or not
 }
 
-// Walk checks one image, and gives no advice on a failure.
+// Walk checks one image, and gives no advice on a failure. It waits out short rate limits.
 func (c *Checker) Walk(ctx context.Context, ref oci.Reference) Image {
+	ctx = retry.Patiently(ctx)
 	w := &walk{Checker: c, ctx: ctx, repo: ref.Repo, image: Image{Digest: ref.Digest}}
 	if ref.Digest == "" {
 		var err error

@@ -196,7 +196,7 @@ func TestAuthorizedClientsShareADownloadAndNotEachOthersTrouble(t *testing.T) {
 	release()
 	require.Error(t, first.Finish().Err)
 	s.puller.Want(second.Finish(), blob.Digest)
-	require.Equal(t, http.StatusTooManyRequests, owner.Get(rig.ManifestPath("secret", "v1")).Status)
+	require.Equal(t, http.StatusTooManyRequests, owner.Get(rig.BlobPath("secret", image.Config.Digest)).Status)
 	colleague.Pull("secret", "v1", image)
 }
 

@@ -1,0 +1,211 @@
+// Package ratelimit remembers a registry's 429s to one login, and holds back no more than they call for.
+//
+// A 429 puts a hold on one kind of request in one repository. It is widened to all repositories
+// only on evidence. When holds end, their requests go again one at a time, since a
+// registry that allows one request a second would refuse all but one of a crowd.
+package ratelimit
+
+import (
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+
+	"github.com/larder/larder/internal/retry"
+	"github.com/larder/larder/registry/oci"
+)
+
+const (
+	// With no Retry-After, a hold lasts firstWait, and doubles with each further 429 up to longestGuess.
+	firstWait    = time.Second
+	longestGuess = 30 * time.Second
+	// MaxWait is the longest hold, whatever Retry-After says.
+	MaxWait = 5 * time.Minute
+	// shortLimit is the most that a limit may last, from its first 429 on, to be worth waiting out.
+	shortLimit = 30 * time.Second
+	// forgetAfter is how long a hold that has ended still counts for the next.
+	forgetAfter = time.Minute
+	// reposToWiden must be refused in a row before a kind of request is held for all.
+	reposToWiden = 5
+	maxHolds     = 1024
+)
+
+// Scope is what a hold covers.
+type Scope struct {
+	// Kind is a method and a route, such as "GET manifests".
+	Kind string
+	// Repo is empty for all repositories.
+	Repo string
+}
+
+// Wide is the same kind of request in all repositories.
+func (s Scope) Wide() Scope { return Scope{Kind: s.Kind} }
+
+// Refusal is a 429.
+type Refusal struct {
+	Cause error
+	// Wait is what Retry-After states, or zero.
+	Wait time.Duration
+	// Wide is set if the registry has said that the limit is on all repositories.
+	Wide bool
+}
+
+// ParseRetryAfter reads seconds, an HTTP date or, as Docker Hub has sent, a Unix time. It returns zero for anything else.
+func ParseRetryAfter(header string) time.Duration {
+	const yearInSeconds = 365 * 24 * 60 * 60
+	var seconds float64
+	if at, err := http.ParseTime(header); err == nil {
+		seconds = time.Until(at).Seconds()
+	} else if seconds, err = strconv.ParseFloat(strings.TrimSpace(header), 64); err != nil {
+		return 0
+	}
+	if seconds > yearInSeconds {
+		seconds -= float64(time.Now().UnixMilli()) / 1000
+	}
+	if !(seconds > 0) { // The time has passed, or it is not a number.
+		return 0
+	}
+	return max(firstWait, time.Duration(min(seconds, MaxWait.Seconds())*float64(time.Second)))
+}
+
+// hold stays after it has ended, until a request in its scope is served.
+type hold struct {
+	since   time.Time // the first 429 of a run
+	latest  time.Time // the last
+	until   time.Time
+	strikes int
+	cause   error
+}
+
+func (h *hold) failure(retryAt time.Time) *oci.Error {
+	if h.until.Sub(h.since) <= shortLimit {
+		return retry.Soon(oci.RateLimited, retryAt, h.cause)
+	}
+	return &oci.Error{Kind: oci.RateLimited, RetryAt: retryAt, Err: h.cause}
+}
+
+// Limiter has the holds on one login at one endpoint.
+type Limiter struct {
+	mu    sync.Mutex
+	holds *simplelru.LRU[Scope, *hold]
+	// refused lists, for each kind, the repositories that have been refused since one was served.
+	refused map[string][]string
+
+	nextRetry   time.Time
+	retryGap    time.Duration
+	retryServed time.Time
+}
+
+// New returns a limiter that holds nothing back.
+func New() *Limiter {
+	holds, _ := simplelru.NewLRU[Scope, *hold](maxHolds, nil) // The only error is for a size that is not positive.
+	return &Limiter{holds: holds, refused: map[string][]string{}}
+}
+
+func (l *Limiter) hold(scope Scope) *hold {
+	h, _ := l.holds.Get(scope)
+	if h != nil && time.Since(h.until) > forgetAfter {
+		l.holds.Remove(scope)
+		return nil
+	}
+	return h
+}
+
+// longestHold returns the hold on a request that ends last, or nil.
+func (l *Limiter) longestHold(scope Scope) *hold {
+	narrow, wide := l.hold(scope), l.hold(scope.Wide())
+	if narrow == nil || wide != nil && wide.until.After(narrow.until) {
+		return wide
+	}
+	return narrow
+}
+
+// Admit returns an error of kind [oci.RateLimited] if a request must not be sent now.
+func (l *Limiter) Admit(scope Scope) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch h, now := l.longestHold(scope), time.Now(); {
+	case h == nil:
+	case now.Before(h.until):
+		return h.failure(h.until)
+	case now.Before(l.nextRetry):
+		return h.failure(l.nextRetry)
+	default:
+		l.nextRetry = now.Add(l.retryGap)
+	}
+	return nil
+}
+
+// Refused records a 429. It returns the failure to report, and the widest scope that is now held.
+func (l *Limiter) Refused(scope Scope, refusal Refusal) (*oci.Error, Scope) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.retryGap = firstWait
+	l.nextRetry = time.Now().Add(firstWait)
+	l.strike(scope, refusal.Wait, refusal.Cause)
+
+	// Repositories whose holds have been forgotten are no evidence any more.
+	repos := slices.DeleteFunc(l.refused[scope.Kind], func(repo string) bool {
+		return repo == scope.Repo || l.hold(Scope{Kind: scope.Kind, Repo: repo}) == nil
+	})
+	repos = append(repos, scope.Repo)
+	l.refused[scope.Kind] = repos[max(0, len(repos)-reposToWiden):]
+	if refusal.Wide {
+		l.strike(scope.Wide(), refusal.Wait, refusal.Cause)
+	} else if len(repos) >= reposToWiden {
+		l.strike(scope.Wide(), 0, refusal.Cause) // It is only a guess, so it starts short.
+	}
+
+	h := l.longestHold(scope)
+	if wide := l.hold(scope.Wide()); wide != nil && !wide.until.Before(h.until) {
+		scope = scope.Wide()
+	}
+	return h.failure(h.until), scope
+}
+
+func (l *Limiter) strike(scope Scope, stated time.Duration, cause error) {
+	now := time.Now()
+	h := l.hold(scope)
+	// If others' retries are getting through, this one has only lost a race.
+	if h == nil || !now.Before(h.until) && l.retryServed.After(h.latest) {
+		h = &hold{since: now}
+		l.holds.Add(scope, h)
+	}
+	wait := stated
+	// A request that was under way when the hold began is no news.
+	if !now.Before(h.until) {
+		if wait == 0 {
+			wait = min(firstWait<<min(h.strikes, 10), longestGuess)
+		}
+		h.strikes++
+	}
+	if until := now.Add(wait); until.After(h.until) {
+		h.until = until
+	}
+	h.latest = now
+	h.cause = cause
+}
+
+// Served records any answer but a 429.
+func (l *Limiter) Served(scope Scope) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delete(l.refused, scope.Kind)
+	now := time.Now()
+	var wasRetry bool
+	for _, covering := range []Scope{scope, scope.Wide()} {
+		if h := l.hold(covering); h != nil && !now.Before(h.until) {
+			l.holds.Remove(covering)
+			wasRetry = true
+		}
+	}
+	if wasRetry {
+		l.retryServed = now
+		l.retryGap /= 2
+		l.nextRetry = now.Add(l.retryGap)
+	}
+}
