@@ -127,3 +127,52 @@ func TestSignedURLsStayOutOfErrors(t *testing.T) {
 		require.NotContains(t, string(reply.Body)+r.Logs.String(), registrytest.Signature)
 	}
 }
+
+func TestUpstreamThatMishandlesRangeGetsAPlainGet(t *testing.T) {
+	for _, status := range []int{400, 403, 416, 500, 501} {
+		t.Run(strconv.Itoa(status), func(t *testing.T) {
+			q := quirks{RangeStatus: status, NoBlobHead: true}
+			rig.InVirtualTime(t, rig.Options{Upstream: upConfig{Auth: registrytest.Bearer, Quirks: q}}, func(t *testing.T, r *rig.Rig) {
+				image := r.Up.AddImage("app", "v1", 6*mib)
+				require.Equal(t, strconv.Itoa(6*mib), r.Head(rig.BlobPath("app", image.Layers[0].Digest)).Header.Get("Content-Length"))
+				r.Pull("app", "v1", image)
+
+				cut := r.Up.AddBlob("app", mib)
+				r.Up.Inject(fault{CutAt: 300 * kib, Times: 1})
+				r.PullBlob("app", cut)
+
+				lazy := r.Up.AddBlob("app", mib)
+				require.Equal(t, lazy.Bytes()[mib-10:], open(r, lazy, "Range", "bytes=-10").Finish().Body)
+			})
+		})
+	}
+}
+
+func TestRefusalOfRangeIsRemembered(t *testing.T) {
+	r := start(t, rig.Options{Upstream: upConfig{Quirks: quirks{RangeStatus: 400}}})
+	r.PullBlob("app", r.Up.AddBlob("app", kib))
+	r.Up.ResetCounts()
+	r.PullBlob("app", r.Up.AddBlob("app", kib))
+	require.Equal(t, 1, r.Up.Count(match{}))
+}
+
+func TestOddAnswersThatDirectClientsPutUpWith(t *testing.T) {
+	for name, c := range map[string]struct {
+		quirks quirks
+		fault  fault
+	}{
+		"short ranges":          {quirks: quirks{MaxRangeSize: 300 * kib}},
+		"gzip unasked":          {quirks: quirks{AlwaysGzip: true}},
+		"a wrong digest header": {quirks: quirks{WrongDigest: true}},
+		"HEAD fails":            {fault: fault{Match: match{Method: http.MethodHead}, Status: 500}},
+		"408 five times":        {fault: fault{Status: 408, Times: 5}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := start(t, rig.Options{Upstream: upConfig{Quirks: c.quirks}})
+			r.Up.Inject(c.fault)
+			r.Pull("app", "v1", r.Up.AddImage("app", "v1", 5*mib))
+			r.Pull("app", "v1", r.Up.AddImage("app", "v1", kib))
+			require.NotContains(t, r.Logs.String(), "WARN")
+		})
+	}
+}

@@ -1,6 +1,7 @@
 package registry_test
 
 import (
+	"cmp"
 	"net/http"
 	"testing"
 	"time"
@@ -72,4 +73,54 @@ func TestHungRepositoryMakesNoOtherTagStale(t *testing.T) {
 		moved := r.Up.AddImage("app", "v1", kib)
 		r.Want(r.Get(v1), moved.Digest)
 	})
+}
+
+func TestTricklingResponseIsReplacedAndLogged(t *testing.T) {
+	for name, c := range map[string]struct {
+		options rig.Options
+		size    int64
+		trickle fault
+	}{
+		"from the start":      {size: mib},
+		"in the middle":       {size: mib, trickle: fault{TrickleAt: 500 * kib}},
+		"three times":         {size: mib, trickle: fault{Times: 3}},
+		"one range of many":   {size: 12 * mib, trickle: fault{TrickleAt: 9 * mib}},
+		"with no Range":       {size: mib, options: rig.Options{Upstream: upConfig{Quirks: quirks{UnknownLength: true}}}},
+		"streamed through":    {size: 2 * mib, options: rig.Options{MaxSize: mib}, trickle: fault{TrickleAt: mib}},
+		"a kilobyte a second": {size: mib, trickle: fault{Trickle: time.Millisecond}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			rig.InVirtualTime(t, c.options, func(t *testing.T, r *rig.Rig) {
+				blob := r.Up.AddBlob("app", c.size)
+				c.trickle.Trickle, c.trickle.Times = cmp.Or(c.trickle.Trickle, 3*time.Second), cmp.Or(c.trickle.Times, 1)
+				r.Up.Inject(c.trickle)
+				started := time.Now()
+				r.PullBlob("app", blob)
+				require.Less(t, time.Since(started), time.Duration(c.trickle.Times)*15*time.Second)
+				require.Regexp(t, "WARN.*"+string(blob.Digest)+".*far too slow", r.Logs.String())
+			})
+		})
+	}
+}
+
+func TestTricklingManifestIsAskedForAgain(t *testing.T) {
+	rig.InVirtualTime(t, rig.Options{}, func(_ *testing.T, r *rig.Rig) {
+		image := r.Up.AddImage("app", "v1")
+		r.Up.Inject(fault{Trickle: 3 * time.Second, Times: 1})
+		r.Pull("app", "v1", image)
+	})
+}
+
+func TestLinkThatIsSimplySlowIsNeverGivenUp(t *testing.T) {
+	for name, q := range map[string]quirks{"with Range": {}, "without": {UnknownLength: true}} {
+		t.Run(name, func(t *testing.T) {
+			rig.InVirtualTime(t, rig.Options{Upstream: upConfig{Quirks: q}}, func(t *testing.T, r *rig.Rig) {
+				blob := r.Up.AddBlob("app", 4*kib)
+				r.Up.Inject(fault{Trickle: time.Second})
+				r.HTTP.Timeout = 24 * time.Hour
+				r.PullBlob("app", blob)
+				require.LessOrEqual(t, r.Up.Count(gets(blob)), 11)
+			})
+		})
+	}
 }

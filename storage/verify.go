@@ -20,8 +20,6 @@ type hashResult struct {
 // download and checks what was really written.
 func (f *Fill) hash() {
 	defer close(f.hashed)
-	buffer := hashBuffers.Get().(*[128 << 10]byte)
-	defer hashBuffers.Put(buffer)
 	digester := f.digest.Algorithm().Digester()
 	for done, flushed := int64(0), int64(0); ; {
 		f.mu.Lock()
@@ -31,7 +29,7 @@ func (f *Fill) hash() {
 		case failed:
 			return
 		case done < written:
-			if _, err := io.CopyBuffer(digester.Hash(), io.NewSectionReader(f.file, done, written-done), buffer[:]); err != nil {
+			if err := f.copyPart(digester.Hash(), done, written); err != nil {
 				f.hashed <- hashResult{err: err}
 				return
 			}
@@ -46,6 +44,14 @@ func (f *Fill) hash() {
 			<-changed
 		}
 	}
+}
+
+// copyPart borrows its buffer only while it works, since hundreds of fills may be waiting their turn.
+func (f *Fill) copyPart(to io.Writer, start, end int64) error {
+	buffer := hashBuffers.Get().(*[128 << 10]byte)
+	defer hashBuffers.Put(buffer)
+	_, err := io.CopyBuffer(to, io.NewSectionReader(f.file, start, end-start), buffer[:])
+	return err
 }
 
 func (f *Fill) verify() error {

@@ -28,6 +28,7 @@ type exchange struct {
 
 func (u *Upstream) serveAPI(w http.ResponseWriter, r *http.Request) {
 	record := u.record(r)
+	w = statusRecorder{ResponseWriter: w, record: record}
 	if u.failEarly(w, r) {
 		return
 	}
@@ -147,7 +148,9 @@ func (u *Upstream) ExpireSignedURLs() {
 }
 
 func (u *Upstream) serveCDN(w http.ResponseWriter, r *http.Request) {
-	x := exchange{ResponseWriter: w, Upstream: u, request: r, record: u.record(r)}
+	record := u.record(r)
+	w = statusRecorder{ResponseWriter: w, record: record}
+	x := exchange{ResponseWriter: w, Upstream: u, request: r, record: record}
 	path := strings.TrimPrefix(r.URL.Path, "/cdn/")
 	slash := max(0, strings.LastIndexByte(path, '/'))
 	x.name, x.target = path[:slash], strings.TrimPrefix(path[slash:], "/")

@@ -127,8 +127,21 @@ type Request struct {
 	Method, Path string
 	Header       http.Header
 
-	sent atomic.Int64
+	sent, status atomic.Int64
 }
+
+// statusRecorder notes the status of a request's answer.
+type statusRecorder struct {
+	http.ResponseWriter
+	record *Request
+}
+
+func (w statusRecorder) WriteHeader(status int) {
+	w.record.status.Store(int64(status))
+	w.ResponseWriter.WriteHeader(status)
+}
+
+func (w statusRecorder) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 func (u *Upstream) record(r *http.Request) *Request {
 	request := &Request{Method: r.Method, Path: r.URL.Path, Header: r.Header}
@@ -147,6 +160,16 @@ func (u *Upstream) Requests(m Match) []*Request {
 
 // Count is the number of matching requests so far.
 func (u *Upstream) Count(m Match) int { return len(u.Requests(m)) }
+
+// CountRefusals is the number of requests so far that have been refused with a status.
+func (u *Upstream) CountRefusals(status int) (count int) {
+	for _, r := range u.Requests(Match{}) {
+		if r.status.Load() == int64(status) {
+			count++
+		}
+	}
+	return count
+}
 
 // BytesSent is the manifest and blob bytes sent to matching requests so far.
 func (u *Upstream) BytesSent(m Match) (total int64) {

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/url"
 	"slices"
@@ -48,8 +47,7 @@ func statusOf(err error) int { return answerOf(err).status }
 
 // readAnswer consumes a response to a request that was sent to asked.
 func readAnswer(resp *http.Response, asked *url.URL) answer {
-	body, _ := io.ReadAll(io.LimitReader(resp.Body, maxErrorBody)) // Without it, the status still tells.
-	_ = resp.Body.Close()
+	body, _ := readUpTo(resp, maxErrorBody) // Without it, the status still tells.
 	from := resp.Request.URL
 	a := answer{
 		status:    resp.StatusCode,

@@ -2,10 +2,7 @@ package upstream
 
 import (
 	"context"
-	"fmt"
 	"net/http"
-	"strconv"
-	"strings"
 
 	"github.com/larder/larder/registry/oci"
 )
@@ -15,64 +12,52 @@ const UnknownSize = -1
 
 // StatBlob confirms that repo has a blob, and returns its size or [UnknownSize].
 func (o *Origin) StatBlob(ctx context.Context, repo oci.Repo, d oci.Digest) (int64, error) {
-	return o.home.statBlob(ctx, o.source(repo).newRequest(http.MethodHead, "blobs", string(d)))
+	size, err := o.home.statBlob(ctx, o.source(repo).newRequest(http.MethodHead, "blobs", string(d)))
+	return size, o.NoteFailure(ctx, err)
 }
 
-// OffersToAnyone reports whether the upstream confirms a blob to a client with no credentials.
+// OffersToAnyone reports whether the registry itself confirms a blob to a client with no credentials.
 func (o *Origin) OffersToAnyone(ctx context.Context, repo oci.Repo, d oci.Digest) bool {
-	r := o.source(repo).newRequest(http.MethodHead, "blobs", string(d))
+	r := source{endpoint: o.home, repo: repo.Name, client: o.client}.newRequest(http.MethodHead, "blobs", string(d))
 	r.anonymous = true
 	_, err := o.home.statBlob(ctx, r)
-	return err == nil
+	return r.noteFailure(ctx, err) == nil
 }
 
 func (e *endpoint) statBlob(ctx context.Context, r request) (int64, error) {
 	var headErr error
 	if !e.noBlobHead.Load() {
-		var resp *http.Response
-		if resp, headErr = e.do(ctx, r); headErr == nil {
-			discard(resp)
-			// Some upstreams say 0 where they mean that they do not know.
-			if resp.ContentLength > 0 {
-				return resp.ContentLength, nil
-			}
-		} else if !headUnhelpful(headErr) {
-			return 0, r.noteFailure(ctx, headErr)
+		var size int64
+		size, headErr = e.headBlob(ctx, r)
+		if size != UnknownSize || headErr != nil && !headUnhelpful(headErr) {
+			return size, headErr
 		}
 	}
-	r.method, r.span = http.MethodGet, "bytes=0-0"
-	resp, err := e.do(ctx, r)
-	if statusOf(err) == http.StatusRequestedRangeNotSatisfiable {
-		return 0, nil
-	} else if err != nil {
-		return 0, r.noteFailure(ctx, err)
+	r.method = http.MethodGet
+	conn, err := blobRequest{request: r, wanted: span{end: 1}, size: UnknownSize}.connect(ctx)
+	if err != nil {
+		return 0, err
 	}
-	if headErr != nil {
+	defer conn.close()
+	if !conn.whole {
+		_, _ = conn.content.Read(make([]byte, 1)) // Read to its end, the connection can be reused.
+	}
+	if status := statusOf(headErr); status/100 == 4 || status == http.StatusNotImplemented {
 		e.noBlobHead.Store(true)
 	}
-	if resp.StatusCode == http.StatusPartialContent {
-		defer discard(resp)
-	} else {
-		defer resp.Body.Close() //nolint:errcheck // The whole blob is on its way, and is not wanted.
-	}
-	_, size, err := extent(resp)
-	return size, r.noteFailure(ctx, err)
+	return conn.size, nil
 }
 
-// extent tells where in the blob a response starts, and the blob's size.
-func extent(resp *http.Response) (start, size int64, err error) {
-	if resp.StatusCode != http.StatusPartialContent {
-		return 0, resp.ContentLength, nil
+func (e *endpoint) headBlob(ctx context.Context, r request) (int64, error) {
+	resp, err := e.do(ctx, r)
+	if err != nil {
+		return UnknownSize, err
 	}
-	header := resp.Header.Get("Content-Range")
-	span, total, _ := strings.Cut(header, "/")
-	var end int64
-	_, err = fmt.Sscanf(span, "bytes %d-%d", &start, &end)
-	if size = UnknownSize; err == nil && total != "*" {
-		size, err = strconv.ParseInt(total, 10, 64)
+	discard(resp)
+	err = e.checkNotAPage(ctx, resp)
+	// Some upstreams say 0 where they mean that they do not know.
+	if err != nil || resp.ContentLength <= 0 || gzipped(resp) {
+		return UnknownSize, err
 	}
-	if err != nil || start < 0 || end < start || total != "*" && size <= end {
-		return 0, 0, oci.Errorf(oci.Corrupt, "%s sent the malformed Content-Range %.100q", resp.Request.URL.Host, header)
-	}
-	return start, size, nil
+	return resp.ContentLength, nil
 }

@@ -1,12 +1,16 @@
 package upstream
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"io"
-	"net/http"
+	"slices"
 	"sync"
+	"time"
 
 	"github.com/larder/larder/internal/background"
+	"github.com/larder/larder/internal/retry"
 	"github.com/larder/larder/registry/oci"
 )
 
@@ -21,6 +25,10 @@ const (
 	// A blob of up to oneRequest is not split. If no manifest has told its size,
 	// the first request asks for twice that, and its answer tells.
 	oneRequest = 4 << 20
+	// Where an answer takes longer than slowAnswer, each connection gets one range and no more.
+	slowAnswer = 2 * time.Second
+	// A queue counts as moving if its endpoint has sent blob bytes within movingWithin.
+	movingWithin = 3 * time.Second
 )
 
 func rangeAt(offset, size int64) int64 {
@@ -34,144 +42,225 @@ type Sink interface {
 	Urgent() bool
 }
 
-// Download is a whole blob whose first answer has come. It does not verify the bytes.
+// Download is a whole blob whose first answer has come, or that waits
+// its turn behind other downloads. It does not verify the bytes.
 type Download struct {
 	// Size is the blob's, or [UnknownSize].
 	Size int64
 
-	first   *Stream
-	ctx     context.Context
-	fail    context.CancelCauseFunc
-	workers background.Group
+	blob *remoteBlob
+	main *Stream
+	ctx  context.Context
+	fail context.CancelCauseFunc
 
-	mu      sync.Mutex
-	next    int64 // the first byte that no worker has taken
-	helpers int
-	// An upstream may refuse further connections. Their ranges then fall to the first, which goes on alone.
-	returned []*Stream
-	alone    bool
-	unsplit  bool // an answer has ignored its range
+	mu        sync.Mutex
+	changed   sync.Cond // when an extra connection ends
+	missing   []span    // what no connection has taken, in order
+	extras    int
+	maxExtras int
 }
 
 // StartDownload asks for a blob whose size is expected, or [UnknownSize], from byte start on.
 // The caller must call CopyTo or Close.
 func (o *Origin) StartDownload(ctx context.Context, repo oci.Repo, digest oci.Digest, start, expected int64) (*Download, error) {
-	end := int64(ToEnd)
-	if expected == UnknownSize {
-		end = start + 2*oneRequest
-	} else if expected-start > oneRequest {
-		end = start + minRange
-	}
-	d := new(Download)
+	d := &Download{blob: o.newRemoteBlob(repo, digest, expected), maxExtras: connections - 1}
+	d.changed.L = &d.mu
 	d.ctx, d.fail = context.WithCancelCause(ctx)
-	d.first = o.newStream(d.ctx, repo, digest, start, end)
-	err := d.first.connect()
-	// An empty blob has no range, and one of unstated size cannot be split.
-	if statusOf(err) == http.StatusRequestedRangeNotSatisfiable || err == nil && end != ToEnd && !d.first.RangeIgnored && d.first.Size == UnknownSize {
-		_ = d.first.Close()
-		d.first = o.newStream(d.ctx, repo, digest, start, ToEnd)
-		err = d.first.connect()
-	}
-	if err != nil {
+	if err := d.open(d.firstRange(start)); err != nil {
 		d.fail(err)
-		return nil, o.NoteFailure(ctx, err)
+		return nil, err
 	}
-	if d.first.RangeIgnored {
-		d.first.end = ToEnd
+	d.Size = d.main.Size
+	if limit := d.main.limit(); limit < d.Size {
+		d.missing = []span{{limit, d.Size}}
 	}
-	d.Size, d.next = d.first.Size, d.first.limit()
 	return d, nil
+}
+
+func (d *Download) firstRange(start int64) span {
+	switch expected := d.blob.expected; {
+	case !d.blob.preferred().capacity.splits():
+	case expected == UnknownSize:
+		return span{start, start + 2*oneRequest}
+	case expected-start > oneRequest:
+		return span{start, start + minRange}
+	}
+	return span{start, ToEnd}
+}
+
+func (d *Download) open(first span) (err error) {
+	d.main, err = d.blob.open(d.ctx, first)
+	// A blob of unstated size cannot be split.
+	if err == nil && first.end != ToEnd && !d.main.RangeIgnored && d.main.Size == UnknownSize {
+		_ = d.main.Close()
+		d.main, err = d.blob.open(d.ctx, span{first.start, ToEnd})
+	}
+	switch {
+	case err == nil && d.main.RangeIgnored:
+		d.main.end = ToEnd
+	case oci.KindOf(err) == oci.Overloaded && d.ctx.Err() == nil && d.blob.preferred().isSendingBlobs():
+		// Its turn will come. Meanwhile its clients can have their headers, in place of a 503.
+		if d.blob.expected == UnknownSize {
+			first.end = ToEnd
+		}
+		d.main = d.blob.newStream(d.ctx, first, continuation)
+		d.main.Size = d.blob.expected
+		d.main.markUnderWay()
+		return nil
+	}
+	return err
+}
+
+func (e *endpoint) isSendingBlobs() bool {
+	return time.Since(time.Unix(0, e.lastBlobBytes.Load())) < movingWithin
 }
 
 // Close abandons a download that has not been copied.
 func (d *Download) Close() {
-	_ = d.first.Close()
+	_ = d.main.Close()
 	d.fail(nil)
 }
 
 // CopyTo writes each byte of the blob once.
 func (d *Download) CopyTo(sink Sink) error {
-	defer d.fail(nil)
-	for stream := d.first; stream != nil; {
-		d.addHelpers(sink)
-		if err := d.copy(sink, stream); err != nil {
+	defer d.awaitExtras()
+	defer d.Close()
+	for more := true; more; more = d.advanceMain() {
+		// A download that is still queued borrows nothing.
+		if err := d.main.ready(); err != nil && !errors.Is(err, io.EOF) {
 			d.fail(err)
+			break
 		}
-		if stream = d.take(); stream == nil {
-			d.workers.Wait() // One may yet hand a range back.
-			stream = d.take()
+		d.addExtras(sink)
+		readErr, writeErr := copyRange(sink, d.main)
+		if err := cmp.Or(readErr, writeErr); err != nil {
+			d.fail(err)
 		}
 	}
 	return context.Cause(d.ctx)
 }
 
-// take returns a stream of the next range, which connects when it is first read, or nil.
-func (d *Download) take() *Stream {
+// advanceMain gives the main connection its next range, and reports false when none is left.
+func (d *Download) advanceMain() bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if len(d.returned) > 0 && d.ctx.Err() == nil {
-		stream := d.returned[0]
-		d.returned = d.returned[1:]
-		return stream
+	if d.main.RangeIgnored || d.main.plain || d.blob.wasLimited() {
+		d.maxExtras = 0
 	}
-	return d.takeLocked()
+	if len(d.missing) == 0 {
+		_ = d.main.Close() // Its slot is of use to others.
+	}
+	for len(d.missing) == 0 && d.extras > 0 {
+		d.changed.Wait() // One may yet hand a range back.
+	}
+	if len(d.missing) == 0 || d.ctx.Err() != nil {
+		return false
+	}
+	d.main.moveTo(d.takeRange())
+	return true
 }
 
-func (d *Download) takeLocked() *Stream {
-	if d.next >= d.Size || d.ctx.Err() != nil {
-		return nil
-	}
-	start := d.next
-	if d.next += rangeAt(start, d.Size); d.unsplit {
-		d.next = d.Size
-	}
-	return d.first.sibling(start, d.next, d.Size)
-}
-
-// addHelpers starts a worker for each further connection that the origin can
-// spare now. Each does one range, so that other downloads get their share.
-func (d *Download) addHelpers(sink Sink) {
+func (d *Download) awaitExtras() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for !d.alone && d.helpers < connections-1 && d.next < d.Size {
-		release, spared := d.first.request.endpoint.slots.spare(sink.Urgent())
-		if !spared {
+	for d.extras > 0 {
+		d.changed.Wait()
+	}
+}
+
+// takeRange removes the next range from what is missing. The caller holds d.mu.
+func (d *Download) takeRange() span {
+	taken, from := d.missing[0], d.blob.preferred()
+	if d.maxExtras > 0 && from.capacity.splits() {
+		length := rangeAt(taken.start, d.Size)
+		if from.health.usualLatency() > slowAnswer {
+			length = max(length, d.Size/(connections-1))
+		}
+		taken.end = min(taken.end, taken.start+length)
+	}
+	d.missing[0].start = taken.end
+	if taken.end == d.missing[0].end {
+		d.missing = d.missing[1:]
+	}
+	return taken
+}
+
+// handBack returns part of a range, joined to its neighbours. The caller holds d.mu.
+func (d *Download) handBack(rest span) {
+	all := append(d.missing, rest) //nolint:gocritic // It replaces d.missing below.
+	slices.SortFunc(all, func(a, b span) int { return cmp.Compare(a.start, b.start) })
+	d.missing = nil
+	for _, part := range all {
+		if last := len(d.missing) - 1; last >= 0 && d.missing[last].end == part.start {
+			d.missing[last].end = part.end
+		} else {
+			d.missing = append(d.missing, part)
+		}
+	}
+}
+
+// addExtras starts an extra connection for each that the endpoint can lend now.
+// Each does one range, so that other downloads get their share.
+func (d *Download) addExtras(sink Sink) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for d.extras < d.maxExtras && len(d.missing) > 0 && d.ctx.Err() == nil {
+		ctx, giveBack, ok := d.blob.preferred().capacity.lend(retry.Never(d.ctx), sink.Urgent())
+		if !ok {
 			return
 		}
-		stream := d.takeLocked()
-		if stream == nil {
-			release()
-			return
-		}
-		d.helpers++
-		d.workers.Go(func() {
-			err := background.Catch(func() error { return d.copy(sink, stream) })
-			release()
-			if kind := oci.KindOf(err); kind == oci.NoSpace || kind == oci.Corrupt {
-				d.fail(err)
-			}
-			d.mu.Lock()
-			if err != nil {
-				d.returned, d.alone = append(d.returned, stream.sibling(stream.pos, stream.end, d.Size)), true
-			}
-			d.helpers--
-			d.mu.Unlock()
-			d.addHelpers(sink)
+		stream := d.blob.newStream(ctx, d.takeRange(), extraRange)
+		stream.Size = d.Size
+		d.extras++
+		background.Go(func() {
+			d.copyExtra(sink, stream, giveBack)
+			d.addExtras(sink)
 		})
 	}
+}
+
+func (d *Download) copyExtra(sink Sink, stream *Stream, giveBack func()) {
+	start := stream.pos
+	var readErr error
+	writeErr := background.Catch(func() (err error) {
+		defer stream.Close() //nolint:errcheck // Only read.
+		readErr, err = copyRange(sink, stream)
+		return err
+	})
+	refused := readErr != nil && stream.pos == start && stream.ctx.Err() == nil
+	giveBack()
+	if writeErr != nil {
+		d.fail(writeErr)
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if readErr != nil {
+		d.handBack(span{stream.pos, stream.end})
+	}
+	if refused {
+		d.maxExtras = max(0, d.maxExtras-1)
+	}
+	d.extras--
+	d.changed.Broadcast()
 }
 
 type copyBuffer [256 << 10]byte
 
 var copyBuffers = sync.Pool{New: func() any { return new(copyBuffer) }}
 
-func (d *Download) copy(sink Sink, stream *Stream) error {
+func copyRange(sink Sink, stream *Stream) (readErr, writeErr error) {
 	buffer := copyBuffers.Get().(*copyBuffer)
 	defer copyBuffers.Put(buffer)
-	_, err := io.CopyBuffer(io.NewOffsetWriter(sink, stream.pos), stream, buffer[:])
-	_ = stream.Close()
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.unsplit = d.unsplit || stream.RangeIgnored
-	return err
+	for {
+		pos := stream.pos
+		n, err := stream.Read(buffer[:])
+		if errors.Is(err, io.EOF) {
+			return nil, nil
+		} else if err != nil {
+			return err, nil
+		}
+		if _, err := sink.WriteAt(buffer[:n], pos); err != nil {
+			return nil, err
+		}
+	}
 }

@@ -23,14 +23,16 @@ type endpoint struct {
 	log      *slog.Logger
 
 	network     *outbound.Client
-	slots       *slots
+	capacity    *capacity
 	credentials *credentials.Cache // nil if the mirror has no login here
 	logins      *logins
 	limiters    *lru.Cache[Credential, *ratelimit.Limiter] // for the logins that have had a 429
 	health      health
 
-	noBlobHead atomic.Bool
-	sparing    sync.Mutex
+	speed         speed
+	lastBlobBytes atomic.Int64 // when some last came, in Unix nanoseconds
+	noBlobHead    atomic.Bool
+	sparing       sync.Mutex
 }
 
 // template is an Upstream with its files read.
@@ -57,7 +59,7 @@ func newEndpoint(u *upstream, at address, t template) *endpoint {
 			Home: at.api, Trusted: t.trusted, TLS: t.tls,
 			Allowed: u.set.config.AllowNetworks, Proxy: u.set.proxy, Dial: u.set.config.Dial,
 		}),
-		slots:    newSlots(t.maxRequests()),
+		capacity: newCapacity(t.maxRequests()),
 		logins:   newLogins(),
 		limiters: newLRU[Credential, *ratelimit.Limiter](maxLimiters),
 	}

@@ -3,6 +3,7 @@ package upstream
 import (
 	"context"
 	"net/http"
+	"strings"
 
 	"github.com/larder/larder/registry/oci"
 )
@@ -50,4 +51,18 @@ func (s tokenService) blocked(ctx context.Context, refusal answer) bool {
 	_, err := s.ask(ctx, http.MethodGet, anonymous, "")
 	toStranger := answerOf(err)
 	return toStranger.status == refusal.status && !toStranger.isJSON
+}
+
+// isRegistry reports whether /v2/ is answered as by a registry, and not by a proxy that has one page for everything.
+func (e *endpoint) isRegistry(ctx context.Context) bool {
+	atRoot, err := e.ping(ctx)
+	return err == nil && (!atRoot.couldBeAnyone() || atRoot.status == http.StatusOK && !atRoot.isPage)
+}
+
+// checkNotAPage keeps such a proxy's page from being taken for a blob.
+func (e *endpoint) checkNotAPage(ctx context.Context, resp *http.Response) error {
+	if strings.HasPrefix(resp.Header.Get("Content-Type"), "text/html") && !e.isRegistry(ctx) {
+		return oci.Errorf(oci.Unreachable, "%s answered with a web page in place of a blob", resp.Request.URL.Host)
+	}
+	return nil
 }

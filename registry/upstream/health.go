@@ -65,6 +65,12 @@ func (h *health) onRecovery(abandon func()) (stop func() bool) {
 	return context.AfterFunc(h.sinceRecovery, abandon)
 }
 
+func (h *health) usualLatency() time.Duration {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.latency
+}
+
 func (h *health) endSilence() {
 	h.silentSince = time.Time{}
 	h.pingExpired = false

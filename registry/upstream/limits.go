@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"time"
@@ -11,8 +12,14 @@ import (
 	"github.com/larder/larder/registry/upstream/internal/ratelimit"
 )
 
-// shortSharedLimit is the longest limit of another replica's that is worth waiting out.
-const shortSharedLimit = 10 * time.Second
+const (
+	// shortSharedLimit is the longest limit of another replica's that is worth waiting out.
+	shortSharedLimit = 10 * time.Second
+	// crowdedOutWait gives the endpoint time to notice that extra connections have closed.
+	crowdedOutWait = 250 * time.Millisecond
+)
+
+var errCrowdedOut = errors.New("extra connections were open beside it")
 
 // Limits shares between replicas the 429s to the mirror's own logins, the anonymous
 // one included. A client's are left out, since it could give another's user name.
@@ -31,12 +38,16 @@ func (r request) limitScope() ratelimit.Scope {
 
 // sendAs sends r under one credential, unless a 429 still holds it back.
 func (e *endpoint) sendAs(ctx context.Context, r request, c Credential) (*http.Response, error) {
-	if err := e.admit(r, c); err != nil {
-		return nil, err
+	// A download under way is not held back by what others were told.
+	if r.role == opening {
+		if err := e.admit(r, c); err != nil {
+			return nil, err
+		}
 	}
+	sent := time.Now()
 	resp, err := e.authenticate(ctx, r, c)
 	if oci.KindOf(err) == oci.RateLimited {
-		return nil, e.noteRefusal(r, c, err)
+		return nil, e.noteRefusal(r, c, sent, err)
 	}
 	if limiter, _ := e.limiters.Get(c); limiter != nil && (err == nil || oci.Refused(err)) {
 		limiter.Served(r.limitScope())
@@ -66,8 +77,31 @@ func (e *endpoint) admit(r request, c Credential) error {
 	return nil
 }
 
-// noteRefusal puts a hold on the like of a request that got a 429, and returns the failure to report.
-func (e *endpoint) noteRefusal(r request, c Credential, err error) error {
+// noteRefusal draws the consequences of a 429, and returns the failure to report.
+func (e *endpoint) noteRefusal(r request, c Credential, sent time.Time, err error) error {
+	if r.role != opening && r.bulk {
+		e.capacity.lower(e.capacity.blobs.Used())
+	}
+	if r.role == extraRange {
+		return err
+	}
+	// A direct pull has no extra connections, and might not have been refused.
+	if r.route == "blobs" && e.capacity.hadExtras(sent) && !e.hasHold(r, c) {
+		if r.role == opening {
+			e.capacity.makeRoom()
+		}
+		return retry.Soon(oci.RateLimited, time.Now().Add(crowdedOutWait), fmt.Errorf("%w; %w", err, errCrowdedOut))
+	}
+	return e.hold(r, c, err)
+}
+
+func (e *endpoint) hasHold(r request, c Credential) bool {
+	limiter, _ := e.limiters.Get(c)
+	return limiter != nil && limiter.Holds(r.limitScope())
+}
+
+// hold holds back the like of a request that got a 429.
+func (e *endpoint) hold(r request, c Credential, err error) error {
 	limiter := ratelimit.New()
 	if existing, found, _ := e.limiters.PeekOrAdd(c, limiter); found {
 		limiter = existing

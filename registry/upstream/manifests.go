@@ -3,7 +3,6 @@ package upstream
 import (
 	"context"
 	"encoding/json"
-	"io"
 	"mime"
 	"net/http"
 	"slices"
@@ -47,9 +46,10 @@ func (o *Origin) Resolve(ctx context.Context, ref oci.Reference) (oci.Digest, er
 	return d, nil
 }
 
+// headUnhelpful reports whether a GET could do better, or say more. skopeo sends no HEAD at all.
 func headUnhelpful(err error) bool {
 	status := statusOf(err)
-	return status/100 == 4 && status != http.StatusTooManyRequests || status == http.StatusNotImplemented
+	return status != 0 && status != http.StatusTooManyRequests
 }
 
 // Manifest fetches a manifest and verifies it.
@@ -83,6 +83,12 @@ func (s source) manifest(ctx context.Context, ref oci.Reference) (oci.Manifest, 
 		if m.Schema1() {
 			return oci.Manifest{}, oci.Errorf(oci.Unsupported, "%s is a signed schema 1 manifest, which cannot be verified", m.Digest)
 		}
+		// skopeo ignores the header. If the registry has these bytes under their own digest, only the header is wrong.
+		if ref.Digest == "" && json.Valid(body) {
+			if confirmed, err := s.manifest(ctx, oci.Reference{Digest: got}); err == nil {
+				return confirmed, nil
+			}
+		}
 		return oci.Manifest{}, oci.Errorf(oci.Corrupt, "the bytes sent for manifest %s hash to %s", m.Digest, got)
 	}
 	return m, nil
@@ -91,26 +97,6 @@ func (s source) manifest(ctx context.Context, ref oci.Reference) (oci.Manifest, 
 func (s source) notAManifest(header http.Header) error {
 	return oci.Errorf(oci.Unreachable, "%s answered with %.100q, which is not a manifest; is the upstream's URL right?",
 		s.endpoint.api.Host, header.Get("Content-Type"))
-}
-
-// fetchDocument reads a small body whole, starting again once if it breaks off.
-func (e *endpoint) fetchDocument(ctx context.Context, r request, limit int64) (body []byte, header http.Header, err error) {
-	for range 2 {
-		var resp *http.Response
-		if resp, err = e.do(ctx, r); err != nil {
-			return nil, nil, err
-		}
-		body, err = io.ReadAll(io.LimitReader(resp.Body, limit+1))
-		_ = resp.Body.Close()
-		e.set.metrics.countBytes(ctx, len(body), e.upstream.attributes())
-		if int64(len(body)) > limit {
-			return nil, nil, oci.Errorf(oci.Unsupported, "%s sent more than the limit of %d MiB", r.url.Host, limit>>20)
-		}
-		if !transient(err) {
-			return body, resp.Header, err
-		}
-	}
-	return nil, nil, err
 }
 
 // Knock asks for a manifest that cannot exist. An upstream that accepts the

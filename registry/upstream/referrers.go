@@ -71,9 +71,3 @@ func meansNoAPI(err error) bool {
 	unknownRoute := status/100 == 3 || status/100 == 4 && status != http.StatusRequestTimeout || status == http.StatusNotImplemented
 	return unknownRoute || errors.Is(err, errNotReferrers) || outbound.Refused(err)
 }
-
-// isRegistry reports whether /v2/ is answered as by a registry, and not by a proxy that has one page for everything.
-func (e *endpoint) isRegistry(ctx context.Context) bool {
-	atRoot, err := e.ping(ctx)
-	return err == nil && (!atRoot.couldBeAnyone() || atRoot.status == http.StatusOK && !atRoot.isPage)
-}

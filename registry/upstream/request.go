@@ -17,6 +17,15 @@ type source struct {
 // path is the repository's name at the endpoint.
 func (s source) path() string { return s.endpoint.repoPrefix + s.repo }
 
+// role tells the requests that a direct pull would make from those that only go on with a download.
+type role int
+
+const (
+	opening      role = iota // anything but the two below
+	continuation             // the main connection of a download under way
+	extraRange               // a range on a borrowed connection
+)
+
 // request is a call to a registry's API.
 type request struct {
 	source
@@ -25,9 +34,15 @@ type request struct {
 	route     string // "manifests", "blobs", "tags" or "referrers"
 	url       *url.URL
 	accept    string
-	span      string // a Range header
-	bulk      bool   // the body is a blob's
-	anonymous bool   // leave the mirror's credentials out
+	anonymous bool // leave the mirror's credentials out
+	watch     watch
+
+	// The rest is for blobs.
+	span string // a Range header
+	role role
+	bulk bool // it holds one of the slots for blobs
+	// relayed is set if a client reads the body at its own pace. It then holds a slot only until the headers.
+	relayed bool
 	// signed, if set, keeps where the registry redirected to, for the next request for the same blob.
 	signed *atomic.Pointer[url.URL]
 }

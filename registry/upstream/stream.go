@@ -1,127 +1,80 @@
 package upstream
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
-	"net/url"
-	"sync/atomic"
-	"time"
 
-	"github.com/cenkalti/backoff/v7"
-	"go.opentelemetry.io/otel/metric"
-
-	"github.com/larder/larder/internal/pause"
+	"github.com/larder/larder/internal/retry"
 	"github.com/larder/larder/registry/oci"
 )
 
-// ToEnd as the end of a range stands for the end of the blob.
-const ToEnd = -1
-
-// A download ends once it has brought nothing for so many tries and for so
-// long, which is enough for a registry to restart.
-const (
-	minFruitlessTries = 3
-	resumeFor         = 10 * time.Second
-)
-
-// Stream reads part of a blob, and resumes by Range when the connection breaks
-// or stalls. It does not verify the bytes.
+// Stream reads part of a blob, and resumes by Range when the connection breaks,
+// stalls or trickles. It does not verify the bytes.
 type Stream struct {
 	// Size is that of the whole blob, or [UnknownSize].
 	Size int64
 	// RangeIgnored is set if the upstream sends the blob from its start, whatever is asked.
 	RangeIgnored bool
 
-	ctx       context.Context
-	origin    *Origin
-	labels    metric.MeasurementOption
-	request   request
-	pos, end  int64
-	body      io.ReadCloser // nil between connections
-	broken    error
-	fruitless int
-	giveUpAt  time.Time
-	pause     backoff.ExponentialBackOff
+	ctx      context.Context
+	blob     *remoteBlob
+	pos, end int64
+	role     role
+	conn     *connection // nil between connections
+
+	broken  error // why the last connection ended, or could not be made
+	retries retries
+	plain   bool // ranges have failed, and a plain GET is the last resort
 }
 
-// OpenBlob starts reading the bytes from start up to, but not including, end.
-// ctx governs the reading too.
+// OpenBlob starts reading the bytes from start up to, but not including, end. ctx governs the
+// reading too. The caller may be slow, so past its headers the stream does not count toward max-requests.
 func (o *Origin) OpenBlob(ctx context.Context, repo oci.Repo, d oci.Digest, start, end int64) (*Stream, error) {
-	s := o.newStream(ctx, repo, d, start, end)
+	blob := o.newRemoteBlob(repo, d, UnknownSize)
+	blob.relayed = true
+	return blob.open(ctx, span{start, end})
+}
+
+func (b *remoteBlob) open(ctx context.Context, wanted span) (*Stream, error) {
+	s := b.newStream(ctx, wanted, opening)
 	if err := s.connect(); err != nil {
-		return nil, o.NoteFailure(ctx, err)
+		return nil, err
 	}
+	s.markUnderWay()
 	return s, nil
 }
 
-func (o *Origin) newStream(ctx context.Context, repo oci.Repo, d oci.Digest, start, end int64) *Stream {
-	r := o.source(repo).newRequest(http.MethodGet, "blobs", string(d))
-	r.bulk, r.signed = true, new(atomic.Pointer[url.URL])
-	return &Stream{Size: UnknownSize, ctx: ctx, origin: o, labels: o.attributes(), request: r, pos: start, end: end}
+func (b *remoteBlob) newStream(ctx context.Context, wanted span, r role) *Stream {
+	return &Stream{Size: UnknownSize, ctx: ctx, blob: b, pos: wanted.start, end: wanted.end, role: r}
 }
 
-// sibling is another part of the same blob.
-func (s *Stream) sibling(start, end, size int64) *Stream {
-	return &Stream{Size: size, ctx: s.ctx, origin: s.origin, labels: s.labels, request: s.request, pos: start, end: end}
+// markUnderWay makes later connections continuations, which do their own waiting.
+func (s *Stream) markUnderWay() {
+	s.role = continuation
+	s.ctx = retry.Never(s.ctx)
+}
+
+// moveTo makes the stream read another part. A connection that has that part is kept.
+func (s *Stream) moveTo(wanted span) {
+	s.pos, s.end = wanted.start, wanted.end
+	s.retries = retries{}
+	s.broken = nil
 }
 
 func (s *Stream) connect() error {
-	r := s.request
-	r.created = time.Now()
-	switch {
-	case s.end != ToEnd:
-		r.span = fmt.Sprintf("bytes=%d-%d", s.pos, s.end-1)
-	case s.pos > 0:
-		r.span = fmt.Sprintf("bytes=%d-", s.pos)
-	}
-	resp, err := s.request.endpoint.do(s.ctx, r)
+	conn, err := s.blob.connect(s.ctx, blobRequest{
+		request: request{role: s.role}, wanted: span{s.pos, s.end}, size: s.Size, plain: s.plain,
+	})
 	if err != nil {
 		return err
 	}
-	start, size, err := extent(resp)
-	if err == nil && (start > s.pos || size != s.Size && size != UnknownSize && s.Size != UnknownSize) {
-		err = oci.Errorf(oci.Corrupt, "asked for byte %d of %d, %s sent byte %d of %d", s.pos, s.Size, resp.Request.URL.Host, start, size)
-	}
-	if err != nil {
-		return errors.Join(err, resp.Body.Close())
-	}
-	s.Size, s.RangeIgnored = max(s.Size, size), r.span != "" && resp.StatusCode != http.StatusPartialContent
-	s.body = &skippingBody{ReadCloser: resp.Body, skip: s.pos - start, stream: s}
+	s.conn = conn
+	s.Size = max(s.Size, conn.size)
+	s.RangeIgnored = conn.whole
 	return nil
-}
-
-// skippingBody drops what an upstream that ignores Range sends again.
-type skippingBody struct {
-	io.ReadCloser
-	skip   int64
-	stream *Stream
-}
-
-func (b *skippingBody) Read(p []byte) (int, error) {
-	for b.skip > 0 && len(p) > 0 {
-		n, err := b.metered(p[:min(int64(len(p)), b.skip)])
-		if b.skip -= int64(n); err != nil {
-			return 0, err
-		}
-	}
-	return b.metered(p)
-}
-
-// metered counts what it reads, and keeps it within the origin's bandwidth.
-func (b *skippingBody) metered(p []byte) (int, error) {
-	s, limit := b.stream, b.stream.origin.bandwidth
-	if limit != nil {
-		p = p[:min(len(p), limit.Burst())]
-	}
-	n, err := b.ReadCloser.Read(p)
-	s.origin.set.metrics.countBytes(s.ctx, n, s.labels)
-	if limit != nil {
-		_ = limit.WaitN(s.ctx, n) // If the context has ended, the next read says so.
-	}
-	return n, err
 }
 
 // limit is where reading stops, or [UnknownSize].
@@ -134,73 +87,85 @@ func (s *Stream) limit() int64 {
 
 func (s *Stream) Read(p []byte) (int, error) {
 	for {
+		if err := s.ready(); err != nil || len(p) == 0 {
+			return 0, err
+		}
 		limit := s.limit()
 		if limit != UnknownSize {
-			if s.pos >= limit {
-				return 0, io.EOF
-			}
 			p = p[:min(int64(len(p)), limit-s.pos)]
 		}
-		if s.body == nil {
-			if err := s.resume(); err != nil {
-				return 0, err
-			}
-			continue
+		n, err := s.conn.readAt(p, s.pos)
+		s.pos += int64(n)
+		if n > 0 {
+			s.retries = retries{}
 		}
-		n, err := s.body.Read(p)
-		if s.pos += int64(n); n > 0 {
-			s.fruitless = 0
-		}
+		ended := errors.Is(err, io.EOF)
 		switch {
-		case errors.Is(err, io.EOF) && limit == UnknownSize:
-			return n, io.EOF
-		case errors.Is(err, io.EOF) && s.pos < limit:
-			s.drop(oci.Errorf(oci.Unreachable, "%s ended the blob at byte %d of %d", s.request.url.Host, s.pos, limit))
-		case err != nil && !errors.Is(err, io.EOF):
+		case ended && limit == UnknownSize:
+			s.Size = s.conn.ahead.start
+		case ended && s.conn.reaches(s.pos) && s.pos < limit:
+			s.drop(oci.Errorf(oci.Unreachable, "%s ended the blob at byte %d of %d", s.conn.source.endpoint.api.Host, s.pos, limit))
+		case err != nil && !ended:
 			s.drop(err)
 		}
-		if n > 0 || len(p) == 0 {
+		if n > 0 {
 			return n, nil
 		}
 	}
 }
 
+// ready makes sure of a connection that has the next byte. At the end it returns [io.EOF].
+func (s *Stream) ready() error {
+	for {
+		if limit := s.limit(); limit != UnknownSize && s.pos >= limit {
+			return io.EOF
+		}
+		if s.conn != nil && s.conn.reaches(s.pos) {
+			return nil
+		}
+		_ = s.Close()
+		if err := s.resume(); err != nil {
+			return fmt.Errorf("the download broke off at byte %d: %w", s.pos, err)
+		}
+	}
+}
+
 func (s *Stream) drop(cause error) {
+	s.blob.noteBreak(s.ctx, s.conn, cause)
+	s.broken = cause
 	_ = s.Close()
-	s.broken = s.origin.NoteFailure(s.ctx, cause)
 }
 
 func (s *Stream) resume() error {
-	for ; s.fruitless < minFruitlessTries || time.Now().Before(s.giveUpAt); s.fruitless++ {
-		if s.fruitless == 0 {
-			s.pause = backoff.ExponentialBackOff{InitialInterval: 100 * time.Millisecond, RandomizationFactor: 0.3, Multiplier: 3, MaxInterval: time.Second}
-			s.giveUpAt = time.Now().Add(min(resumeFor, s.origin.set.config.StallTimeout))
-		} else if !pause.For(s.ctx, s.pause.NextBackOff()) {
-			return context.Cause(s.ctx)
+	// A range that fails on an extra connection is left to the download's main one.
+	if s.role == extraRange {
+		if s.broken != nil {
+			return s.broken
 		}
-		err := s.connect()
-		if err == nil {
-			s.fruitless++
+		return s.connect()
+	}
+	var refused bool
+	for {
+		if !s.retries.await(s.ctx, s.broken) {
+			kind := oci.KindOf(s.broken)
+			if s.plain || !refused || s.ctx.Err() != nil || kind == oci.Timeout || kind == oci.RateLimited {
+				return cmp.Or(context.Cause(s.ctx), s.broken)
+			}
+			s.plain = true
+		}
+		s.broken = s.connect()
+		if s.broken == nil {
 			return nil
 		}
-		s.broken = s.origin.NoteFailure(s.ctx, err)
-		if s.ctx.Err() != nil {
-			break
-		}
-		if kind := oci.KindOf(err); kind == oci.Overloaded {
-			s.fruitless = -1 // Our own queue is no reason to lose a download.
-		} else if !transient(err) && kind != oci.Timeout && (kind != oci.RateLimited || oci.RetryAt(err).After(s.giveUpAt)) {
-			break
-		}
+		refused = true
 	}
-	return fmt.Errorf("the download broke off at byte %d: %w", s.pos, s.broken)
 }
 
 // Close ends the connection.
 func (s *Stream) Close() error {
-	body := s.body
-	if s.body = nil; body == nil {
-		return nil
+	if s.conn != nil {
+		s.conn.close()
+		s.conn = nil
 	}
-	return body.Close()
+	return nil
 }

@@ -1,12 +1,12 @@
 package upstream
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
-	"io"
 	"net/http"
 	"net/url"
 	"slices"
@@ -122,26 +122,28 @@ func (c Credential) refreshToken() string {
 }
 
 func (s tokenService) ask(ctx context.Context, method string, c Credential, scopes string) (token, error) {
-	req, err := s.newRequest(ctx, method, c, scopes)
-	if err != nil {
-		return token{}, networkError(s.realm, err)
-	}
 	now := time.Now()
-	resp, err := s.endpoint.roundTrip(req)
+	body, _, err := s.endpoint.readWhole(maxTokenBody, func(w watch) (*http.Response, error) {
+		req, err := s.newRequest(ctx, method, c, scopes)
+		if err != nil {
+			return nil, networkError(s.realm, err)
+		}
+		resp, err := s.endpoint.roundTrip(req, w)
+		if err == nil && !succeeded(resp) {
+			return nil, failure(resp, resp.Request.URL)
+		}
+		return resp, err
+	})
 	if err != nil {
 		return token{}, err
 	}
-	if !succeeded(resp) {
-		return token{}, failure(resp, resp.Request.URL)
-	}
-	defer discard(resp)
 	var reply struct {
 		Token       string      `json:"token"`
 		AccessToken string      `json:"access_token"`
 		ExpiresIn   json.Number `json:"expires_in"`
 	}
 	// The decoder's error is left out, since it could quote the token.
-	err = json.NewDecoder(io.LimitReader(resp.Body, maxTokenBody)).Decode(&reply)
+	err = json.NewDecoder(bytes.NewReader(body)).Decode(&reply)
 	secret := cmp.Or(reply.Token, reply.AccessToken)
 	if err != nil || secret == "" {
 		return token{}, oci.Errorf(oci.Unreachable, "the token service at %s sent no token", s.realm.Host)

@@ -124,6 +124,13 @@ func (l *Limiter) longestHold(scope Scope) *hold {
 	return narrow
 }
 
+// Holds reports whether requests in the scope have been refused, and none has been served since.
+func (l *Limiter) Holds(scope Scope) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.longestHold(scope) != nil
+}
+
 // Admit returns an error of kind [oci.RateLimited] if a request must not be sent now.
 func (l *Limiter) Admit(scope Scope) error {
 	l.mu.Lock()

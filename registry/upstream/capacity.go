@@ -1,0 +1,144 @@
+package upstream
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/larder/larder/registry/oci"
+	"github.com/larder/larder/registry/upstream/internal/slots"
+)
+
+const (
+	// slotPatience leaves time to tell a client of our own overload, as such.
+	slotPatience = 5 * time.Second
+	// learntLimitLife is how long a limit on connections is remembered before more are tried again.
+	learntLimitLife = 15 * time.Minute
+	// extrasPause leaves room for a request that extra connections have crowded out.
+	extrasPause = 2 * time.Second
+)
+
+var errMadeRoom = oci.Errorf(oci.Overloaded, "the connection was given up for another download's")
+
+// capacity limits an endpoint's concurrent requests. Blobs may take three quarters
+// of them, so that long downloads cannot starve the tag lookups.
+//
+// A download has one main connection, and borrows extra ones. Only the extra ones
+// are limited by what the endpoint has been found to allow.
+type capacity struct {
+	maxRequests int
+	all, blobs  *slots.Pool
+
+	mu          sync.Mutex
+	extras      map[*extra]struct{}
+	lastExtra   time.Time // when one last ended
+	pausedUntil time.Time
+	learnt      int // blob connections that the endpoint allows
+	learntUntil time.Time
+}
+
+// extra is a borrowed connection.
+type extra struct{ interrupt context.CancelCauseFunc }
+
+func newCapacity(maxRequests int) *capacity {
+	return &capacity{
+		maxRequests: maxRequests, extras: map[*extra]struct{}{},
+		all: slots.NewPool(maxRequests), blobs: slots.NewPool(maxRequests * 3 / 4),
+	}
+}
+
+// take waits for a request's turn.
+func (c *capacity) take(ctx context.Context, r request) (release func(), err error) {
+	// Our own queue is no reason to lose a download that is under way.
+	if r.role != continuation {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, slotPatience, oci.Errorf(oci.Overloaded,
+			"the limit of %d concurrent requests to this upstream is reached (max-requests)", c.maxRequests))
+		defer cancel()
+	}
+	if !r.bulk {
+		return c.all.Take(ctx, r.repo)
+	}
+	releaseBlob, err := c.blobs.Take(ctx, r.repo)
+	if err != nil {
+		return nil, err
+	}
+	releaseAny, err := c.all.Take(ctx, r.repo)
+	if err != nil {
+		releaseBlob()
+		return nil, err
+	}
+	return func() {
+		releaseAny()
+		releaseBlob()
+	}, nil
+}
+
+// lend gives a download an extra connection, if main connections are left enough room. Half of
+// them are kept for downloads that a client waits for. The connection must end with the returned context.
+func (c *capacity) lend(ctx context.Context, urgent bool) (_ context.Context, giveBack func(), ok bool) {
+	most := c.maxRequests * 3 / 8
+	if !urgent {
+		most /= 2
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	// An extra connection that has only just been lent has no slot yet.
+	open := max(c.blobs.Used(), len(c.extras)+1)
+	if len(c.extras) >= most || open > c.maxRequests/2 || open >= c.allowed() || time.Now().Before(c.pausedUntil) {
+		return nil, nil, false
+	}
+	ctx, interrupt := context.WithCancelCause(ctx)
+	lent := &extra{interrupt: interrupt}
+	c.extras[lent] = struct{}{}
+	return ctx, func() {
+		interrupt(nil)
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		delete(c.extras, lent)
+		c.lastExtra = time.Now()
+	}, true
+}
+
+// allowed is the number of blob connections up to which extra ones are lent. The caller holds c.mu.
+func (c *capacity) allowed() int {
+	if time.Now().Before(c.learntUntil) {
+		return c.learnt
+	}
+	return c.maxRequests
+}
+
+// splits reports whether it is worth fetching a blob in ranges.
+func (c *capacity) splits() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.allowed() > 1
+}
+
+// lower records that a connection has been refused, when so many were open with it.
+func (c *capacity) lower(open int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.learnt = max(1, min(c.allowed(), open)-1)
+	c.learntUntil = time.Now().Add(learntLimitLife)
+}
+
+// stopSplitting records that ranges are not served.
+func (c *capacity) stopSplitting() { c.lower(1) }
+
+// hadExtras reports whether any extra connection has been open since the given time.
+func (c *capacity) hadExtras(since time.Time) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.extras) > 0 || !c.lastExtra.Before(since)
+}
+
+// makeRoom ends all extra connections. Their downloads go on without them.
+func (c *capacity) makeRoom() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.pausedUntil = time.Now().Add(extrasPause)
+	for lent := range c.extras {
+		lent.interrupt(errMadeRoom)
+	}
+}

@@ -1,0 +1,128 @@
+package upstream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/larder/larder/registry/oci"
+	"github.com/larder/larder/registry/upstream/internal/outbound"
+)
+
+// roundTrip sends req, and gives up if its headers or body stall, or its body trickles.
+func (e *endpoint) roundTrip(req *http.Request, w watch) (*http.Response, error) {
+	req.Header.Set("Accept-Encoding", "identity")
+	req.Header.Set("User-Agent", e.set.config.UserAgent)
+	ctx, span := e.startSpan(req)
+	ctx, cancel := context.WithCancelCause(ctx)
+	body := &watchedBody{endpoint: e, ctx: ctx, url: req.URL, span: span, cancel: cancel}
+	patience := e.set.config.StallTimeout
+	body.stall = time.AfterFunc(patience, func() {
+		cancel(oci.Errorf(oci.Timeout, "%s sent nothing for %s", req.URL.Host, patience))
+	})
+	answered := e.health.onRecovery(func() {
+		cancel(oci.Errorf(oci.Unreachable, "%s left this request unanswered during an outage", req.URL.Host))
+	})
+	e.set.metrics.countRequest(ctx, e.upstream)
+	resp, err := e.network.Do(req.WithContext(ctx))
+	answered()
+	body.stall.Stop()
+	if err != nil {
+		err = body.explain(err)
+		body.end()
+		return nil, err
+	}
+	span.SetAttributes(attribute.Int("http.response.status_code", resp.StatusCode))
+	body.body = resp.Body
+	body.pace = newPace(resp, w, &e.speed)
+	resp.Body = body
+	return resp, nil
+}
+
+func (e *endpoint) startSpan(req *http.Request) (context.Context, trace.Span) {
+	tracer := trace.SpanFromContext(req.Context()).TracerProvider().Tracer("larder")
+	ctx, span := tracer.Start(req.Context(), "upstream "+req.Method,
+		trace.WithSpanKind(trace.SpanKindClient),
+		trace.WithAttributes(attribute.String("server.address", req.URL.Host)))
+	if outbound.SameSite(req.URL, e.api) { // A CDN's path may be signed too.
+		span.SetAttributes(attribute.String("url.path", req.URL.Path))
+	}
+	return ctx, span
+}
+
+// watchedBody times each read and not the whole, so neither a huge blob nor a
+// slow reader looks like a stall.
+type watchedBody struct {
+	endpoint *endpoint
+	ctx      context.Context
+	url      *url.URL
+	span     trace.Span
+	cancel   context.CancelCauseFunc
+	stall    *time.Timer
+	pace     *pace
+	body     io.ReadCloser
+}
+
+func (b *watchedBody) Read(p []byte) (int, error) {
+	started := time.Now()
+	b.stall.Reset(b.endpoint.set.config.StallTimeout)
+	n, err := b.body.Read(p)
+	b.stall.Stop()
+	if rate, tooSlow := b.pace.observe(n, time.Since(started)); tooSlow && err == nil {
+		err = oci.Errorf(oci.Unreachable, "%w: %s sends %.1f bytes a second", errTooSlow, b.url.Host, rate)
+	}
+	if err != nil && !errors.Is(err, io.EOF) {
+		err = b.explain(err)
+	}
+	return n, err
+}
+
+func (b *watchedBody) Close() error {
+	defer b.end()
+	b.pace.finish()
+	return b.body.Close()
+}
+
+func (b *watchedBody) end() {
+	b.cancel(nil)
+	b.span.End()
+}
+
+func (b *watchedBody) explain(err error) error {
+	if cause := context.Cause(b.ctx); cause != nil {
+		err = cause
+	}
+	err = networkError(b.url, err)
+	b.span.SetStatus(codes.Error, err.Error())
+	return err
+}
+
+// networkError names the host, and leaves out the URL, whose query may be signed.
+func networkError(at *url.URL, err error) error {
+	if failure, ok := errors.AsType[*oci.Error](err); ok {
+		return failure
+	}
+	if withURL, ok := errors.AsType[*url.Error](err); ok {
+		err = withURL.Err
+		if last, parseErr := url.Parse(withURL.URL); parseErr == nil && last.Host != "" {
+			at = last
+		}
+	}
+	if errors.Is(err, http.ErrSchemeMismatch) {
+		err = fmt.Errorf("%w; for plain HTTP give --upstream NAME=http://%s", err, at.Host)
+	}
+	kind := oci.Unreachable
+	if netErr, ok := errors.AsType[net.Error](err); ok && netErr.Timeout() {
+		kind = oci.Timeout
+	}
+	return oci.Errorf(kind, "cannot reach %s: %w", at.Host, err)
+}
