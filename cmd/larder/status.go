@@ -3,12 +3,14 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/larder/larder/registry/peers"
+	"github.com/larder/larder/registry/upstream"
 	"github.com/larder/larder/warmers"
 	"github.com/larder/larder/warmers/api"
 )
@@ -72,7 +74,11 @@ func describeServer(s api.ServerStatus) string {
 		if u.Quota != nil {
 			quota = fmt.Sprintf("%d/%d", u.Quota.Remaining, u.Quota.Limit)
 		}
-		rows = append(rows, []string{u.Name, timeText(u.LastAnswer), cmp.Or(quota, "-"), strings.TrimSuffix(u.Health+": "+u.Detail, ": ")})
+		name := u.Name
+		if slices.ContainsFunc(s.Upstreams, func(other upstream.Status) bool { return other.Name == u.Name && other.URL != u.URL }) {
+			name += " at " + u.URL
+		}
+		rows = append(rows, []string{name, timeText(u.LastAnswer), cmp.Or(quota, "-"), strings.TrimSuffix(u.Health+": "+u.Detail, ": ")})
 	}
 	return table(rows) + describeFleet(s.Fleet) + fmt.Sprintf("\n%s of %s used, %s pinned\n", bytesText(s.Space.Used), bytesText(s.Space.Limit), bytesText(s.Space.Pinned))
 }

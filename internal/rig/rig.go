@@ -64,6 +64,18 @@ func Upstream(t testing.TB, options registrytest.Options) *registrytest.Upstream
 	return up
 }
 
+// MoreUpstream starts another upstream on the rig's network. To use it, call Reconfigure.
+func (r *Rig) MoreUpstream(options registrytest.Options) *registrytest.Upstream {
+	options.Network = r.options.Upstream.Network
+	return Upstream(r.t, options)
+}
+
+// Reconfigure restarts the mirror, with configure in place of that of its options.
+func (r *Rig) Reconfigure(configure func(*upstream.Config)) {
+	r.options.Configure = configure
+	r.Restart()
+}
+
 // New starts a rig that ends with the test.
 func New(t testing.TB, options Options) *Rig {
 	t.Helper()

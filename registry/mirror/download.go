@@ -134,7 +134,13 @@ func (t *transfer) pump(ctx context.Context) error {
 		return err
 	}
 	// Once the clients hear of a mismatch they ask again, and must not get the same copy.
-	if err = t.fill.CommitOr(func(mismatch error) { _ = t.blame(ctx, t.copies, mismatch) }); err == nil {
+	err = t.fill.CommitOr(func(mismatch error) {
+		_ = t.blame(ctx, t.copies, mismatch)
+		if t.upstream != nil {
+			t.upstream.Distrust()
+		}
+	})
+	if err == nil {
 		t.mirror.fleet.Keep(t.digest, t.holding)
 	}
 	return err

@@ -12,13 +12,14 @@ const UnknownSize = -1
 
 // StatBlob confirms that repo has a blob, and returns its size or [UnknownSize].
 func (o *Origin) StatBlob(ctx context.Context, repo oci.Repo, d oci.Digest) (int64, error) {
-	size, err := o.home.statBlob(ctx, o.source(repo).newRequest(http.MethodHead, "blobs", string(d)))
-	return size, o.NoteFailure(ctx, err)
+	return askInOrder(ctx, o, repo, func(ctx context.Context, s source) (int64, error) {
+		return s.endpoint.statBlob(ctx, s.newRequest(http.MethodHead, "blobs", string(d)))
+	})
 }
 
 // OffersToAnyone reports whether the registry itself confirms a blob to a client with no credentials.
 func (o *Origin) OffersToAnyone(ctx context.Context, repo oci.Repo, d oci.Digest) bool {
-	r := source{endpoint: o.home, repo: repo.Name, client: o.client}.newRequest(http.MethodHead, "blobs", string(d))
+	r := o.homeSource(repo).newRequest(http.MethodHead, "blobs", string(d))
 	r.anonymous = true
 	_, err := o.home.statBlob(ctx, r)
 	return r.noteFailure(ctx, err) == nil

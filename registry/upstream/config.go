@@ -3,16 +3,11 @@ package upstream
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net"
 	"net/netip"
-	"net/url"
-	"os"
-	"path"
 	"slices"
 	"strings"
 	"time"
@@ -67,6 +62,8 @@ type Upstream struct {
 	// URL is where the registry is, by default https://NAME. Its path may go on
 	// after /v2, to prefix every repository.
 	URL string `yaml:"url"`
+	// URLs, in place of URL, are tried in order, such as a company's mirror and then the registry itself.
+	URLs []Endpoint `yaml:"urls"`
 
 	CAFile   string `yaml:"ca-file"`
 	CertFile string `yaml:"cert-file"`
@@ -129,71 +126,27 @@ func (u Upstream) validate() error {
 	switch {
 	case !oci.ValidHost(strings.ReplaceAll(u.Name, "*", "x")):
 		return errors.New("the name must be a host as it stands in image names, such as quay.io or *.example.com")
-	case u.wildcard() && u.URL != "":
+	case u.wildcard() && (u.URL != "" || len(u.URLs) > 0):
 		return errors.New("a wildcard cannot have a URL")
-	case (u.CertFile == "") != (u.KeyFile == ""):
-		return errors.New("cert-file and key-file go together")
-	case (u.Username == "") != (u.PasswordFile == ""):
-		return errors.New("username and password-file go together")
-	case u.Username != "" && len(u.CredentialProvider) > 0:
-		return errors.New("give a username or a credential-provider, not both")
+	case u.URL != "" && len(u.URLs) > 0:
+		return errors.New("give url or urls, not both")
+	case u.common().hasLogin() && (len(u.URLs) > 1 || len(u.URLs) == 1 && u.URLs[0].hasLogin()):
+		return errors.New("with urls, a login goes in the entry of the URL that it is for, so that no other URL gets it")
+	case slices.ContainsFunc(u.URLs, func(e Endpoint) bool { return e.URL == "" }):
+		return errors.New("each entry of urls needs a url")
 	case u.MaxRequests < 0:
 		return errors.New("max-requests cannot be negative")
-	case u.wildcard():
+	}
+	for _, e := range append(u.endpoints(), u.common()) {
+		if err := e.validate(); err != nil {
+			return err
+		}
+	}
+	if u.wildcard() {
 		return nil
 	}
-	_, err := u.address(u.Name)
+	_, err := u.addresses(u.Name)
 	return err
 }
 
 func (u Upstream) maxRequests() int { return cmp.Or(u.MaxRequests, defaultMaxRequests) }
-
-// address is where a registry's API is.
-type address struct {
-	api        *url.URL // ends in /v2/
-	repoPrefix string   // empty, or ends in a slash
-}
-
-func (u Upstream) address(host string) (address, error) {
-	if host == oci.DockerHub {
-		host = "registry-1.docker.io"
-	}
-	api, err := url.Parse(cmp.Or(u.URL, "https://"+host))
-	if err != nil || api.Scheme != "https" && api.Scheme != "http" || api.Hostname() == "" {
-		return address{}, errors.New("the URL must look like https://HOST[:PORT][/PATH]")
-	}
-	if api.User != nil || api.RawQuery != "" || api.Fragment != "" {
-		return address{}, errors.New("the URL cannot hold credentials or a query; use username and password-file")
-	}
-	before, after, _ := strings.Cut(strings.TrimSuffix(api.Path, "/")+"/", "/v2/")
-	api.Host, api.Path = strings.ToLower(api.Host), path.Join("/", before, "v2")+"/"
-	return address{api: api, repoPrefix: after}, nil
-}
-
-func (u Upstream) tlsConfig() (*tls.Config, error) {
-	config := &tls.Config{MinVersion: tls.VersionTLS12, ClientSessionCache: tls.NewLRUClientSessionCache(0)}
-	if u.CAFile != "" {
-		pem, err := os.ReadFile(u.CAFile)
-		if err != nil {
-			return nil, fmt.Errorf("ca-file: %w", err)
-		}
-		// The system's roots stay, since a private registry may redirect to a public CDN.
-		if config.RootCAs, err = x509.SystemCertPool(); err != nil {
-			return nil, err
-		}
-		if !config.RootCAs.AppendCertsFromPEM(text.Decode(pem)) {
-			return nil, fmt.Errorf("ca-file %s has no PEM certificate", u.CAFile)
-		}
-	}
-	if u.CertFile != "" {
-		// Read at each handshake, so that a renewed certificate needs no restart.
-		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-			pair, err := tls.LoadX509KeyPair(u.CertFile, u.KeyFile)
-			return &pair, err
-		}
-		if _, err := config.GetClientCertificate(nil); err != nil {
-			return nil, fmt.Errorf("cert-file %s and key-file %s: %w", u.CertFile, u.KeyFile, err)
-		}
-	}
-	return config, nil
-}

@@ -43,7 +43,12 @@ func credentialOf(c credentials.Credential) Credential {
 }
 
 // newCredentials chooses where the mirror's own login for the endpoint comes from.
-func (e *endpoint) newCredentials(settings Upstream) *credentials.Cache {
+// A login under the upstream's name is for the registry itself, and goes to no mirror of it.
+func (e *endpoint) newCredentials(settings Endpoint, isHome bool) *credentials.Cache {
+	names := []credentials.Name{{Host: e.api.Host, Prefix: e.repoPrefix}}
+	if isHome {
+		names = slices.Compact(append(names, credentials.Name{Host: e.upstream.name}))
+	}
 	var from credentials.Source
 	var file string
 	switch {
@@ -51,11 +56,11 @@ func (e *endpoint) newCredentials(settings Upstream) *credentials.Cache {
 		file = settings.PasswordFile
 		from = credentials.PasswordFile{Username: settings.Username, Path: file}
 	case len(settings.CredentialProvider) > 0:
-		from = credentials.Plugin{Command: settings.CredentialProvider, Host: e.upstream.name}
+		name := names[len(names)-1]
+		from = credentials.Plugin{Command: settings.CredentialProvider, Host: name.Host, Prefix: name.Prefix}
 	case e.set.config.DockerConfig != "":
 		file = e.set.config.DockerConfig
-		names := []credentials.Name{{Host: e.api.Host, Prefix: e.repoPrefix}, {Host: e.upstream.name}}
-		from = credentials.DockerConfig{Path: file, Names: slices.Compact(names)}
+		from = credentials.DockerConfig{Path: file, Names: names}
 	default:
 		return nil
 	}

@@ -58,12 +58,13 @@ type Download struct {
 	missing   []span    // what no connection has taken, in order
 	extras    int
 	maxExtras int
+	reviewed  *candidate // the source that maxExtras is for
 }
 
 // StartDownload asks for a blob whose size is expected, or [UnknownSize], from byte start on.
 // The caller must call CopyTo or Close.
 func (o *Origin) StartDownload(ctx context.Context, repo oci.Repo, digest oci.Digest, start, expected int64) (*Download, error) {
-	d := &Download{blob: o.newRemoteBlob(repo, digest, expected), maxExtras: connections - 1}
+	d := &Download{blob: o.newRemoteBlob(repo, digest, expected)}
 	d.changed.L = &d.mu
 	d.ctx, d.fail = context.WithCancelCause(ctx)
 	if err := d.open(d.firstRange(start)); err != nil {
@@ -79,7 +80,8 @@ func (o *Origin) StartDownload(ctx context.Context, repo oci.Repo, digest oci.Di
 
 func (d *Download) firstRange(start int64) span {
 	switch expected := d.blob.expected; {
-	case !d.blob.preferred().capacity.splits():
+	case !d.blob.preferred().endpoint.capacity.splits():
+	case d.blob.corruptBefore: // Its ranges may be what was wrong.
 	case expected == UnknownSize:
 		return span{start, start + 2*oneRequest}
 	case expected-start > oneRequest:
@@ -98,7 +100,7 @@ func (d *Download) open(first span) (err error) {
 	switch {
 	case err == nil && d.main.RangeIgnored:
 		d.main.end = ToEnd
-	case oci.KindOf(err) == oci.Overloaded && d.ctx.Err() == nil && d.blob.preferred().isSendingBlobs():
+	case oci.KindOf(err) == oci.Overloaded && d.ctx.Err() == nil && d.blob.preferred().endpoint.isSendingBlobs():
 		// Its turn will come. Meanwhile its clients can have their headers, in place of a 503.
 		if d.blob.expected == UnknownSize {
 			first.end = ToEnd
@@ -114,6 +116,9 @@ func (d *Download) open(first span) (err error) {
 func (e *endpoint) isSendingBlobs() bool {
 	return time.Since(time.Unix(0, e.lastBlobBytes.Load())) < movingWithin
 }
+
+// Distrust says that the bytes were wrong. The blob's next download prefers other endpoints, and is not split.
+func (d *Download) Distrust() { d.blob.distrust() }
 
 // Close abandons a download that has not been copied.
 func (d *Download) Close() {
@@ -131,6 +136,9 @@ func (d *Download) CopyTo(sink Sink) error {
 			d.fail(err)
 			break
 		}
+		d.mu.Lock()
+		d.reviewExtras()
+		d.mu.Unlock()
 		d.addExtras(sink)
 		readErr, writeErr := copyRange(sink, d.main)
 		if err := cmp.Or(readErr, writeErr); err != nil {
@@ -144,9 +152,7 @@ func (d *Download) CopyTo(sink Sink) error {
 func (d *Download) advanceMain() bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.main.RangeIgnored || d.main.plain || d.blob.wasLimited() {
-		d.maxExtras = 0
-	}
+	d.reviewExtras()
 	if len(d.missing) == 0 {
 		_ = d.main.Close() // Its slot is of use to others.
 	}
@@ -160,6 +166,17 @@ func (d *Download) advanceMain() bool {
 	return true
 }
 
+// reviewExtras sets how many extra connections to try, from how the main one has fared. The caller holds d.mu.
+func (d *Download) reviewExtras() {
+	from := d.blob.preferred()
+	if from != d.reviewed {
+		d.reviewed, d.maxExtras = from, connections-1
+	}
+	if d.main.RangeIgnored || d.main.plain || from.limited.Load() {
+		d.maxExtras = 0
+	}
+}
+
 func (d *Download) awaitExtras() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -170,7 +187,7 @@ func (d *Download) awaitExtras() {
 
 // takeRange removes the next range from what is missing. The caller holds d.mu.
 func (d *Download) takeRange() span {
-	taken, from := d.missing[0], d.blob.preferred()
+	taken, from := d.missing[0], d.blob.preferred().endpoint
 	if d.maxExtras > 0 && from.capacity.splits() {
 		length := rangeAt(taken.start, d.Size)
 		if from.health.usualLatency() > slowAnswer {
@@ -205,7 +222,7 @@ func (d *Download) addExtras(sink Sink) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for d.extras < d.maxExtras && len(d.missing) > 0 && d.ctx.Err() == nil {
-		ctx, giveBack, ok := d.blob.preferred().capacity.lend(retry.Never(d.ctx), sink.Urgent())
+		ctx, giveBack, ok := d.blob.preferred().endpoint.capacity.lend(retry.Never(d.ctx), sink.Urgent())
 		if !ok {
 			return
 		}

@@ -3,7 +3,6 @@ package upstream
 import (
 	"crypto/tls"
 	"log/slog"
-	"sync"
 	"sync/atomic"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -11,6 +10,7 @@ import (
 	"github.com/larder/larder/registry/upstream/internal/credentials"
 	"github.com/larder/larder/registry/upstream/internal/outbound"
 	"github.com/larder/larder/registry/upstream/internal/ratelimit"
+	"github.com/larder/larder/registry/upstream/internal/slots"
 )
 
 const maxLimiters = 256
@@ -32,37 +32,53 @@ type endpoint struct {
 	speed         speed
 	lastBlobBytes atomic.Int64 // when some last came, in Unix nanoseconds
 	noBlobHead    atomic.Bool
-	sparing       sync.Mutex
+	sparing       *slots.Pool
 }
 
 // template is an Upstream with its files read.
 type template struct {
 	Upstream
-	tls *tls.Config
+	endpoints []endpointTemplate
 	// trusted is set where the operator named the host itself, so that its
 	// address is their choice and not a client's.
 	trusted bool
 }
 
-func newTemplate(u Upstream, configured bool) (template, error) {
-	config, err := u.tlsConfig()
-	if err == nil && u.PasswordFile != "" {
-		_, err = credentials.ReadPassword(u.PasswordFile)
-	}
-	return template{Upstream: u, tls: config, trusted: configured && !u.wildcard()}, err
+type endpointTemplate struct {
+	Endpoint
+	tls *tls.Config
 }
 
-func newEndpoint(u *upstream, at address, t template) *endpoint {
+func newTemplate(u Upstream, configured bool) (template, error) {
+	t := template{Upstream: u, trusted: configured && !u.wildcard()}
+	for _, settings := range u.endpoints() {
+		config, err := settings.tlsConfig()
+		if err == nil && settings.PasswordFile != "" {
+			_, err = credentials.ReadPassword(settings.PasswordFile)
+		}
+		if err != nil {
+			return template{}, err
+		}
+		t.endpoints = append(t.endpoints, endpointTemplate{Endpoint: settings, tls: config})
+	}
+	return t, nil
+}
+
+func newEndpoint(u *upstream, at address, own endpointTemplate, t template, isHome bool) *endpoint {
 	e := &endpoint{
 		address: at, upstream: u, set: u.set, log: u.log,
 		network: outbound.New(outbound.Config{
-			Home: at.api, Trusted: t.trusted, TLS: t.tls,
+			Home: at.api, Trusted: t.trusted, TLS: own.tls,
 			Allowed: u.set.config.AllowNetworks, Proxy: u.set.proxy, Dial: u.set.config.Dial,
 		}),
 		capacity: newCapacity(t.maxRequests()),
 		logins:   newLogins(),
 		limiters: newLRU[Credential, *ratelimit.Limiter](maxLimiters),
+		sparing:  slots.NewPool(1),
 	}
-	e.credentials = e.newCredentials(t.Upstream)
+	if len(t.endpoints) > 1 {
+		e.log = e.log.With("url", at.String())
+	}
+	e.credentials = e.newCredentials(own.Endpoint, isHome)
 	return e
 }

@@ -59,10 +59,10 @@ func (e *endpoint) isRegistry(ctx context.Context) bool {
 	return err == nil && (!atRoot.couldBeAnyone() || atRoot.status == http.StatusOK && !atRoot.isPage)
 }
 
-// checkNotAPage keeps such a proxy's page from being taken for a blob.
+// checkNotAPage keeps such a proxy's page from being taken for content.
 func (e *endpoint) checkNotAPage(ctx context.Context, resp *http.Response) error {
 	if strings.HasPrefix(resp.Header.Get("Content-Type"), "text/html") && !e.isRegistry(ctx) {
-		return oci.Errorf(oci.Unreachable, "%s answered with a web page in place of a blob", resp.Request.URL.Host)
+		return oci.Errorf(oci.Unreachable, "%s answered with a web page in place of content", resp.Request.URL.Host)
 	}
 	return nil
 }

@@ -84,6 +84,13 @@ func (h *health) silence() time.Duration {
 	return time.Since(h.silentSince)
 }
 
+// silent reports whether a ping is waiting for its answer.
+func (h *health) silent() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.silence() > 0
+}
+
 // hung reports whether the endpoint has been silent for far longer than it usually
 // takes, and whether that is certain, as opposed to a slowness not seen before.
 func (h *health) hung() (hung, certain bool) {

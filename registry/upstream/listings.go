@@ -20,16 +20,20 @@ var nextLink = regexp.MustCompile(`<([^>]*)>[^<]*;\s*rel="?next"?`)
 
 // Tags lists a repository's tags in order.
 func (o *Origin) Tags(ctx context.Context, repo oci.Repo) ([]string, error) {
-	r := o.source(repo).newRequest(http.MethodGet, "tags", "list")
+	return askInOrder(ctx, o, repo, func(ctx context.Context, s source) ([]string, error) { return s.tags(ctx) })
+}
+
+func (s source) tags(ctx context.Context) ([]string, error) {
+	r := s.newRequest(http.MethodGet, "tags", "list")
 	tags := []string{}
-	err := o.home.eachPage(ctx, r, maxListingSize, func(body []byte) error {
+	err := s.endpoint.eachPage(ctx, r, maxListingSize, func(body []byte) error {
 		var page struct{ Tags []string }
 		err := json.Unmarshal(body, &page)
 		tags = append(tags, page.Tags...)
 		return err
 	})
 	slices.Sort(tags)
-	return slices.Compact(tags), o.NoteFailure(ctx, err)
+	return slices.Compact(tags), err
 }
 
 // eachPage follows the upstream's own links, whose cursors may be opaque.

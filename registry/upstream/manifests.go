@@ -31,20 +31,37 @@ func (s source) manifestRequest(method string, ref oci.Reference) request {
 // manifest. Where HEAD does not tell, as when the upstream lacks the method or
 // the header, or refuses without a reason, the digest is empty: ask by GET.
 func (o *Origin) Resolve(ctx context.Context, ref oci.Reference) (oci.Digest, error) {
-	resp, err := o.home.do(ctx, o.source(ref.Repo).manifestRequest(http.MethodHead, ref))
-	if err != nil {
-		if headUnhelpful(err) {
-			return "", nil
-		}
-		return "", o.NoteFailure(ctx, err)
+	d, err := askInOrder(ctx, o, ref.Repo, func(ctx context.Context, s source) (oci.Digest, error) {
+		return s.resolve(ctx, ref)
+	})
+	if headUnhelpful(err) {
+		return "", nil
+	}
+	return d, err
+}
+
+func (s source) resolve(ctx context.Context, ref oci.Reference) (oci.Digest, error) {
+	resp, err := s.endpoint.do(ctx, s.manifestRequest(http.MethodHead, ref))
+	if status := statusOf(err); status == http.StatusMethodNotAllowed || status == http.StatusNotImplemented {
+		return "", nil
+	} else if err != nil {
+		return "", unexplained{err}
 	}
 	discard(resp)
 	d, _ := oci.ParseDigest(resp.Header.Get("Docker-Content-Digest"))
+	if d == "" {
+		return "", s.endpoint.checkNotAPage(ctx, resp)
+	}
 	if ref.Digest != "" && d != ref.Digest {
 		return "", nil
 	}
 	return d, nil
 }
+
+// unexplained is the failure of a HEAD. If a GET follows it, only that one is counted.
+type unexplained struct{ error }
+
+func (u unexplained) Unwrap() error { return u.error }
 
 // headUnhelpful reports whether a GET could do better, or say more. skopeo sends no HEAD at all.
 func headUnhelpful(err error) bool {
@@ -54,8 +71,9 @@ func headUnhelpful(err error) bool {
 
 // Manifest fetches a manifest and verifies it.
 func (o *Origin) Manifest(ctx context.Context, ref oci.Reference) (oci.Manifest, error) {
-	m, err := o.source(ref.Repo).manifest(ctx, ref)
-	return m, o.NoteFailure(ctx, err)
+	return askInOrder(ctx, o, ref.Repo, func(ctx context.Context, s source) (oci.Manifest, error) {
+		return s.manifest(ctx, ref)
+	})
 }
 
 func (s source) manifest(ctx context.Context, ref oci.Reference) (oci.Manifest, error) {
@@ -102,7 +120,7 @@ func (s source) notAManifest(header http.Header) error {
 // Knock asks for a manifest that cannot exist. An upstream that accepts the
 // login for repo answers 404, though so do some that do not.
 func (o *Origin) Knock(ctx context.Context, repo oci.Repo) error {
-	resp, err := o.home.do(ctx, o.source(repo).manifestRequest(http.MethodHead, oci.Reference{Repo: repo, Digest: oci.DigestOf(nil)}))
+	resp, err := o.home.do(ctx, o.homeSource(repo).manifestRequest(http.MethodHead, oci.Reference{Repo: repo, Digest: oci.DigestOf(nil)}))
 	if err == nil {
 		discard(resp)
 	}

@@ -55,13 +55,16 @@ func (m *metrics) countRejectedLogin(ctx context.Context, u *upstream) {
 // NoteFailure counts err, if there is one, against the origin, and returns it.
 // The origin's own methods do so for theirs.
 func (o *Origin) NoteFailure(ctx context.Context, err error) error {
-	return source{endpoint: o.home, client: o.client}.noteFailure(ctx, err)
+	return o.homeSource(oci.Repo{}).noteFailure(ctx, err)
 }
 
 // noteFailure counts err, if there is one, against the source's endpoint, and returns it.
 func (s source) noteFailure(ctx context.Context, err error) error {
 	e := s.endpoint
-	if err == nil || ctx.Err() != nil || e.set.config.Offline {
+	if err == nil || ctx.Err() != nil || e.set.config.Offline || errors.Is(err, errQuotaKept) {
+		return err
+	}
+	if _, isHead := errors.AsType[unexplained](err); isHead && headUnhelpful(err) {
 		return err
 	}
 	if s.client == anonymous { // One client's trouble is not the endpoint's.

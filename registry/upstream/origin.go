@@ -3,12 +3,16 @@ package upstream
 import (
 	"context"
 	"log/slog"
+	"slices"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
 	"github.com/larder/larder/registry/oci"
 )
+
+const maxSuspects = 256
 
 // Origin is an upstream, as the mirror itself or one of its clients sees it.
 type Origin struct {
@@ -38,28 +42,54 @@ type upstream struct {
 	endpoints []*endpoint
 	// home is the endpoint that is the registry itself, and not a mirror of it.
 	home *endpoint
+	// suspects has the endpoints that last sent wrong bytes for a blob.
+	suspects *lru.Cache[oci.Digest, []*endpoint]
 }
 
 func (s *Set) newOrigin(name string, t template) (*Origin, error) {
 	u := &upstream{
 		set: s, name: name, label: t.Name, log: s.config.Log.With("upstream", name),
 		credentialsFor: t.CredentialsFor,
+		suspects:       newLRU[oci.Digest, []*endpoint](maxSuspects),
 		downloadTurns:  semaphore.NewWeighted(int64(max(1, t.maxRequests()/4))),
 	}
 	if perSecond, _ := t.bandwidth(); perSecond > 0 { // It has been validated.
 		u.bandwidth = rate.NewLimiter(rate.Limit(perSecond), int(max(16<<10, perSecond/50)))
 	}
-	at, err := t.address(name)
+	addresses, err := t.addresses(name)
 	if err != nil {
 		return nil, err
 	}
-	u.home = newEndpoint(u, at, t)
-	u.endpoints = []*endpoint{u.home}
+	home := homeAmong(addresses, name)
+	for i, at := range addresses {
+		u.endpoints = append(u.endpoints, newEndpoint(u, at, t.endpoints[i], t, i == home))
+	}
+	u.home = u.endpoints[home]
 	return &Origin{upstream: u}, nil
 }
 
-// source is the place to ask for a repository's content.
-func (o *Origin) source(repo oci.Repo) source {
+// homeAmong finds the address of the registry that name stands for. If none is at that name, it is the last.
+func homeAmong(addresses []address, name string) int {
+	i := slices.IndexFunc(addresses, func(at address) bool { return oci.CanonicalHost(at.api.Host) == name })
+	if i < 0 {
+		return len(addresses) - 1
+	}
+	return i
+}
+
+// sources lists the places to ask for a repository's content, in order. A client's credentials
+// are for the registry itself. No mirror of it may see them, or say that they are good.
+func (o *Origin) sources(repo oci.Repo) (sources []source) {
+	if o.client != anonymous {
+		return []source{o.homeSource(repo)}
+	}
+	for _, e := range o.endpoints {
+		sources = append(sources, source{endpoint: e, repo: repo.Name})
+	}
+	return sources
+}
+
+func (o *Origin) homeSource(repo oci.Repo) source {
 	return source{endpoint: o.home, repo: repo.Name, client: o.client}
 }
 

@@ -29,6 +29,10 @@ var errTooSlow = errors.New("the response is far too slow")
 type watch struct {
 	// slowBefore is how many times the same content has been found too slow.
 	slowBefore int
+	// hasAlternative, if set, reports whether there is another source. A silent body is then given up sooner.
+	hasAlternative func() bool
+	// extra is set for an extra connection, for which that goes for the headers too.
+	extra bool
 }
 
 func (w watch) window() time.Duration { return firstWindow << min(w.slowBefore, maxDoublings) }

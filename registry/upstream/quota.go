@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"strconv"
 	"strings"
@@ -15,6 +16,8 @@ const (
 	quotaReserve = 4
 	quotaRecheck = 10 * time.Minute
 )
+
+var errQuotaKept = errors.New("kept for live pulls")
 
 // Quota is what Docker Hub last said of the manifest pulls that it allows.
 type Quota struct {
@@ -40,25 +43,46 @@ func quotaValue(header string) (int, bool) {
 	return n, err == nil
 }
 
-// Quota returns the last quota that the upstream stated, or nil.
+// Quota returns the last quota that one of the upstream's endpoints stated, or nil.
 func (o *Origin) Quota() *Quota {
-	o.home.health.mu.Lock()
-	defer o.home.health.mu.Unlock()
-	return o.home.health.quota
+	for _, e := range o.endpoints {
+		if quota := e.quota(); quota != nil {
+			return quota
+		}
+	}
+	return nil
+}
+
+func (e *endpoint) quota() *Quota {
+	e.health.mu.Lock()
+	defer e.health.mu.Unlock()
+	return e.health.quota
 }
 
 // SparingManifest is Manifest for work that can wait: it fails as rate-limited
 // rather than use the part of a quota that is left to live pulls.
 func (o *Origin) SparingManifest(ctx context.Context, ref oci.Reference) (oci.Manifest, error) {
-	if quota := o.Quota(); o.client == anonymous && quota != nil && time.Since(quota.seen) < quotaRecheck {
-		// One at a time, so that each sees what the last one left.
-		o.home.sparing.Lock()
-		defer o.home.sparing.Unlock()
-		if quota = o.Quota(); quota.Remaining <= quota.Limit/quotaReserve {
-			err := oci.Errorf(oci.RateLimited, "%s has %d of its %d pulls left, which are kept for live pulls", o.name, quota.Remaining, quota.Limit)
-			err.RetryAt = time.Now().Add(quotaRecheck)
-			return oci.Manifest{}, err
-		}
+	return askInOrder(ctx, o, ref.Repo, func(ctx context.Context, s source) (oci.Manifest, error) {
+		return s.sparingManifest(ctx, ref)
+	})
+}
+
+func (s source) sparingManifest(ctx context.Context, ref oci.Reference) (oci.Manifest, error) {
+	e := s.endpoint
+	if quota := e.quota(); s.client != anonymous || quota == nil || time.Since(quota.seen) >= quotaRecheck {
+		return s.manifest(ctx, ref)
 	}
-	return o.Manifest(ctx, ref)
+	// One at a time, so that each sees what the last one left.
+	release, err := e.sparing.Take(ctx, s.repo)
+	if err != nil {
+		return oci.Manifest{}, err
+	}
+	defer release()
+	if quota := e.quota(); quota.Remaining <= quota.Limit/quotaReserve {
+		err := oci.Errorf(oci.RateLimited, "%s has %d of its %d pulls left, which are %w",
+			e.upstream.name, quota.Remaining, quota.Limit, errQuotaKept)
+		err.RetryAt = time.Now().Add(quotaRecheck)
+		return oci.Manifest{}, err
+	}
+	return s.manifest(ctx, ref)
 }

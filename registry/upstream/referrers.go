@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net/http"
 	"slices"
+	"sync/atomic"
 
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/registry/upstream/internal/outbound"
@@ -16,11 +17,23 @@ var errNotReferrers = errors.New("it is not an index of referrers")
 // Referrers returns an index of all the manifests that refer to subject. An
 // upstream without that API gives [oci.NotFound], never an empty index.
 func (o *Origin) Referrers(ctx context.Context, repo oci.Repo, subject oci.Digest) (oci.Manifest, error) {
-	index, err := o.source(repo).referrers(ctx, subject)
-	return index, o.NoteFailure(ctx, err)
+	var someHaveNone atomic.Bool
+	entries, err := askInOrder(ctx, o, repo, func(ctx context.Context, s source) ([]json.RawMessage, error) {
+		entries, err := s.referrers(ctx, subject)
+		// A mirror that lacks the image may well answer with an empty list.
+		if err == nil && len(entries) == 0 && s.endpoint != o.home {
+			someHaveNone.Store(true)
+			return nil, oci.Errorf(oci.NotFound, "%s lists no referrers", s.endpoint.api.Host)
+		}
+		return entries, err
+	})
+	if err == nil || oci.Refused(err) && someHaveNone.Load() {
+		return oci.NewIndex(entries)
+	}
+	return oci.Manifest{}, err
 }
 
-func (s source) referrers(ctx context.Context, subject oci.Digest) (oci.Manifest, error) {
+func (s source) referrers(ctx context.Context, subject oci.Digest) ([]json.RawMessage, error) {
 	r := s.newRequest(http.MethodGet, "referrers", string(subject))
 	r.accept = oci.MediaTypeIndex
 	var all []json.RawMessage
@@ -32,13 +45,10 @@ func (s source) referrers(ctx context.Context, subject oci.Digest) (oci.Manifest
 		all = append(all, page...)
 		return err
 	})
-	if err == nil {
-		return oci.NewIndex(all)
-	}
 	if len(all) == 0 && meansNoAPI(err) && s.endpoint.isRegistry(ctx) {
 		err = oci.Errorf(oci.NotFound, "no referrers API: %w", err)
 	}
-	return oci.Manifest{}, err
+	return all, err
 }
 
 // listsReferrers rejects what registries without the API send for a route that

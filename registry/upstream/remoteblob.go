@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -12,104 +13,192 @@ import (
 	"github.com/larder/larder/registry/oci"
 )
 
-// remoteBlob is what all the connections for one blob share.
+// remoteBlob is what all the connections for one blob share: above all, where it can be had.
 type remoteBlob struct {
 	digest   oci.Digest
 	expected int64 // its size by a manifest's word, or UnknownSize
 	relayed  bool
-	from     *candidate
+	// corruptBefore is set if the last download of it had the wrong bytes.
+	corruptBefore bool
 
-	mu    sync.Mutex
-	watch watch
-	// limited is set once a request after the first has met a rate limit. Fewer requests then do better.
-	limited bool
+	mu         sync.Mutex
+	candidates []*candidate // the preferred one first
+	slowBefore int
 }
 
 // candidate is a source of a blob, with what is known of it there.
 type candidate struct {
 	source
 	signed atomic.Pointer[url.URL]
+	used   atomic.Bool
 	// refusal is the last 429 to a continuation. The endpoint's own holds do not apply to those.
 	refusal atomic.Pointer[oci.Error]
+	// limited is set once a continuation has met a rate limit. Fewer requests then do better.
+	limited atomic.Bool
 }
 
 func (o *Origin) newRemoteBlob(repo oci.Repo, d oci.Digest, expected int64) *remoteBlob {
-	return &remoteBlob{digest: d, expected: expected, from: &candidate{source: o.source(repo)}}
+	b := &remoteBlob{digest: d, expected: expected}
+	b.add(o.sources(repo))
+	var suspects []*endpoint
+	suspects, b.corruptBefore = o.suspects.Get(d)
+	for _, c := range slices.Clone(b.candidates) {
+		if slices.Contains(suspects, c.endpoint) {
+			b.demote(c)
+		}
+	}
+	return b
 }
 
-// connect completes r, which says only what is wanted, and sends it.
+func (b *remoteBlob) add(sources []source) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, s := range sources {
+		if !slices.ContainsFunc(b.candidates, s.is) {
+			b.candidates = append(b.candidates, &candidate{source: s})
+		}
+	}
+}
+
+func (s source) is(c *candidate) bool { return c.source == s }
+
+func (b *remoteBlob) all() []*candidate {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return slices.Clone(b.candidates)
+}
+
+func (b *remoteBlob) sources() (sources []source) {
+	for _, c := range b.all() {
+		sources = append(sources, c.source)
+	}
+	return sources
+}
+
+func (b *remoteBlob) candidate(s source) *candidate {
+	all := b.all()
+	return all[slices.IndexFunc(all, s.is)]
+}
+
+// preferred is where the next connection will be tried first.
+func (b *remoteBlob) preferred() *candidate { return b.all()[0] }
+
+func (b *remoteBlob) prefer(c *candidate) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.candidates = slices.Insert(slices.DeleteFunc(b.candidates, c.is), 0, c)
+}
+
+func (b *remoteBlob) demote(c *candidate) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.candidates = append(slices.DeleteFunc(b.candidates, c.is), c)
+}
+
+// connect completes r, which says only what is wanted, and sends it to each source in turn.
 func (b *remoteBlob) connect(ctx context.Context, r blobRequest) (*connection, error) {
-	conn, err := b.connectTo(ctx, b.from, r)
-	return conn, b.from.noteFailure(ctx, err)
+	find := search[*connection]{
+		sources: b.sources,
+		ask: func(ctx context.Context, s source) (*connection, error) {
+			return b.connectTo(ctx, b.candidate(s), r)
+		},
+		abandon:  (*connection).close,
+		underWay: r.role == continuation,
+	}
+	// Only the main connection chooses the source.
+	if r.role == extraRange {
+		return find.askOne(ctx, b.preferred().source)
+	}
+	conn, err := find.run(ctx)
+	if err == nil {
+		chosen := b.candidate(conn.source)
+		chosen.used.Store(true)
+		b.prefer(chosen)
+	}
+	return conn, err
 }
 
 func (b *remoteBlob) connectTo(ctx context.Context, c *candidate, r blobRequest) (*connection, error) {
 	if refusal := c.refusal.Load(); refusal != nil && time.Now().Before(refusal.RetryAt) {
 		return nil, refusal
 	}
-	role, known := r.role, r.size
+	role, knownSize := r.role, r.size
 	r.request = c.newRequest(http.MethodGet, "blobs", string(b.digest))
 	r.role, r.signed = role, &c.signed
 	r.bulk, r.relayed = !b.relayed, b.relayed
-	r.watch = b.currentWatch()
-	if known == UnknownSize {
+	r.watch = b.watch()
+	r.watch.extra = role == extraRange
+	if knownSize == UnknownSize {
 		r.size = b.expected
 	}
 	conn, err := r.connect(ctx)
-	if limit, ok := errors.AsType[*oci.Error](err); ok && limit.Kind == oci.RateLimited && role == continuation {
-		c.refusal.Store(limit)
-		b.noteLimit(err)
-	}
-	// Not every registry refuses one connection too many with a 429.
-	if status := statusOf(err); role == extraRange && status != 0 && status != http.StatusTooManyRequests {
-		c.endpoint.capacity.lower(c.endpoint.capacity.blobs.Used() + 1)
-	}
 	if err != nil {
+		c.noteRefusal(role, err)
 		return nil, err
 	}
-	if known != UnknownSize && conn.size != UnknownSize && conn.size != known {
-		conn.close()
-		return nil, oci.Errorf(oci.Corrupt, "%s gives %d bytes as the size of a blob of %d", c.endpoint.api.Host, conn.size, known)
+	host := c.endpoint.api.Host
+	switch {
+	case knownSize != UnknownSize && conn.size != UnknownSize && conn.size != knownSize:
+		err = oci.Errorf(oci.Corrupt, "%s gives %d bytes as the size of a blob of %d", host, conn.size, knownSize)
+	case role == extraRange && conn.whole:
+		err = oci.Errorf(oci.Unreachable, "%w: %s ignored it", errBadRange, host)
+	default:
+		return conn, nil
 	}
-	if role == extraRange && conn.whole {
-		conn.close()
-		return nil, oci.Errorf(oci.Unreachable, "%w: %s ignored it", errBadRange, c.endpoint.api.Host)
+	conn.close()
+	return nil, err
+}
+
+func (c *candidate) noteRefusal(r role, err error) {
+	failure, _ := errors.AsType[*oci.Error](err)
+	rateLimited := oci.KindOf(err) == oci.RateLimited
+	switch {
+	case r == continuation && rateLimited:
+		c.refusal.Store(failure)
+		if !errors.Is(err, errCrowdedOut) {
+			c.limited.Store(true)
+		}
+	case r == extraRange && !rateLimited && statusOf(err) != 0:
+		// Not every registry refuses one connection too many with a 429.
+		c.endpoint.capacity.lower(c.endpoint.capacity.blobs.Used() + 1)
 	}
-	return conn, nil
 }
 
-func (b *remoteBlob) currentWatch() watch {
+func (b *remoteBlob) watch() watch {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.watch
+	return watch{slowBefore: b.slowBefore, hasAlternative: func() bool { return len(b.all()) > 1 }}
 }
 
-func (b *remoteBlob) noteLimit(err error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.limited = b.limited || !errors.Is(err, errCrowdedOut)
-}
-
-func (b *remoteBlob) wasLimited() bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.limited
-}
-
-// preferred is the endpoint that the next connection will be tried on.
-func (b *remoteBlob) preferred() *endpoint { return b.from.endpoint }
-
-// noteBreak records a connection that has ended too soon.
-func (b *remoteBlob) noteBreak(ctx context.Context, conn *connection, cause error) {
+// noteBreak records a connection that has ended too soon. One that was only cut, after
+// bringing some bytes, is worth another try before the other sources.
+func (b *remoteBlob) noteBreak(ctx context.Context, conn *connection, cause error, fruitless bool) {
 	if ctx.Err() != nil {
 		return
 	}
 	_ = conn.source.noteFailure(ctx, cause)
 	conn.source.endpoint.log.Warn("a download's connection was given up; the download goes on if it can",
 		"repo", conn.source.repo, "digest", b.digest, "at", conn.ahead.start, "cause", cause)
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if errors.Is(cause, errTooSlow) {
-		b.watch.slowBefore = max(b.watch.slowBefore, conn.watch.slowBefore+1)
+	tooSlow := errors.Is(cause, errTooSlow)
+	if fruitless || tooSlow || oci.KindOf(cause) == oci.Timeout {
+		b.demote(b.candidate(conn.source))
+	}
+	if tooSlow {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.slowBefore = max(b.slowBefore, conn.watch.slowBefore+1)
+	}
+}
+
+// distrust puts the endpoints that sent the blob last in line for its next download.
+func (b *remoteBlob) distrust() {
+	used := map[*upstream][]*endpoint{}
+	for _, c := range b.all() {
+		if c.used.Load() {
+			used[c.endpoint.upstream] = append(used[c.endpoint.upstream], c.endpoint)
+		}
+	}
+	for u, endpoints := range used {
+		u.suspects.Add(b.digest, endpoints)
 	}
 }

@@ -6,7 +6,7 @@ import (
 	"github.com/larder/larder/registry/oci"
 )
 
-// Status is how an upstream has been answering.
+// Status is how an upstream, at one of its URLs, has been answering.
 type Status struct {
 	Name string `json:"name"`
 	URL  string `json:"url"`
@@ -18,7 +18,7 @@ type Status struct {
 	Quota      *Quota    `json:"quota,omitempty"`
 }
 
-// Statuses reports on each upstream, from memory.
+// Statuses reports on each endpoint, from memory. An upstream with several URLs has one for each, in their order.
 func (s *Set) Statuses() []Status {
 	statuses := []Status{}
 	for _, o := range s.origins() {
@@ -33,7 +33,7 @@ func (e *endpoint) status() Status {
 	e.health.mu.Lock()
 	defer e.health.mu.Unlock()
 	status := Status{
-		Name: e.upstream.name, URL: e.api.String() + e.repoPrefix,
+		Name: e.upstream.name, URL: e.address.String(),
 		Health: "ok", LastAnswer: e.health.lastAnswer, Quota: e.health.quota,
 	}
 	if err := e.health.failure; err != nil {
@@ -53,7 +53,7 @@ func (h *health) noteFailure(err error) {
 	}
 }
 
-// Healthy reports whether the upstream has not failed since it last answered.
+// Healthy reports whether the registry itself has not failed since it last answered.
 func (o *Origin) Healthy() bool {
 	o.home.health.mu.Lock()
 	defer o.home.health.mu.Unlock()

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"sync/atomic"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -24,18 +25,16 @@ func (e *endpoint) roundTrip(req *http.Request, w watch) (*http.Response, error)
 	req.Header.Set("User-Agent", e.set.config.UserAgent)
 	ctx, span := e.startSpan(req)
 	ctx, cancel := context.WithCancelCause(ctx)
-	body := &watchedBody{endpoint: e, ctx: ctx, url: req.URL, span: span, cancel: cancel}
-	patience := e.set.config.StallTimeout
-	body.stall = time.AfterFunc(patience, func() {
-		cancel(oci.Errorf(oci.Timeout, "%s sent nothing for %s", req.URL.Host, patience))
-	})
+	body := &watchedBody{endpoint: e, ctx: ctx, url: req.URL, span: span, cancel: cancel, watch: w}
+	body.stall = time.AfterFunc(e.set.config.StallTimeout, body.checkStall)
+	body.beginWait()
 	answered := e.health.onRecovery(func() {
 		cancel(oci.Errorf(oci.Unreachable, "%s left this request unanswered during an outage", req.URL.Host))
 	})
 	e.set.metrics.countRequest(ctx, e.upstream)
 	resp, err := e.network.Do(req.WithContext(ctx))
 	answered()
-	body.stall.Stop()
+	body.endWait()
 	if err != nil {
 		err = body.explain(err)
 		body.end()
@@ -43,6 +42,7 @@ func (e *endpoint) roundTrip(req *http.Request, w watch) (*http.Response, error)
 	}
 	span.SetAttributes(attribute.Int("http.response.status_code", resp.StatusCode))
 	body.body = resp.Body
+	body.begun.Store(true)
 	body.pace = newPace(resp, w, &e.speed)
 	resp.Body = body
 	return resp, nil
@@ -67,17 +67,58 @@ type watchedBody struct {
 	url      *url.URL
 	span     trace.Span
 	cancel   context.CancelCauseFunc
-	stall    *time.Timer
+	watch    watch
 	pace     *pace
 	body     io.ReadCloser
+
+	stall        *time.Timer
+	waitingSince atomic.Pointer[time.Time] // nil between reads
+	begun        atomic.Bool               // the headers have come
+}
+
+// stallCheckEvery is how soon a silent body notices that another source has turned up.
+const stallCheckEvery = time.Second
+
+func (b *watchedBody) beginWait() {
+	b.waitingSince.Store(new(time.Now()))
+	b.stall.Reset(min(stallCheckEvery, b.endpoint.set.config.StallTimeout))
+}
+
+func (b *watchedBody) endWait() (waited time.Duration) {
+	b.stall.Stop()
+	return time.Since(*b.waitingSince.Swap(nil))
+}
+
+func (b *watchedBody) checkStall() {
+	since := b.waitingSince.Load()
+	if since == nil {
+		return
+	}
+	waited, patience := time.Since(*since), b.endpoint.set.config.StallTimeout
+	switch {
+	case waited >= patience:
+		b.cancel(oci.Errorf(oci.Timeout, "%s sent nothing for %s", b.url.Host, patience))
+	case b.betterOffElsewhere(waited):
+		b.cancel(oci.Errorf(oci.Unreachable, "%w: %s has sent nothing for %s", errTooSlow, b.url.Host, waited.Round(time.Second)))
+	default:
+		b.stall.Reset(min(stallCheckEvery, patience-waited))
+	}
+}
+
+func (b *watchedBody) betterOffElsewhere(waited time.Duration) bool {
+	if b.watch.hasAlternative == nil || waited < 2*b.watch.window() {
+		return false
+	}
+	// While other requests wait for their headers, a search asks the next source beside them.
+	overdue := b.begun.Load() || b.watch.extra && waited > 2*b.endpoint.health.usualLatency()
+	return overdue && b.watch.hasAlternative()
 }
 
 func (b *watchedBody) Read(p []byte) (int, error) {
-	started := time.Now()
-	b.stall.Reset(b.endpoint.set.config.StallTimeout)
+	b.beginWait()
 	n, err := b.body.Read(p)
-	b.stall.Stop()
-	if rate, tooSlow := b.pace.observe(n, time.Since(started)); tooSlow && err == nil {
+	waited := b.endWait()
+	if rate, tooSlow := b.pace.observe(n, waited); tooSlow && err == nil {
 		err = oci.Errorf(oci.Unreachable, "%w: %s sends %.1f bytes a second", errTooSlow, b.url.Host, rate)
 	}
 	if err != nil && !errors.Is(err, io.EOF) {

@@ -131,7 +131,7 @@ func (s *Stream) ready() error {
 }
 
 func (s *Stream) drop(cause error) {
-	s.blob.noteBreak(s.ctx, s.conn, cause)
+	s.blob.noteBreak(s.ctx, s.conn, cause, s.retries.tries > 0)
 	s.broken = cause
 	_ = s.Close()
 }

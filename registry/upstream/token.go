@@ -224,9 +224,8 @@ func (s tokenService) judge(ctx context.Context, method string, c Credential, er
 
 // ForgetToken makes the next request for repo log in again, since a token outlives the password that got it.
 func (o *Origin) ForgetToken(repo oci.Repo) {
-	home := source{endpoint: o.home, repo: repo.Name}
 	for _, route := range []string{"manifests", "tags"} {
-		asked := o.home.logins.expectedChallenge(request{source: home, route: route})
+		asked := o.home.logins.expectedChallenge(request{source: o.homeSource(repo), route: route})
 		o.home.logins.tokens.Remove(tokenKey{credential: o.client, asked: asked})
 	}
 }

@@ -249,6 +249,7 @@ components:
             replicas: {type: array, items: {type: object, required: [url, answering], properties: {url: {type: string}, answering: {type: boolean}}}}
         upstreams:
           type: array
+          description: An upstream with several URLs has an entry for each, in their order.
           items:
             type: object
             required: [name, url, health]

@@ -63,12 +63,14 @@ function showLists(lists, ago) {
 }
 
 function showUpstreams({ upstreams, fleet }, ago) {
+  // An upstream with several URLs has a row for each.
+  const label = (u) => (upstreams.some((other) => other.name === u.name && other !== u) ? `${u.name} at ${u.url}` : u.name);
   const unused = upstreams.filter((u) => u.health === "unused");
   const quota = (u) => (u.quota ? `${u.quota.remaining} of ${u.quota.limit} left` : "–");
   fill("upstreams",
     table(["Upstream", "Health", "Quota", "Last answer", ""],
-      upstreams.filter((u) => !unused.includes(u)).map((u) => [u.name, state(u.health), quota(u), ago(u.lastAnswer), long(u.detail)])),
-    unused.length ? faint(`Not asked yet: ${unused.map((u) => u.name).join(", ")}`) : "");
+      upstreams.filter((u) => !unused.includes(u)).map((u) => [label(u), state(u.health), quota(u), ago(u.lastAnswer), long(u.detail)])),
+    unused.length ? faint(`Not asked yet: ${unused.map(label).join(", ")}`) : "");
   byID("fleet").parentElement.hidden = !fleet;
   if (!fleet) return;
   const parts = [["Redis", fleet.redis], ["Object store", fleet.objectStore], ...fleet.replicas.map((r) => [r.url, r.answering ? "ok" : "not answering"])];

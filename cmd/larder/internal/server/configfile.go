@@ -156,20 +156,9 @@ func addEntries[T interface{ Validate() error }](c *configFile, section string, 
 	if list.Kind != yaml.SequenceNode || slices.ContainsFunc(list.Content, func(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode }) {
 		return c.errorAt(list, fmt.Errorf(`%s is a list whose entries start with "- name:"; bare names of upstreams go under "upstream"`, section))
 	}
-	var known []string
-	for field := range reflect.TypeFor[T]().Fields() {
-		known = append(known, field.Tag.Get("yaml"))
-	}
 	for _, entry := range list.Content {
 		var u T
-		err := c.eachKey(entry, known, func(key string, value *yaml.Node) error {
-			field := reflect.ValueOf(&u).Elem().Field(slices.Index(known, key))
-			if err := value.Load(field.Addr().Interface()); err != nil {
-				return c.errorAt(value, fmt.Errorf("%s takes a value of type %s", key, field.Type()))
-			}
-			return nil
-		})
-		if err != nil {
+		if err := c.loadFields(entry, reflect.ValueOf(&u).Elem()); err != nil {
 			return err
 		}
 		if err := u.Validate(); err != nil {
@@ -179,6 +168,44 @@ func addEntries[T interface{ Validate() error }](c *configFile, section string, 
 			return c.errorAt(entry, fmt.Errorf("%q is given twice", nameOf(u)))
 		}
 		*to = append(*to, u)
+	}
+	return nil
+}
+
+// loadFields fills a struct from a mapping, whose keys are the fields' yaml tags.
+func (c *configFile) loadFields(mapping *yaml.Node, into reflect.Value) error {
+	var known []string
+	for field := range into.Type().Fields() {
+		known = append(known, field.Tag.Get("yaml"))
+	}
+	return c.eachKey(mapping, known, func(key string, value *yaml.Node) error {
+		field := into.Field(slices.Index(known, key))
+		if urls, ok := reflect.TypeAssert[*[]upstream.Endpoint](field.Addr()); ok {
+			return c.loadURLs(value, urls)
+		}
+		if err := value.Load(field.Addr().Interface()); err != nil {
+			return c.errorAt(value, fmt.Errorf("%s takes a value of type %s", key, field.Type()))
+		}
+		return nil
+	})
+}
+
+// loadURLs reads a list whose entries are each a URL, or a mapping with a URL and its own settings.
+func (c *configFile) loadURLs(list *yaml.Node, into *[]upstream.Endpoint) error {
+	if len(entries(list)) == 0 {
+		return c.errorAt(list, errors.New("urls is empty"))
+	}
+	for _, entry := range entries(list) {
+		if entry.Kind == yaml.AliasNode {
+			entry = entry.Alias
+		}
+		var endpoint upstream.Endpoint
+		if entry.Kind == yaml.ScalarNode {
+			endpoint.URL = entry.Value
+		} else if err := c.loadFields(entry, reflect.ValueOf(&endpoint).Elem()); err != nil {
+			return err
+		}
+		*into = append(*into, endpoint)
 	}
 	return nil
 }

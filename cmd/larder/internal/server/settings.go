@@ -154,7 +154,7 @@ func (s *UpstreamSettings) Config() (upstream.Config, error) {
 			i, c.Upstreams = len(c.Upstreams), append(c.Upstreams, upstream.Upstream{Name: name})
 		}
 		if hasURL {
-			c.Upstreams[i].URL = url
+			c.Upstreams[i].URL, c.Upstreams[i].URLs = url, nil
 		}
 		if err := c.Upstreams[i].Validate(); err != nil {
 			return c, err
