@@ -17,9 +17,11 @@ const UnknownSize = storage.UnknownSize
 
 // found is a blob that the repository is known to have.
 type found struct {
-	size     int64
-	fill     *storage.Fill // its download, if one is under way
-	uncached error         // why the store cannot take it
+	size int64
+	fill *storage.Fill // its download, if one is under way
+	// guest is set if the download is another repository's, and cannot go on from this one.
+	guest    bool
+	uncached error // why the store cannot take it
 }
 
 // Blob opens a blob, starting or joining its download on a miss.
@@ -36,13 +38,13 @@ func (r Repo) Blob(ctx context.Context, d oci.Digest) (*Blob, error) {
 	if err != nil {
 		return nil, err
 	}
-	blob.Size = at.size
+	blob.Size, blob.guest = at.size, at.guest
 	if at.fill != nil {
 		if blob.follower, err = at.fill.Follow(); err == nil {
 			blob.fill = at.fill
 			return blob, nil
 		}
-		if !errors.Is(err, fs.ErrNotExist) && !r.canTakeOver(err) {
+		if !errors.Is(err, fs.ErrNotExist) && !blob.canTakeOver(err) {
 			return nil, err
 		}
 	}
@@ -107,7 +109,7 @@ func (r Repo) find(ctx context.Context, d oci.Digest) (found, error) {
 	fill := r.mirror.store.Filling(d)
 	if fill != nil {
 		if h, ok := fill.Holding(r.name, storage.AsBlob); ok && r.mayRead(h) {
-			return found{size: fill.Size(), fill: fill}, nil
+			return r.join(fill), nil
 		}
 	}
 	if r.holdsBlob(d) {
@@ -136,6 +138,10 @@ func (r Repo) find(ctx context.Context, d oci.Digest) (found, error) {
 	return r.download(ctx, d)
 }
 
+func (r Repo) join(fill *storage.Fill) found {
+	return found{size: fill.Size(), fill: fill, guest: !r.mirror.transfers.join(fill, r)}
+}
+
 func isOpenBlob(h storage.Holding) bool { return h.Open && h.Role() == storage.AsBlob }
 
 // reusable takes the holdings whose bytes this repository may have once its
@@ -150,18 +156,12 @@ func (r Repo) adopt(d oci.Digest, accept func(storage.Holding) bool) (found, boo
 	if !ok {
 		return found{}, false
 	}
-	if r.mirror.fleet.Keep(d, r.holding("")); fill != nil {
-		return found{size: fill.Size(), fill: fill}, true
+	r.mirror.fleet.Keep(d, r.holding(""))
+	if fill != nil {
+		return r.join(fill), true
 	}
 	size, ok := r.mirror.storedSize(d)
 	return found{size: size}, ok
-}
-
-// canTakeOver reports whether a client whose shared download failed with err can
-// go on by itself: the disk was at fault, or what may have been another's login.
-func (r Repo) canTakeOver(err error) bool {
-	kind := oci.KindOf(err)
-	return kind == oci.NoSpace || kind == oci.Denied || kind == oci.LoginRejected || kind == oci.RateLimited || r.private && kind == oci.NotFound
 }
 
 // progressStep is how often Fetch tells how far it has come.
@@ -182,14 +182,27 @@ func (r Repo) Fetch(ctx context.Context, d oci.Digest, progress func(int64)) err
 }
 
 func (r Repo) fetch(ctx context.Context, d oci.Digest, progress func(int64)) error {
-	at, err := r.shareFind(ctx, d).Wait(ctx)
-	if err != nil || at.fill == nil {
-		return cmp.Or(err, at.uncached)
-	}
-	for now := (storage.Progress{}); !now.Committed; progress(now.Readable) {
-		if now, err = at.fill.Await(ctx, now.Readable+progressStep); err != nil {
+	for again := false; ; again = true {
+		at, err := r.shareFind(ctx, d).Wait(ctx)
+		if err != nil || at.fill == nil {
+			return cmp.Or(err, at.uncached)
+		}
+		err = awaitCommit(ctx, at.fill, progress)
+		// Another repository's failure is not this one's.
+		if err == nil || !at.guest || again || ctx.Err() != nil {
 			return err
 		}
+	}
+}
+
+func awaitCommit(ctx context.Context, fill *storage.Fill, progress func(int64)) (err error) {
+	var now storage.Progress
+	for !now.Committed {
+		now, err = fill.Await(ctx, now.Readable+progressStep)
+		if err != nil {
+			return err
+		}
+		progress(now.Readable)
 	}
 	return nil
 }

@@ -30,6 +30,7 @@ type transfer struct {
 	body     io.ReadCloser
 
 	copies  []*Copy // all that were read from
+	others  otherSources
 	release func()
 }
 
@@ -53,6 +54,7 @@ func (r Repo) download(ctx context.Context, d oci.Digest) (found, error) {
 	}
 	r.mirror.owner.Go(ctx, func(context.Context) {
 		err := t.pump(ctx)
+		r.mirror.transfers.end(t)
 		t.release()
 		if endSpan(span, err); err != nil {
 			r.mirror.log.Warn("download failed", "repo", r.name, "digest", d, "kind", oci.KindOf(err), "cause", err)
@@ -101,13 +103,12 @@ func (t *transfer) abandon() {
 	t.release()
 }
 
-func (t *transfer) newFill(ctx context.Context) (err error) {
+func (t *transfer) newFill(ctx context.Context) error {
 	// An empty response has no last byte to hold back.
 	if t.size == 0 && t.digest.Algorithm().FromBytes(nil) != t.digest {
 		return t.blame(ctx, t.copies, oci.Errorf(oci.Corrupt, "no bytes were sent for %s", t.digest))
 	}
-	t.fill, err = t.mirror.store.Create(t.digest, t.size, t.holding)
-	return err
+	return t.mirror.transfers.start(t)
 }
 
 // withoutFill decides how to serve a blob for which no fill could be started.
@@ -163,6 +164,7 @@ func (t *transfer) copyAll(ctx context.Context) error {
 			return err
 		}
 	}
+	t.others.offerTo(t.upstream)
 	return t.upstream.CopyTo(&yieldingSink{ctx: ctx, store: t.mirror.store, fill: t.fill, started: time.Now()})
 }
 

@@ -52,6 +52,7 @@ type Mirror struct {
 	offers    *lru.Cache[contentKey, offer]
 	slowUntil *lru.Cache[oci.Repo, time.Time]
 
+	transfers       transfers
 	manifestFetches flight.Group[askedBy[contentKey], oci.Manifest]
 	revalidations   flight.Group[askedBy[storage.TagName], oci.Manifest]
 	recalls         flight.Group[storage.TagName, storage.Tag]

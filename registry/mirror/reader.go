@@ -25,6 +25,7 @@ type Blob struct {
 	stored       *storage.File
 	fill         *storage.Fill
 	follower     *storage.Follower
+	guest        bool // as in found
 	stream       io.ReadCloser
 	copies       []*Copy // that stream has read from
 	rangeIgnored bool
@@ -72,7 +73,7 @@ func (b *Blob) AwaitSize(ctx context.Context) error {
 		if err == nil {
 			b.Size = progress.Readable
 		}
-		if !b.repo.canTakeOver(err) {
+		if !b.canTakeOver(err) || ctx.Err() != nil {
 			return err
 		}
 	}
@@ -123,8 +124,8 @@ func (b *Blob) follow(ctx context.Context, w Sink, span Span) error {
 	}
 	for pos := span.Start; pos != span.End; {
 		w.Flush()
-		progress, err := b.fill.Await(ctx, pos)
-		if b.repo.canTakeOver(err) {
+		progress, err := b.awaitBytes(ctx, pos)
+		if b.canTakeOver(err) && ctx.Err() == nil {
 			return b.takeOver(ctx, w, Span{Start: pos, End: span.End}, progress.Readable)
 		} else if err != nil {
 			return err
@@ -139,6 +140,35 @@ func (b *Blob) follow(ctx context.Context, w Sink, span Span) error {
 		pos = end
 	}
 	return nil
+}
+
+// A guest that gets less than guestStep within guestPatience goes on by itself.
+const (
+	guestStep     = 16 << 10
+	guestPatience = 5 * time.Second
+)
+
+// awaitBytes waits until the download has gone past pos.
+func (b *Blob) awaitBytes(ctx context.Context, pos int64) (storage.Progress, error) {
+	if !b.guest {
+		return b.fill.Await(ctx, pos)
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, guestPatience, oci.Errorf(oci.Timeout, "another repository's download has stalled"))
+	defer cancel()
+	return b.fill.Await(ctx, pos+guestStep)
+}
+
+// canTakeOver reports whether a client whose shared download failed with err can go on by
+// itself: the fault was the disk's, another repository's, or what may have been another login's.
+func (b *Blob) canTakeOver(err error) bool {
+	switch kind := oci.KindOf(err); kind {
+	case "", oci.Corrupt:
+		return false
+	case oci.NoSpace, oci.Denied, oci.LoginRejected, oci.RateLimited:
+		return true
+	default:
+		return b.guest || b.repo.private && kind == oci.NotFound
+	}
 }
 
 // Close releases what the blob holds. A download goes on.

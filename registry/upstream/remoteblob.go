@@ -13,6 +13,8 @@ import (
 	"github.com/larder/larder/registry/oci"
 )
 
+const maxSourcesPerEndpoint = 3
+
 // remoteBlob is what all the connections for one blob share: above all, where it can be had.
 type remoteBlob struct {
 	digest   oci.Digest
@@ -54,7 +56,12 @@ func (b *remoteBlob) add(sources []source) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, s := range sources {
-		if !slices.ContainsFunc(b.candidates, s.is) {
+		if slices.ContainsFunc(b.candidates, s.is) {
+			continue
+		}
+		// A base layer is in hundreds of repositories. A few at each endpoint are enough.
+		sameEndpoint := slices.DeleteFunc(slices.Clone(b.candidates), func(c *candidate) bool { return c.endpoint != s.endpoint })
+		if len(sameEndpoint) < maxSourcesPerEndpoint {
 			b.candidates = append(b.candidates, &candidate{source: s})
 		}
 	}

@@ -1,0 +1,85 @@
+package registry_test
+
+import (
+	"bytes"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/larder/larder/internal/rig"
+	"github.com/larder/larder/registry/mirror"
+	"github.com/larder/larder/registry/oci"
+	"github.com/larder/larder/registry/registrytest"
+	"github.com/larder/larder/registry/upstream"
+)
+
+// downloadTroubles are what can befall a download once it has its first kibibyte.
+var downloadTroubles = map[string]func(*registrytest.Upstream){
+	"stalls":   func(u *registrytest.Upstream) { u.Inject(fault{StallAt: 100 * kib}) },
+	"trickles": func(u *registrytest.Upstream) { u.Inject(fault{Trickle: time.Second}) },
+	"dies":     (*registrytest.Upstream).Stop,
+	"hangs": func(u *registrytest.Upstream) {
+		u.Inject(fault{CutAt: 100 * kib})
+		u.Inject(fault{Hang: true})
+	},
+	"is rate-limited": func(u *registrytest.Upstream) {
+		u.Inject(fault{CutAt: 100 * kib})
+		u.Inject(fault{Status: 429, RetryAfter: "200"})
+	},
+}
+
+// withTroubledDownload runs a test while the rig's upstream is in trouble with a layer that healthy.test has too.
+func withTroubledDownload(t *testing.T, test func(t *testing.T, r *rig.Rig, layer registrytest.Blob, first *rig.Reply)) {
+	for name, trouble := range downloadTroubles {
+		t.Run(name, func(t *testing.T) {
+			rig.InVirtualTime(t, rig.Options{}, func(t *testing.T, r *rig.Rig) {
+				healthy := r.MoreUpstream(upConfig{})
+				r.Reconfigure(func(c *upstream.Config) {
+					c.Upstreams = append(c.Upstreams, upstream.Upstream{Name: "healthy.test", URL: healthy.URL})
+				})
+				layer := healthy.PutBlob("app", r.Up.AddBlob("app", mib))
+				release := r.Up.Inject(fault{StallAt: kib})
+				first := open(r, layer).Take(kib)
+				trouble(r.Up)
+				release()
+				time.Sleep(time.Second)
+				test(t, r, layer, first)
+			})
+		})
+	}
+}
+
+func TestDownloadGoesOnFromAnotherUpstreamThatHasTheLayer(t *testing.T) {
+	withTroubledDownload(t, func(t *testing.T, r *rig.Rig, layer registrytest.Blob, first *rig.Reply) {
+		started := time.Now()
+		r.Want(r.Get(rig.BlobPath("healthy.test/app", layer.Digest)), layer.Digest)
+		require.Less(t, time.Since(started), 10*time.Second)
+		r.Want(first.Finish(), layer.Digest)
+		require.Equal(t, layer.Size, r.Upstreams.Fetched(), "it was resumed, and shared")
+	})
+}
+
+type bufferSink struct{ bytes.Buffer }
+
+func (*bufferSink) Flush() {}
+
+func TestPrivateClientGoesOnByItselfAndFeedsNoOtherDownload(t *testing.T) {
+	withTroubledDownload(t, func(t *testing.T, r *rig.Rig, layer registrytest.Blob, _ *rig.Reply) {
+		repo, err := r.Mirror.Repo(oci.Repo{Host: "healthy.test", Name: "app"})
+		require.NoError(t, err)
+		started := time.Now()
+		blob, err := repo.As(upstream.Credential{Username: "owner", Password: "pw"}).Blob(t.Context(), layer.Digest)
+		require.NoError(t, err)
+		defer blob.Close()
+		send, err := blob.Prepare(t.Context(), mirror.Span{End: mirror.ToEnd})
+		require.NoError(t, err)
+		var got bufferSink
+		require.NoError(t, send(&got))
+		require.Equal(t, layer.Digest, oci.DigestOf(got.Bytes()))
+		require.Less(t, time.Since(started), 10*time.Second)
+
+		time.Sleep(time.Minute)
+		require.NoFileExists(t, rig.BlobFile(r.Dir, layer.Digest))
+	})
+}
