@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	containerd "github.com/containerd/platforms"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 )
 
@@ -14,20 +15,21 @@ type Platform struct{ OS, Architecture, Variant string }
 
 var (
 	platformPattern = regexp.MustCompile(`^([a-z0-9]+)/([a-z0-9_-]+)(?:/([a-z0-9._]+))?$`)
-	aliases         = map[string]string{"x86_64": "amd64", "x86-64": "amd64", "aarch64": "arm64", "i386": "386", "armhf": "arm"}
 	// baseVariants are implied where none is given.
 	baseVariants = map[string]string{"amd64": "v1", "arm64": "v8", "arm": "v7"}
 )
 
 // PlatformOf reads the platform of an index entry or an image config.
 func PlatformOf(p v1.Platform) Platform {
-	architecture := strings.ToLower(p.Architecture)
-	architecture = cmp.Or(aliases[architecture], architecture)
-	variant := strings.ToLower(p.Variant)
-	if variant != "" && variant[0] >= '0' && variant[0] <= '9' {
-		variant = "v" + variant
+	if p.Variant != "" && p.Variant[0] >= '0' && p.Variant[0] <= '9' {
+		p.Variant = "v" + p.Variant
 	}
-	return Platform{OS: strings.ToLower(p.OS), Architecture: architecture, Variant: cmp.Or(variant, baseVariants[architecture])}
+	normal := containerd.Normalize(p)
+	if p.OS == "" {
+		normal.OS = "" // containerd would put in this machine's.
+	}
+	variant := cmp.Or(normal.Variant, baseVariants[normal.Architecture])
+	return Platform{OS: normal.OS, Architecture: normal.Architecture, Variant: variant}
 }
 
 // ParsePlatforms reads OS/ARCH[/VARIANT] names. If one is "all", the result is empty.
@@ -55,9 +57,19 @@ func (p Platform) Real() bool {
 	return p.OS != "" && p.OS != "unknown" && p.Architecture != "" && p.Architecture != "unknown"
 }
 
-// Runs reports whether a machine of platform p can run an image built for another.
+// Runs reports whether containerd, on a machine of platform p, takes an image built for
+// another. That includes older variants, and the 32-bit images of a 64-bit machine.
 func (p Platform) Runs(image Platform) bool {
-	return p.OS == image.OS && p.Architecture == image.Architecture && (image.Variant <= p.Variant || p.Variant == "")
+	return containerd.Only(p.spec()).Match(image.spec())
+}
+
+// Prefers reports whether containerd, on a machine of platform p, takes an image for a before one for b.
+func (p Platform) Prefers(a, b Platform) bool {
+	return containerd.Only(p.spec()).Less(a.spec(), b.spec())
+}
+
+func (p Platform) spec() v1.Platform {
+	return v1.Platform{OS: p.OS, Architecture: p.Architecture, Variant: p.Variant}
 }
 
 func (p Platform) String() string {

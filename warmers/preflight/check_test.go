@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -130,6 +131,47 @@ func TestVerdicts(t *testing.T) {
 				require.Contains(t, got.Detail+strings.Join(got.Warnings, ""), c.says)
 			})
 		}
+	}
+}
+
+func TestPlatformsAreMatchedAsByContainerd(t *testing.T) {
+	r := rig.New(t, rig.Options{})
+	for _, c := range []struct {
+		node, offered, chosen string
+		warns                 bool
+	}{
+		{node: "linux/amd64", offered: "linux/386 linux/amd64 linux/amd64/v3", chosen: "linux/amd64"},
+		{node: "linux/amd64/v3", offered: "linux/amd64 linux/amd64/v2 linux/amd64/v4", chosen: "linux/amd64/v2"},
+		{node: "linux/amd64", offered: "linux/arm64 linux/386", chosen: "linux/386", warns: true},
+		{node: "linux/arm64", offered: "linux/arm/v6 linux/arm/v7", chosen: "linux/arm/v7", warns: true},
+		{node: "linux/arm64", offered: "linux/arm/v7 linux/aarch64/v8.0", chosen: "linux/aarch64/v8.0"},
+		{node: "linux/arm64/v9", offered: "linux/arm64/v8.7 linux/arm64/v8.2", chosen: "linux/arm64/v8.2"},
+		{node: "linux/arm/v6", offered: "linux/armhf linux/armel", chosen: "linux/armel"},
+		{node: "windows/amd64", offered: "linux/amd64 windows/amd64", chosen: "windows/amd64"},
+		{node: "linux/ppc64le", offered: "linux/ppc64le/power10"},
+		{node: "linux/386", offered: "linux/amd64"},
+	} {
+		var images []registrytest.Image
+		var want oci.Digest
+		for platform := range strings.FieldsSeq(c.offered) {
+			images = append(images, r.Up.AddPlatformImage("app", "", platform))
+			if platform == c.chosen {
+				want = images[len(images)-1].Digest
+			}
+		}
+		r.Up.AddIndex("app", "v1", images...)
+		wanted, err := oci.ParsePlatforms([]string{c.node})
+		require.NoError(t, err)
+		checker := NewChecker(upstream.Direct{Set: r.Upstreams}, Options{Platforms: wanted})
+		found := checker.Walk(t.Context(), oci.Reference{Repo: rig.Repo("app"), Tag: "v1"})
+		if c.chosen == "" {
+			require.Equal(t, PlatformMissing, found.Failure.Verdict, c)
+			continue
+		}
+		require.Nil(t, found.Failure, c)
+		require.Len(t, found.Manifests, 2, c)
+		require.True(t, slices.ContainsFunc(found.Manifests, func(p Part) bool { return p.Digest == want }), c)
+		require.Equal(t, c.warns, strings.Contains(strings.Join(found.Warnings, ""), "32-bit"), c)
 	}
 }
 

@@ -1,6 +1,7 @@
 package preflight
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
@@ -40,15 +41,15 @@ func (w *walk) choose(entries []oci.Descriptor) (chosen []oci.Descriptor) {
 	return chosen
 }
 
-// bestFor gives the entries of the newest variant that wanted runs. There can
+// bestFor gives the entries for the platform that containerd prefers on wanted. There can
 // be several, as for each release of Windows.
 func bestFor(wanted oci.Platform, entries []oci.Descriptor) (best []oci.Descriptor) {
 	for _, entry := range entries {
 		switch p := platformOf(entry); {
 		case !wanted.Runs(p):
-		case len(best) == 0 || p.Variant > platformOf(best[0]).Variant:
+		case len(best) == 0 || wanted.Prefers(p, platformOf(best[0])):
 			best = []oci.Descriptor{entry}
-		case p.Variant == platformOf(best[0]).Variant:
+		case p == platformOf(best[0]):
 			best = append(best, entry)
 		}
 	}
@@ -62,6 +63,7 @@ func (w *walk) missingPlatforms() *Failure {
 		}
 		return nil // An artifact runs nowhere, and pulls everywhere.
 	}
+	w.warnOfFallbacks()
 	missing := slices.DeleteFunc(slices.Clone(w.options.Platforms), func(wanted oci.Platform) bool {
 		return slices.ContainsFunc(w.offered, wanted.Runs)
 	})
@@ -74,6 +76,18 @@ func (w *walk) missingPlatforms() *Failure {
 		return nil
 	}
 	return failure
+}
+
+// warnOfFallbacks is for an image that pulls, but that a processor or kernel with no 32-bit mode cannot start.
+func (w *walk) warnOfFallbacks() {
+	for _, wanted := range w.options.Platforms {
+		usable := slices.DeleteFunc(slices.Clone(w.offered), func(p oci.Platform) bool { return !wanted.Runs(p) })
+		native := slices.ContainsFunc(usable, func(p oci.Platform) bool { return p.Architecture == wanted.Architecture })
+		if len(usable) > 0 && !native {
+			w.image.Warnings = append(w.image.Warnings,
+				fmt.Sprintf("no image for %s; containerd falls back on the 32-bit %s, which not every node can run", wanted, names(usable)))
+		}
+	}
 }
 
 func names(platforms []oci.Platform) string {

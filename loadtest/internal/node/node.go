@@ -10,7 +10,6 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -114,15 +113,30 @@ func (p *pull) manifests(ctx context.Context, d oci.Descriptor) (oci.Links, erro
 		if err != nil || len(links.Manifests) == 0 {
 			return links, failure("bad manifest", err)
 		}
-		i := slices.IndexFunc(links.Manifests, func(entry oci.Descriptor) bool {
-			return entry.Platform == nil || p.Platform.Runs(oci.PlatformOf(*entry.Platform))
-		})
-		if i < 0 {
+		var found bool
+		d, found = p.choose(links.Manifests)
+		if !found {
 			return links, failure("platform missing", fmt.Errorf("%s has no image for %s", p.ref, p.Platform))
 		}
-		d = links.Manifests[i]
 	}
 	return oci.Links{}, failure("bad manifest", errors.New("its indexes are nested too deeply"))
+}
+
+// choose picks the entry of an index that containerd would. One with no platform comes last.
+func (p *pull) choose(entries []oci.Descriptor) (best oci.Descriptor, found bool) {
+	for _, entry := range entries {
+		if entry.Platform == nil {
+			if !found {
+				best, found = entry, true
+			}
+			continue
+		}
+		offered := oci.PlatformOf(*entry.Platform)
+		if p.Platform.Runs(offered) && (best.Platform == nil || p.Platform.Prefers(offered, oci.PlatformOf(*best.Platform))) {
+			best, found = entry, true
+		}
+	}
+	return best, found
 }
 
 type buffer [128 << 10]byte
