@@ -30,6 +30,10 @@ func (a *attempt) fetch(found preflight.Image) preflight.Image {
 			found.Warnings = append(found.Warnings, "its referrers could not all be warmed: "+untold.Detail)
 		}
 	}
+	found.Failure = a.addOtherEntries(&found)
+	if found.Failure != nil {
+		return found
+	}
 	pin := a.pinOf(repo, found, attached)
 	if old := a.warmer.Store.Pin(wholePin(a.Key, a.declared.Reference)); a.Referrers && old.Root == pin.Root && keepAttached(&pin, old) && untold == nil {
 		found.Warnings = append(found.Warnings, "a tag that was attached to it is gone upstream, and is still served")
