@@ -149,6 +149,15 @@ func TestBlobHeadAgreesWithGetAndDownloadsNothing(t *testing.T) {
 	require.Equal(t, http.StatusNotModified, r.Get(path, "If-None-Match", cold.Header.Get("ETag")).Status)
 }
 
+func TestBlobSaysWhereItIs(t *testing.T) {
+	r := start(t, rig.Options{})
+	blob := r.Up.AddBlob("app", kib)
+	path := rig.BlobPath("app", blob.Digest) + "?ns=up.test"
+	for _, state := range []string{"cold", "warm"} {
+		require.Equal(t, path, r.Get(path).Header.Get("Location"), state)
+	}
+}
+
 func TestTagListsArePagedByTheMirror(t *testing.T) {
 	r := start(t, rig.Options{Upstream: upConfig{Quirks: quirks{PageSize: 2}}})
 	m := r.Up.AddImage("app", "a").Manifest

@@ -52,6 +52,8 @@ func serveBlobHead(p *pull, repo mirror.Repo) (err error) {
 
 func describeBlob(p *pull) (notModified bool) {
 	p.Header().Set("Accept-Ranges", "bytes")
+	// Ollama expects to be redirected, and takes the blob's address from here even after a 200.
+	p.Header()["Location"] = []string{p.request.URL.RequestURI()}
 	return describe(p, "application/octet-stream", p.route.ref.Digest)
 }
 
