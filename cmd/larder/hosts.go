@@ -37,6 +37,7 @@ func newHosts() *cobra.Command {
 	flags.StringVar(&h.config.Mirror, "mirror", "http://127.0.0.1:5000", "`URL` at which nodes reach the pull API")
 	flags.StringVar(&h.config.CAFile, "mirror-ca", "", "`path` of the CA of an https mirror: on the node, or here for a platform")
 	flags.StringSliceVar(&h.config.Except, "except", nil, "upstream `NAME` to leave out, where * is anything (repeatable)")
+	flags.StringSliceVar(&h.config.Include, "include", nil, "Red Hat registry `NAME` to mirror for CRI-O, podman or OpenShift all the same (repeatable)")
 	flags.BoolVar(&h.config.CatchAll, "default", false, "also send every other registry to the mirror, whose 404 then hides their login errors")
 	flags.StringVar(&h.runtime, "runtime", "containerd", "`name`: "+strings.Join(nodeconfig.Runtimes(), ", "))
 	flags.BoolVar(&h.write, "write", false, "write the files to where the runtime looks")

@@ -33,6 +33,8 @@ type Config struct {
 	CA string
 	// Except are upstreams to leave out, such as those that a node needs in order to boot.
 	Except []string
+	// Include are upstreams to keep, although the runtime's plan would leave them out.
+	Include []string
 	// Agent names the node agent whose files these are. They then have a mark of its own, and an entry for [oci.ProbeHost].
 	Agent string
 }
@@ -65,17 +67,38 @@ type target struct {
 	wildcards []string
 }
 
-var runtimes = map[string]func(target) (Plan, error){
-	"containerd":   containerd,
-	"k3s":          k3s,
-	"crio":         containers,
-	"podman":       containers,
-	"docker":       docker,
-	"openshift":    openShift,
-	"nodeadm":      nodeadm,
-	"bottlerocket": bottlerocket,
-	"talos":        talos,
-	"kind":         kind,
+// format is how one runtime is configured.
+type format struct {
+	plan func(target) (Plan, error)
+	// checksSignatures is set for runtimes whose stock policy on Red Hat's systems demands signatures.
+	checksSignatures bool
+	// readsHostsTOML is set where the mirror's URL ends up in a hosts.toml.
+	readsHostsTOML bool
+}
+
+var runtimes = map[string]format{
+	"containerd":        {plan: containerd, readsHostsTOML: true},
+	"k3s":               {plan: rancher("k3s"), readsHostsTOML: true},
+	"rke2":              {plan: rancher("rke2"), readsHostsTOML: true},
+	"crio":              {plan: containers, checksSignatures: true},
+	"podman":            {plan: containers, checksSignatures: true},
+	"docker":            {plan: docker},
+	"docker-containerd": {plan: dockerContainerd, readsHostsTOML: true},
+	"openshift":         {plan: openShift, checksSignatures: true},
+	"nodeadm":           {plan: nodeadm, readsHostsTOML: true},
+	"bottlerocket":      {plan: bottlerocket, readsHostsTOML: true},
+	"talos":             {plan: talos, readsHostsTOML: true},
+	"kind":              {plan: kind, readsHostsTOML: true},
+}
+
+// formatOf ignores case and hyphens, as in CRI-O.
+func formatOf(runtime string) (format, error) {
+	for name, f := range runtimes {
+		if strings.EqualFold(strings.ReplaceAll(name, "-", ""), strings.ReplaceAll(runtime, "-", "")) {
+			return f, nil
+		}
+	}
+	return format{}, fmt.Errorf("unknown runtime %q: choose one of %s", runtime, strings.Join(Runtimes(), ", "))
 }
 
 // Runtimes lists the runtimes that there are plans for.
@@ -88,49 +111,70 @@ func CarriesCA(runtime string) bool {
 
 // NewPlan returns the files for a runtime.
 func NewPlan(runtime string, c Config) (Plan, error) {
-	plan, ok := runtimes[strings.ReplaceAll(strings.ToLower(runtime), "-", "")]
-	if !ok {
-		return Plan{}, fmt.Errorf("unknown runtime %q: choose one of %s", runtime, strings.Join(Runtimes(), ", "))
+	f, err := formatOf(runtime)
+	if err != nil {
+		return Plan{}, err
 	}
+	t, err := newTarget(c)
+	if err != nil {
+		return Plan{}, err
+	}
+	var signatureNotes []string
+	if f.checksSignatures {
+		t.hosts, signatureNotes = t.withoutSignedRegistries()
+	}
+	p, err := f.plan(t)
+	switch {
+	case err != nil || len(t.hosts) > 0 || c.CatchAll:
+	case len(signatureNotes) > 0:
+		err = fmt.Errorf("there is no upstream to write an entry for. %s", signatureNotes[0])
+	default:
+		err = errors.New("there is no upstream to write an entry for; a wildcard needs --default")
+	}
+	p.Notes = slices.Concat(p.Notes, signatureNotes, t.warnings(f))
+	return p, err
+}
+
+func newTarget(c Config) (target, error) {
 	mirror, err := url.Parse(strings.TrimSuffix(c.Mirror, "/"))
 	if err != nil || mirror.Scheme != "http" && mirror.Scheme != "https" || !oci.ValidHost(mirror.Host) ||
 		*mirror != (url.URL{Scheme: mirror.Scheme, Host: mirror.Host}) {
-		return Plan{}, fmt.Errorf("the mirror must be http://HOST[:PORT] or https://HOST[:PORT], not %q", c.Mirror)
+		return target{}, fmt.Errorf("the mirror must be http://HOST[:PORT] or https://HOST[:PORT], not %q", c.Mirror)
 	}
 	if _, err := strconv.ParseUint(cmp.Or(mirror.Port(), "0"), 10, 16); err != nil || net.ParseIP(mirror.Hostname()).IsUnspecified() {
-		return Plan{}, fmt.Errorf("%s is not an address that a node could reach", mirror.Host)
+		return target{}, fmt.Errorf("%s is not an address that a node could reach", mirror.Host)
 	}
 	if c.CAFile+c.CA != "" && mirror.Scheme != "https" {
-		return Plan{}, errors.New("a CA file needs an https:// mirror")
+		return target{}, errors.New("a CA file needs an https:// mirror")
 	}
 	if c.CA != "" && !x509.NewCertPool().AppendCertsFromPEM([]byte(c.CA)) || strings.Contains(c.CA, "PRIVATE KEY") {
-		return Plan{}, errors.New("the mirror's CA file must have PEM certificates, and no key")
+		return target{}, errors.New("the mirror's CA file must have PEM certificates, and no key")
 	}
 	if c.CatchAll && len(c.Except) > 0 {
-		return Plan{}, errors.New("--default would take in what --except leaves out")
+		return target{}, errors.New("--default would take in what --except leaves out")
+	}
+	for _, pattern := range c.Include {
+		if !slices.ContainsFunc(c.Upstreams, func(name string) bool { return matchesAny([]string{pattern}, name) }) {
+			return target{}, fmt.Errorf("--include %s is not one of the upstreams; add it with --upstream", pattern)
+		}
 	}
 	t := target{Config: c, url: mirror}
 	for _, name := range c.Upstreams {
-		if slices.ContainsFunc(c.Except, func(pattern string) bool { return glob.Glob(oci.CanonicalHost(strings.TrimSpace(pattern)), name) }) {
-			continue
-		}
-		if strings.Contains(name, "*") {
+		switch {
+		case matchesAny(c.Except, name):
+		case strings.Contains(name, "*"):
 			t.wildcards = append(t.wildcards, name)
-		} else {
+		default:
 			t.hosts = append(t.hosts, name)
 		}
 	}
-	p, err := plan(t)
-	if err == nil && len(t.hosts) == 0 && !c.CatchAll {
-		err = errors.New("there is no upstream to write an entry for; a wildcard needs --default")
-	}
-	if len(t.wildcards) > 0 && !c.CatchAll {
-		p.Notes = append(p.Notes, fmt.Sprintf("There is no entry for %s: name each host with --upstream or, for containerd and k3s, use --default.", strings.Join(t.wildcards, ", ")))
-	}
-	if strings.HasSuffix(strings.TrimSuffix(mirror.Hostname(), ".cluster.local"), ".svc") {
-		p.Notes = append(p.Notes, "Nodes do not usually resolve cluster DNS names, and would bypass this mirror in silence.")
-	}
-	return p, err
+	return t, nil
+}
+
+func matchesAny(patterns []string, name string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool {
+		return glob.Glob(oci.CanonicalHost(strings.TrimSpace(pattern)), name)
+	})
 }
 
 // mirrorKeys lists the hosts for the formats that spell the catch-all as a host named "*".

@@ -64,7 +64,29 @@ func containerd(t target) (Plan, error) {
 	return p, nil
 }
 
-func k3s(t target) (Plan, error) {
+// dockerContainerd is for Docker's containerd image store, which reads containerd's files from a folder of its own.
+func dockerContainerd(t target) (Plan, error) {
+	p, err := containerd(t)
+	p.Dir = "/etc/docker/certs.d"
+	p.Notes = []string{
+		"Docker reads these files only with its containerd image store; for the classic one, use --runtime docker.",
+		"Beside a hosts.toml, the certificates in a registry's folder are no longer read: leave such a registry out with --except.",
+	}
+	return p, err
+}
+
+// rancher configures k3s or RKE2, which read the same file.
+func rancher(name string) func(target) (Plan, error) {
+	return func(t target) (Plan, error) {
+		return Plan{
+			Dir:   "/etc/rancher/" + name,
+			Files: []File{{Path: "registries.yaml", Content: registriesYAML(t)}},
+			Notes: []string{"Restart " + name + " to apply this."},
+		}, nil
+	}
+}
+
+func registriesYAML(t target) string {
 	var out strings.Builder
 	out.WriteString(marker + "mirrors:\n")
 	for _, host := range t.mirrorKeys() {
@@ -73,7 +95,7 @@ func k3s(t target) (Plan, error) {
 	if t.CAFile != "" {
 		fmt.Fprintf(&out, "configs:\n  %s:\n    tls:\n      ca_file: %s\n", quote(t.url.Host), quote(t.CAFile))
 	}
-	return Plan{Dir: "/etc/rancher/k3s", Files: []File{{Path: "registries.yaml", Content: out.String()}}, Notes: []string{"Restart k3s to apply this."}}, nil
+	return out.String()
 }
 
 // containers configures CRI-O, podman and skopeo, which send no ?ns= and so
@@ -106,7 +128,8 @@ func docker(t target) (Plan, error) {
 		return Plan{}, errors.New("a Docker daemon can mirror docker.io and nothing else")
 	}
 	p := Plan{Dir: "/etc/docker", Notes: []string{"Docker mirrors docker.io only, which must be Larder's --default-upstream. Reload dockerd to apply this.",
-		"Mirrors that daemon.json lists already are kept: remove retired ones by hand."}}
+		"Mirrors that daemon.json lists already are kept: remove retired ones by hand.",
+		"With the containerd image store, --runtime docker-containerd mirrors every upstream."}}
 	p.merge = func(existing []byte) ([]byte, error) { return addToDaemonJSON(existing, t) }
 	if t.CAFile != "" {
 		p.Notes = append(p.Notes, fmt.Sprintf("Copy %s to /etc/docker/certs.d/%s/ca.crt.", t.CAFile, t.url.Host))
