@@ -31,6 +31,7 @@ type answer struct {
 	isJSON       bool
 	isPage       bool // it is HTML
 	fromRegistry bool // it has the specification's error body
+	code string // from that body
 	quotaSpent   bool // it states a quota for all repositories, of which nothing is left
 	challenge    challenge.Challenge
 	redirectedTo *url.URL // set if it came from another site than was asked
@@ -67,7 +68,7 @@ func readAnswer(resp *http.Response, asked *url.URL) answer {
 	}
 	_ = json.Unmarshal(body, &parsed) // A field of another type, such as a numeric code, leaves the rest readable.
 	if len(parsed.Errors) > 0 {
-		a.fromRegistry = true
+		a.fromRegistry, a.code = true, parsed.Errors[0].Code
 		a.text += fmt.Sprintf(" (%.600q)", parsed.Errors[0].Code+": "+parsed.Errors[0].Message)
 	}
 	return a

@@ -13,6 +13,9 @@ import (
 	"github.com/larder/larder/registry/upstream/internal/outbound"
 )
 
+// maxLogins bounds the tokens that are tried for one request.
+const maxLogins = 4
+
 // resource is what one scope is good for. ACR has another for tag lists than for pulls.
 type resource struct {
 	repo    string
@@ -118,8 +121,15 @@ func (h *handshake) loginMayHelp(refusal answer, sent token) bool {
 		return true
 	}
 	// skopeo takes its challenge from /v2/, and so never meets what a registry tells strangers.
-	credentialUnused := h.credential != anonymous && sent.header == ""
-	return credentialUnused && refusal.status/100 == 4
+	if sent.header != "" || refusal.status/100 != 4 {
+		return false
+	}
+	if h.credential != anonymous {
+		return true
+	}
+	// These codes show that the repository itself can be read.
+	itemMissing := refusal.code == "MANIFEST_UNKNOWN" || refusal.code == "BLOB_UNKNOWN"
+	return refusal.status == http.StatusNotFound && refusal.fromRegistry && !itemMissing
 }
 
 // findChallenge is for a refusal that came with none. containerd sees the challenge to
@@ -150,7 +160,8 @@ func (h *handshake) answer(ctx context.Context, asked challenge.Challenge, spent
 	readings := readingsOf(asked, h.request)
 	h.endpoint.logins.remember(h.request, readings[0])
 	var firstErr error
-	for _, reading := range readings {
+	for i := 0; i < min(len(readings), maxLogins); i++ {
+		reading := readings[i]
 		t, err := h.logIn(ctx, reading, spent)
 		var resp *http.Response
 		if err == nil {
@@ -169,6 +180,10 @@ func (h *handshake) answer(ctx context.Context, asked challenge.Challenge, spent
 			return resp, err
 		}
 		firstErr = cmp.Or(firstErr, err)
+		// The refusal may name a scope that the first challenge did not.
+		if next := answerOf(err).challenge; next.Scope != "" && !slices.Contains(readings, next) {
+			readings = append(readings, next)
+		}
 	}
 	return nil, firstErr
 }

@@ -84,7 +84,7 @@ func (r blobRequest) connect(ctx context.Context) (*connection, error) {
 	r.span = ""
 	conn, plainErr := r.get(ctx)
 	// An empty blob has no range anywhere.
-	if plainErr == nil && rejectsRange(err) && conn.size != 0 {
+	if plainErr == nil && (rejectsRange(err) || statusOf(err) == http.StatusForbidden) && conn.size != 0 {
 		r.endpoint.capacity.stopSplitting()
 	}
 	return conn, plainErr

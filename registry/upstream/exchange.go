@@ -21,7 +21,12 @@ func (e *endpoint) do(ctx context.Context, r request) (*http.Response, error) {
 	if e.set.config.Offline {
 		return nil, oci.Errorf(oci.Unreachable, "%s was not asked: %w", e.upstream.name, ErrOffline)
 	}
-	return retry.Do(ctx, func() (*http.Response, error) { return e.doOnce(ctx, r) })
+	for tries := 1; ; tries++ {
+		resp, err := retry.Do(ctx, func() (*http.Response, error) { return e.doOnce(ctx, r) })
+		if tries >= r.triesFor(err) || ctx.Err() != nil {
+			return resp, err
+		}
+	}
 }
 
 func (e *endpoint) doOnce(ctx context.Context, r request) (*http.Response, error) {
@@ -35,9 +40,6 @@ func (e *endpoint) doOnce(ctx context.Context, r request) (*http.Response, error
 	suspicion := time.AfterFunc(pingAfter, func() { e.pingInBackground(ctx) })
 	defer suspicion.Stop()
 	resp, err := e.sendSigned(ctx, r)
-	for tries := 1; tries < r.triesFor(err) && ctx.Err() == nil; tries++ {
-		resp, err = e.sendLoggedIn(ctx, r)
-	}
 	if err != nil || r.relayed {
 		release()
 		return resp, err

@@ -101,15 +101,26 @@ func (s source) manifest(ctx context.Context, ref oci.Reference) (oci.Manifest, 
 		if m.Schema1() {
 			return oci.Manifest{}, oci.Errorf(oci.Unsupported, "%s is a signed schema 1 manifest, which cannot be verified", m.Digest)
 		}
-		// skopeo ignores the header. If the registry has these bytes under their own digest, only the header is wrong.
-		if ref.Digest == "" && json.Valid(body) {
-			if confirmed, err := s.manifest(ctx, oci.Reference{Digest: got}); err == nil {
-				return confirmed, nil
-			}
+		mismatch := oci.Errorf(oci.Corrupt, "the bytes sent for manifest %s hash to %s", m.Digest, got)
+		if ref.Digest != "" || !json.Valid(body) {
+			return oci.Manifest{}, mismatch
 		}
-		return oci.Manifest{}, oci.Errorf(oci.Corrupt, "the bytes sent for manifest %s hash to %s", m.Digest, got)
+		if err := s.confirmDigest(ctx, got, mismatch); err != nil {
+			return oci.Manifest{}, err
+		}
+		m.Digest = got
 	}
 	return m, nil
+}
+
+// confirmDigest is for a tag whose bytes do not match the digest header, which skopeo ignores. They
+// are taken unless the registry says, to a HEAD that costs no quota, that it has no such manifest.
+func (s source) confirmDigest(ctx context.Context, d oci.Digest, mismatch error) error {
+	_, err := s.resolve(ctx, oci.Reference{Digest: d})
+	if oci.Refused(err) {
+		return mismatch
+	}
+	return err
 }
 
 func (s source) notAManifest(header http.Header) error {
