@@ -46,7 +46,7 @@ func TestRefusedExtraConnectionOnlyLowersTheirNumberForGood(t *testing.T) {
 
 func TestExtraConnectionsMakeRoomForAnotherLayer(t *testing.T) {
 	options := upConfig{ConnBandwidth: 64 * kib, Quirks: quirks{MaxBlobRequests: 4}}
-	rig.InVirtualTime(t, rig.Options{Upstream: options}, func(t *testing.T, r *rig.Rig) {
+	rig.InVirtualTime(t, rig.Options{Upstream: options}, func(_ *testing.T, r *rig.Rig) {
 		image := r.Up.AddImage("app", "v1", 6*mib, 6*mib, 6*mib)
 		r.Want(r.Get(v1), image.Digest)
 		first := open(r, image.Layers[0]).Take(kib)
@@ -113,7 +113,7 @@ func TestHundredsOfColdLayersAreQueuedFairly(t *testing.T) {
 }
 
 func TestOneRepositorysHungBlobsLeaveSlotsForOthers(t *testing.T) {
-	rig.InVirtualTime(t, rig.Options{}, func(t *testing.T, r *rig.Rig) {
+	rig.InVirtualTime(t, rig.Options{}, func(_ *testing.T, r *rig.Rig) {
 		release := r.Up.Inject(fault{Match: match{Path: "/app/"}, Hang: true})
 		var stuck sync.WaitGroup
 		for range 100 {

@@ -64,7 +64,7 @@ func TestHungUpstreamKeepsNobodyWaitingAndIsSoonUsedAgain(t *testing.T) {
 }
 
 func TestHungRepositoryMakesNoOtherTagStale(t *testing.T) {
-	rig.InVirtualTime(t, rig.Options{Upstream: upConfig{Latency: 50 * time.Millisecond}}, func(t *testing.T, r *rig.Rig) {
+	rig.InVirtualTime(t, rig.Options{Upstream: upConfig{Latency: 50 * time.Millisecond}}, func(_ *testing.T, r *rig.Rig) {
 		stuck := r.Up.AddImage("stuck", "v1")
 		r.Pull("stuck", "v1", stuck)
 		r.Pull("app", "v1", r.Up.AddImage("app", "v1"))

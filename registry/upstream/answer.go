@@ -29,10 +29,10 @@ type answer struct {
 	status       int // 0 if there was no response
 	text         string
 	isJSON       bool
-	isPage       bool // it is HTML
-	fromRegistry bool // it has the specification's error body
-	code string // from that body
-	quotaSpent   bool // it states a quota for all repositories, of which nothing is left
+	isPage       bool   // it is HTML
+	fromRegistry bool   // it has the specification's error body
+	code         string // from that body
+	quotaSpent   bool   // it states a quota for all repositories, of which nothing is left
 	challenge    challenge.Challenge
 	redirectedTo *url.URL // set if it came from another site than was asked
 }

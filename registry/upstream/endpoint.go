@@ -77,7 +77,7 @@ func newEndpoint(u *upstream, at address, own endpointTemplate, t template, isHo
 		sparing:  slots.NewPool(1),
 	}
 	if len(t.endpoints) > 1 {
-		e.log = e.log.With("url", at.String())
+		e.log = e.log.With("url", at.apiURL())
 	}
 	e.credentials = e.newCredentials(own.Endpoint, isHome)
 	return e

@@ -116,5 +116,5 @@ func (e *endpoint) hold(r request, c Credential, err error) error {
 }
 
 func (e *endpoint) sharedName(scope ratelimit.Scope) string {
-	return fmt.Sprintf("%s %s %s", e.address, scope.Kind, scope.Repo)
+	return fmt.Sprintf("%s %s %s", e.apiURL(), scope.Kind, scope.Repo)
 }

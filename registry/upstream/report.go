@@ -33,7 +33,7 @@ func (e *endpoint) status() Status {
 	e.health.mu.Lock()
 	defer e.health.mu.Unlock()
 	status := Status{
-		Name: e.upstream.name, URL: e.address.String(),
+		Name: e.upstream.name, URL: e.apiURL(),
 		Health: "ok", LastAnswer: e.health.lastAnswer, Quota: e.health.quota,
 	}
 	if err := e.health.failure; err != nil {

@@ -79,7 +79,8 @@ type address struct {
 	repoPrefix string   // empty, or ends in a slash
 }
 
-func (a address) String() string { return a.api.String() + a.repoPrefix }
+// apiURL is what stands before a repository's name in a request.
+func (a address) apiURL() string { return a.api.String() + a.repoPrefix }
 
 // addresses parses the URLs of the upstream that stands for host.
 func (u Upstream) addresses(host string) (all []address, err error) {
@@ -88,7 +89,7 @@ func (u Upstream) addresses(host string) (all []address, err error) {
 	}
 	for i, e := range u.endpoints() {
 		at, err := parseAddress(cmp.Or(e.URL, "https://"+host))
-		if err == nil && slices.ContainsFunc(all, func(other address) bool { return other.String() == at.String() }) {
+		if err == nil && slices.ContainsFunc(all, func(other address) bool { return other.apiURL() == at.apiURL() }) {
 			err = errors.New("the URL is given twice")
 		}
 		if err != nil && len(u.URLs) > 0 {
