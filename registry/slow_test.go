@@ -45,6 +45,15 @@ func TestSlowUpstreamPullsOnARetry(t *testing.T) {
 	}
 }
 
+func TestOversizeLayerPullsFromASlowUpstream(t *testing.T) {
+	options := rig.Options{MaxSize: mib, Upstream: upConfig{Latency: 8 * time.Second}}
+	rig.InVirtualTime(t, options, func(t *testing.T, r *rig.Rig) {
+		blob := r.Up.AddBlob("app", 2*mib)
+		r.PullBlob("app", blob)
+		require.Equal(t, blob.Bytes()[10:20], open(r, blob, "Range", "bytes=10-19").Finish().Body)
+	})
+}
+
 func TestHungUpstreamKeepsNobodyWaitingAndIsSoonUsedAgain(t *testing.T) {
 	rig.InVirtualTime(t, rig.Options{}, func(t *testing.T, r *rig.Rig) {
 		image := r.Up.AddImage("app", "v1", kib)

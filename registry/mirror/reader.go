@@ -98,6 +98,10 @@ func (b *Blob) Prepare(ctx context.Context, span Span) (func(Sink) error, error)
 	if b.fill != nil && (span.End == ToEnd || b.reached(ctx, span.End)) {
 		return follow, nil
 	}
+	// The upstream has confirmed the blob, but so slowly that a second answer would come too late.
+	if b.fill == nil && b.Size > 0 && time.Until(b.answerBy) < AnswerWithin/2 {
+		return func(w Sink) error { return b.takeOver(ctx, w, span, 0) }, nil
+	}
 	if span.End == ToEnd {
 		// Verifying takes every byte, even those before Start.
 		err := b.connect(ctx, Span{End: ToEnd}, b.answerBy)

@@ -15,12 +15,15 @@ import (
 
 const throughBuffer = 64 << 10
 
-// connect opens this client's own stream, from a copy or else the upstream. Only the opening has a deadline.
+// connect opens this client's own stream, from a copy or else the upstream. Only the
+// opening has a deadline, and none if that is zero.
 func (b *Blob) connect(ctx context.Context, span Span, deadline time.Time) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	b.cancel = cancel
-	late := time.AfterFunc(time.Until(deadline), func() { cancel(b.repo.tooSlow()) })
-	defer late.Stop()
+	if !deadline.IsZero() {
+		late := time.AfterFunc(time.Until(deadline), func() { cancel(b.repo.tooSlow()) })
+		defer late.Stop()
+	}
 	body, err := b.openSource(retry.ForClient(ctx), span)
 	if err == nil {
 		b.stream = &resuming{ReadCloser: body, ctx: ctx, blob: b, rest: span}
@@ -83,20 +86,24 @@ func (b *Blob) relay(w Sink, span Span) error {
 	return err
 }
 
-// takeOver finishes a response whose shared download has failed. The
-// first onDisk bytes are still in the follower's file.
+// takeOver finishes a response whose headers have been sent, from a stream of its own. If a
+// shared download has failed, its first onDisk bytes are still in the follower's file.
 func (b *Blob) takeOver(ctx context.Context, w Sink, rest Span, onDisk int64) error {
-	deadline := time.Now().Add(AnswerWithin)
+	w.Flush()
 	if rest.End != ToEnd {
-		if err := b.connect(ctx, rest, deadline); err != nil {
+		if err := b.connect(ctx, rest, time.Time{}); err != nil {
 			return err
 		}
 		return b.relay(w, rest)
 	}
-	if err := b.connect(ctx, Span{Start: onDisk, End: ToEnd}, deadline); err != nil {
+	if err := b.connect(ctx, Span{Start: onDisk, End: ToEnd}, time.Time{}); err != nil {
 		return err
 	}
-	return b.sendVerified(ctx, w, io.MultiReader(io.NewSectionReader(b.follower, 0, onDisk), b.stream), rest.Start)
+	var whole io.Reader = b.stream
+	if onDisk > 0 {
+		whole = io.MultiReader(io.NewSectionReader(b.follower, 0, onDisk), b.stream)
+	}
+	return b.sendVerified(ctx, w, whole, rest.Start)
 }
 
 // sendVerified hashes the whole blob and sends it from start on, always keeping
