@@ -44,26 +44,27 @@ var outages = map[string]struct {
 func TestOutageServesCachedTagsAndIsNever404(t *testing.T) {
 	for name, outage := range outages {
 		t.Run(name, func(t *testing.T) {
-			r := start(t, rig.Options{Upstream: upConfig{Auth: registrytest.Bearer}})
-			image, cold := r.Up.AddImage("app", "v1", kib), r.Up.AddImage("app", "cold", kib)
-			r.Pull("app", "v1", image)
-			outage.begin(r.Up)
+			rig.InVirtualTime(t, rig.Options{Upstream: upConfig{Auth: registrytest.Bearer}}, func(t *testing.T, r *rig.Rig) {
+				image, cold := r.Up.AddImage("app", "v1", kib), r.Up.AddImage("app", "cold", kib)
+				r.Pull("app", "v1", image)
+				outage.begin(r.Up)
 
-			r.HTTP.Timeout = 3 * time.Second
-			r.Pull("app", "v1", image)
-			r.HTTP.Timeout = 1500 * time.Millisecond // The sickness is remembered.
-			r.Pull("app", "v1", image)
-			require.Contains(t, r.Logs.String(), "serving a stale tag")
+				r.HTTP.Timeout = 3 * time.Second
+				r.Pull("app", "v1", image)
+				r.HTTP.Timeout = 1500 * time.Millisecond // The sickness is remembered.
+				r.Pull("app", "v1", image)
+				require.Contains(t, r.Logs.String(), "serving a stale tag")
 
-			r.HTTP.Timeout = 10 * time.Second
-			for _, path := range []string{
-				rig.ManifestPath("app", "cold"), rig.ManifestPath("app", cold.Digest), rig.BlobPath("app", cold.Config.Digest),
-				"/v2/app/tags/list", "/v2/app/referrers/" + string(image.Digest),
-			} {
-				require.Equal(t, outage.status, r.Head(path).Status, path)
-				r.HTTP.Timeout = 5 * time.Second
-				require.Equal(t, outage.status, r.Get(path).Status, path)
-			}
+				r.HTTP.Timeout = 10 * time.Second
+				for _, path := range []string{
+					rig.ManifestPath("app", "cold"), rig.ManifestPath("app", cold.Digest), rig.BlobPath("app", cold.Config.Digest),
+					"/v2/app/tags/list", "/v2/app/referrers/" + string(image.Digest),
+				} {
+					require.Equal(t, outage.status, r.Head(path).Status, path)
+					r.HTTP.Timeout = 5 * time.Second
+					require.Equal(t, outage.status, r.Get(path).Status, path)
+				}
+			})
 		})
 	}
 }

@@ -109,7 +109,7 @@ func (e *endpoint) authenticate(ctx context.Context, r request, c Credential) (*
 		return nil, err
 	}
 	// A token made for this very request is not worth replacing.
-	if !first.issued.Before(r.created) {
+	if first.issued.After(r.created) {
 		first = token{}
 	}
 	return h.answer(ctx, asked, first)

@@ -44,7 +44,7 @@ func (e *endpoint) followToOtherRegistry(ctx context.Context, r request, refusal
 			return resp, err
 		}
 		refusal := failure(resp, r.url)
-		mayHaveExpired := spent.header == "" && !t.issued.IsZero() && t.issued.Before(started)
+		mayHaveExpired := spent.header == "" && !t.issued.IsZero() && !t.issued.After(started)
 		if refusal.Kind != oci.Denied || !mayHaveExpired {
 			return nil, refusal
 		}
