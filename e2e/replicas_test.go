@@ -142,6 +142,7 @@ func TestRateLimitsAndPurgesAreShared(t *testing.T) {
 		n++
 		return away.Head(rig.ManifestPath("app", fmt.Sprint(n))).Status == http.StatusTooManyRequests && f.up.Count(match{}) == 0
 	})
+	away.Pull("other", "v1", f.up.AddImage("other", "v1", 100))
 }
 
 func TestRollingRestartBehindALoadBalancerFailsNoPull(t *testing.T) {
