@@ -2,9 +2,12 @@ package registry_test
 
 import (
 	"bytes"
+	"net/http"
+	"sync"
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/larder/larder/internal/rig"
@@ -81,5 +84,28 @@ func TestPrivateClientGoesOnByItselfAndFeedsNoOtherDownload(t *testing.T) {
 
 		time.Sleep(time.Minute)
 		require.NoFileExists(t, rig.BlobFile(r.Dir, layer.Digest))
+	})
+}
+
+func TestQueuedRequestGetsNoRightToAPrivateDownload(t *testing.T) {
+	options := upConfig{Auth: registrytest.Bearer, ConnBandwidth: 32 * kib}
+	rig.InVirtualTime(t, rig.Options{Upstream: options}, func(t *testing.T, r *rig.Rig) {
+		r.Up.SetAccount("owner", "pw", "secret")
+		secret := r.Up.AddBlob("secret", mib)
+		var clients sync.WaitGroup
+		for range 60 {
+			blob := r.Up.AddBlob("app", mib)
+			clients.Go(func() { r.PullBlob("app", blob) })
+		}
+		time.Sleep(time.Second)
+		clients.Go(func() { assert.Equal(t, http.StatusNotFound, open(r, secret).Finish().Status) })
+		time.Sleep(time.Second)
+		repo, err := r.Mirror.Repo(rig.Repo("secret"))
+		require.NoError(t, err)
+		blob, err := repo.As(upstream.Credential{Username: "owner", Password: "pw"}).Blob(t.Context(), secret.Digest)
+		require.NoError(t, err)
+		blob.Close()
+		clients.Wait()
+		require.Equal(t, http.StatusNotFound, open(r, secret).Finish().Status)
 	})
 }

@@ -15,7 +15,7 @@ import (
 // UnknownSize is the size of a blob whose upstream states none, until it has arrived.
 const UnknownSize = storage.UnknownSize
 
-// found is a blob that the repository is known to have.
+// found is a blob that the repository is known to have, or whose download from there is queued.
 type found struct {
 	size int64
 	fill *storage.Fill // its download, if one is under way

@@ -34,7 +34,7 @@ type transfer struct {
 	release func()
 }
 
-// download returns once a source has answered, and fills the store in the background.
+// download returns once a source has answered or the download is queued, and fills the store in the background.
 func (r Repo) download(ctx context.Context, d oci.Digest) (found, error) {
 	ctx, span := trace.SpanFromContext(ctx).TracerProvider().Tracer("larder").Start(ctx, "download",
 		trace.WithAttributes(attribute.String("oci.repository", r.name.String()), attribute.String("oci.digest", string(d))))
@@ -50,7 +50,7 @@ func (r Repo) download(ctx context.Context, d oci.Digest) (found, error) {
 	if err := t.newFill(ctx); err != nil {
 		t.abandon()
 		endSpan(span, err)
-		return r.withoutFill(d, found{size: t.size}, err)
+		return t.withoutFill(ctx, err)
 	}
 	r.mirror.owner.Go(ctx, func(context.Context) {
 		err := t.pump(ctx)
@@ -112,17 +112,23 @@ func (t *transfer) newFill(ctx context.Context) error {
 }
 
 // withoutFill decides how to serve a blob for which no fill could be started.
-func (r Repo) withoutFill(d oci.Digest, at found, cause error) (found, error) {
-	if errors.Is(cause, storage.ErrFilling) {
-		if other, ok := r.adopt(d, r.reusable); ok {
-			return other, nil
-		}
-	} else if oci.KindOf(cause) != oci.NoSpace {
+func (t *transfer) withoutFill(ctx context.Context, cause error) (found, error) {
+	if !errors.Is(cause, storage.ErrFilling) && oci.KindOf(cause) != oci.NoSpace {
 		return found{}, cause
 	}
-	r.mirror.log.Warn("streaming a blob through uncached", "repo", r.name, "digest", d, "cause", cause)
-	at.uncached = cause
-	return at, nil
+	// The other fill may be private, and only the upstream's word gives a right to its bytes.
+	if t.upstream != nil && t.upstream.Queued {
+		if _, err := t.origin.StatBlob(ctx, t.name, t.digest); err != nil {
+			return found{}, err
+		}
+	}
+	if errors.Is(cause, storage.ErrFilling) {
+		if other, ok := t.adopt(t.digest, t.reusable); ok {
+			return other, nil
+		}
+	}
+	t.mirror.log.Warn("streaming a blob through uncached", "repo", t.name, "digest", t.digest, "cause", cause)
+	return found{size: t.size, uncached: cause}, nil
 }
 
 func (t *transfer) pump(ctx context.Context) error {

@@ -50,7 +50,7 @@ func newCapacity(maxRequests int) *capacity {
 // take waits for a request's turn.
 func (c *capacity) take(ctx context.Context, r request) (release func(), err error) {
 	// Our own queue is no reason to lose a download that is under way.
-	if r.role != continuation {
+	if r.role == opening || r.role == extraRange {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeoutCause(ctx, slotPatience, oci.Errorf(oci.Overloaded,
 			"the limit of %d concurrent requests to this upstream is reached (max-requests)", c.maxRequests))

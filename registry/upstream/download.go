@@ -47,6 +47,9 @@ type Sink interface {
 type Download struct {
 	// Size is the blob's, or [UnknownSize].
 	Size int64
+	// Queued is set if the upstream had not been asked when the download started.
+	// Nothing then shows that the repository has the blob, or that the caller may read it.
+	Queued bool
 
 	blob *remoteBlob
 	main *Stream
@@ -101,16 +104,21 @@ func (d *Download) open(first span) (err error) {
 	case err == nil && d.main.RangeIgnored:
 		d.main.end = ToEnd
 	case oci.KindOf(err) == oci.Overloaded && d.ctx.Err() == nil && d.blob.preferred().endpoint.isSendingBlobs():
-		// Its turn will come. Meanwhile its clients can have their headers, in place of a 503.
-		if d.blob.expected == UnknownSize {
-			first.end = ToEnd
-		}
-		d.main = d.blob.newStream(d.ctx, first, continuation)
-		d.main.Size = d.blob.expected
-		d.main.markUnderWay()
+		d.queue(first)
 		return nil
 	}
 	return err
+}
+
+// queue leaves the first request to CopyTo. The queue for slots is moving, so its turn
+// will come, and meanwhile its clients can have their headers in place of a 503.
+func (d *Download) queue(first span) {
+	if d.blob.expected == UnknownSize {
+		first.end = ToEnd
+	}
+	d.main = d.blob.newStream(retry.Never(d.ctx), first, queued)
+	d.main.Size = d.blob.expected
+	d.Queued = true
 }
 
 func (e *endpoint) isSendingBlobs() bool {

@@ -39,7 +39,7 @@ func (r request) limitScope() ratelimit.Scope {
 // sendAs sends r under one credential, unless a 429 still holds it back.
 func (e *endpoint) sendAs(ctx context.Context, r request, c Credential) (*http.Response, error) {
 	// A download under way is not held back by what others were told.
-	if r.role == opening {
+	if r.role.isNew() {
 		if err := e.admit(r, c); err != nil {
 			return nil, err
 		}
@@ -79,7 +79,7 @@ func (e *endpoint) admit(r request, c Credential) error {
 
 // noteRefusal draws the consequences of a 429, and returns the failure to report.
 func (e *endpoint) noteRefusal(r request, c Credential, sent time.Time, err error) error {
-	if r.role != opening && r.bulk {
+	if !r.role.isNew() && r.bulk {
 		e.capacity.lower(e.capacity.blobs.Used())
 	}
 	if r.role == extraRange {
@@ -87,7 +87,7 @@ func (e *endpoint) noteRefusal(r request, c Credential, sent time.Time, err erro
 	}
 	// A direct pull has no extra connections, and might not have been refused.
 	if r.route == "blobs" && e.capacity.hadExtras(sent) && !e.hasHold(r, c) {
-		if r.role == opening {
+		if r.role.isNew() {
 			e.capacity.makeRoom()
 		}
 		return retry.Soon(oci.RateLimited, time.Now().Add(crowdedOutWait), fmt.Errorf("%w; %w", err, errCrowdedOut))

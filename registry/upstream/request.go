@@ -21,10 +21,14 @@ func (s source) path() string { return s.endpoint.repoPrefix + s.repo }
 type role int
 
 const (
-	opening      role = iota // anything but the two below
-	continuation             // the main connection of a download under way
-	extraRange               // a range on a borrowed connection
+	opening      role = iota // a new request, subject to back-offs and to the time limit on waiting for a slot
+	queued                   // a download's first request, once its clients have their headers: it waits for its slot
+	continuation             // the main connection of a download under way, which no back-off holds up
+	extraRange               // a range on an extra connection
 )
+
+// isNew reports whether the upstream has yet to grant what the request asks for.
+func (r role) isNew() bool { return r == opening || r == queued }
 
 // request is a call to a registry's API.
 type request struct {

@@ -43,18 +43,12 @@ func (b *remoteBlob) open(ctx context.Context, wanted span) (*Stream, error) {
 	if err := s.connect(); err != nil {
 		return nil, err
 	}
-	s.markUnderWay()
+	s.ctx = retry.Never(s.ctx) // From now on it does its own waiting.
 	return s, nil
 }
 
 func (b *remoteBlob) newStream(ctx context.Context, wanted span, r role) *Stream {
 	return &Stream{Size: UnknownSize, ctx: ctx, blob: b, pos: wanted.start, end: wanted.end, role: r}
-}
-
-// markUnderWay makes later connections continuations, which do their own waiting.
-func (s *Stream) markUnderWay() {
-	s.role = continuation
-	s.ctx = retry.Never(s.ctx)
 }
 
 // moveTo makes the stream read another part. A connection that has that part is kept.
@@ -72,6 +66,9 @@ func (s *Stream) connect() error {
 		return err
 	}
 	s.conn = conn
+	if s.role.isNew() {
+		s.role = continuation
+	}
 	s.Size = max(s.Size, conn.size)
 	s.RangeIgnored = conn.whole
 	return nil
@@ -144,11 +141,9 @@ func (s *Stream) resume() error {
 		}
 		return s.connect()
 	}
-	var refused bool
-	for {
+	for connectFailed := false; ; connectFailed = true {
 		if !s.retries.await(s.ctx, s.broken) {
-			kind := oci.KindOf(s.broken)
-			if s.plain || !refused || s.ctx.Err() != nil || kind == oci.Timeout || kind == oci.RateLimited {
+			if !connectFailed || !s.plainGETMayHelp() {
 				return cmp.Or(context.Cause(s.ctx), s.broken)
 			}
 			s.plain = true
@@ -157,8 +152,13 @@ func (s *Stream) resume() error {
 		if s.broken == nil {
 			return nil
 		}
-		refused = true
 	}
+}
+
+// plainGETMayHelp reports whether the last failure could be that of a Range header.
+func (s *Stream) plainGETMayHelp() bool {
+	kind := oci.KindOf(s.broken)
+	return !s.plain && s.ctx.Err() == nil && kind != oci.Timeout && kind != oci.RateLimited
 }
 
 // Close ends the connection.
