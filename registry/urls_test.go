@@ -132,10 +132,13 @@ func TestImageIsAbsentOnlyIfEveryURLSaysSo(t *testing.T) {
 
 func TestLaterURLIsNoWayAroundAPolicy(t *testing.T) {
 	withTwoURLs(t, upConfig{}, upConfig{}, func(t *testing.T, s twoURLs) {
-		s.addToBoth("app")
+		image := s.addToBoth("app")
 		for _, status := range []int{403, 412} {
+			s.Pull("app", "v1", image)
 			lift := s.first.Inject(fault{Match: match{Path: "/app/"}, Status: status})
-			require.Equal(t, http.StatusForbidden, s.Get(v1).Status)
+			for _, state := range []string{"cached", "forgotten"} {
+				require.Equal(t, http.StatusForbidden, s.Get(v1).Status, state)
+			}
 			lift()
 		}
 		require.Zero(t, s.second.Count(match{}))

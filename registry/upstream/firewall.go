@@ -3,6 +3,7 @@ package upstream
 import (
 	"context"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/larder/larder/registry/oci"
@@ -24,7 +25,8 @@ func (a answer) couldBeAnyone() bool { return !a.fromRegistry && a.challenge.Sch
 // nothing behind it or a wrong URL. Those answer alike at /v2/, and say nothing about the image.
 func (e *endpoint) confirmRefusal(ctx context.Context, r request, refusal *oci.Error) *oci.Error {
 	a := answerOf(refusal)
-	if !oci.Refused(refusal) || !a.couldBeAnyone() {
+	mayBePolicy := r.method == http.MethodHead && slices.Contains(policyStatuses, a.status)
+	if !oci.Refused(refusal) && !mayBePolicy || !a.couldBeAnyone() {
 		return refusal
 	}
 	if refusal.Kind == oci.NotFound && r.method == http.MethodHead {

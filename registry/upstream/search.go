@@ -131,6 +131,10 @@ func (s search[T]) discard(r result[T]) {
 // forbids reports whether a registry has decided against a pull, so that a later source must not be used
 // to get around it. A 401 does not count: it is how many registries say that they have no such repository.
 func forbids(err error) bool {
+	// A HEAD's refusal has no body to tell by. The GET that follows it does.
+	if _, isHead := errors.AsType[unexplained](err); isHead && slices.Contains(policyStatuses, statusOf(err)) {
+		return true
+	}
 	return errors.Is(err, oci.ErrPolicy) || oci.KindOf(err) == oci.Denied && statusOf(err) == http.StatusForbidden
 }
 
@@ -139,12 +143,13 @@ func mostTelling(failures []error) error {
 	if len(failures) == 1 {
 		return failures[0]
 	}
-	chosen := slices.IndexFunc(failures, retry.IsSoon)
-	if chosen < 0 {
-		chosen = slices.IndexFunc(failures, func(err error) bool { return !oci.Refused(err) })
-	}
-	if chosen < 0 {
-		chosen = len(failures) - 1
+	chosen := len(failures) - 1
+	// The one that is likely to pass soonest comes first.
+	for _, fits := range []func(error) bool{retry.IsSoon, transient, func(err error) bool { return !oci.Refused(err) }} {
+		if i := slices.IndexFunc(failures, fits); i >= 0 {
+			chosen = i
+			break
+		}
 	}
 	var others []string
 	for i, err := range failures {
