@@ -44,6 +44,26 @@ func TestRefusedExtraConnectionOnlyLowersTheirNumberForGood(t *testing.T) {
 	}
 }
 
+func TestOneRepositorysBadSecondDoesNotSlowOthers(t *testing.T) {
+	for _, status := range []int{429, 500} {
+		t.Run(fmt.Sprint(status), func(t *testing.T) {
+			rig.InVirtualTime(t, rig.Options{Upstream: upConfig{ConnBandwidth: 4 * mib}}, func(t *testing.T, r *rig.Rig) {
+				layer := largeLayer(r)
+				reply := open(r, layer).Take(2 * mib)
+				lift := r.Up.Inject(fault{Match: match{Path: "/app/"}, Status: status})
+				time.Sleep(time.Second)
+				lift()
+				r.Want(reply.Finish(), layer.Digest)
+
+				other := r.Up.AddImage("other", "v1", 24*mib)
+				started := time.Now()
+				r.Pull("other", "v1", other)
+				require.Less(t, time.Since(started), 2*time.Second, "one connection takes six")
+			})
+		})
+	}
+}
+
 func TestExtraConnectionsMakeRoomForAnotherLayer(t *testing.T) {
 	options := upConfig{ConnBandwidth: 64 * kib, Quirks: quirks{MaxBlobRequests: 4}}
 	rig.InVirtualTime(t, rig.Options{Upstream: options}, func(_ *testing.T, r *rig.Rig) {

@@ -12,8 +12,6 @@ import (
 const (
 	// slotPatience leaves time to tell a client of our own overload, as such.
 	slotPatience = 5 * time.Second
-	// learntLimitLife is how long a limit on connections is remembered before more are tried again.
-	learntLimitLife = 15 * time.Minute
 	// extrasPause leaves room for a request that extra connections have crowded out.
 	extrasPause = 2 * time.Second
 )
@@ -28,13 +26,12 @@ var errMadeRoom = oci.Errorf(oci.Overloaded, "the connection was given up for an
 type capacity struct {
 	maxRequests int
 	all, blobs  *slots.Pool
+	allowance   allowance
 
 	mu          sync.Mutex
 	extras      map[*extra]struct{}
 	lastExtra   time.Time // when one last ended
 	pausedUntil time.Time
-	learnt      int // blob connections that the endpoint allows
-	learntUntil time.Time
 }
 
 // extra is a borrowed connection.
@@ -85,7 +82,7 @@ func (c *capacity) lend(ctx context.Context, urgent bool) (_ context.Context, gi
 	defer c.mu.Unlock()
 	// An extra connection that has only just been lent has no slot yet.
 	open := max(c.blobs.Used(), len(c.extras)+1)
-	if len(c.extras) >= most || open > c.maxRequests/2 || open >= c.allowed() || time.Now().Before(c.pausedUntil) {
+	if len(c.extras) >= most || open > c.maxRequests/2 || open >= c.allowance.connections() || time.Now().Before(c.pausedUntil) {
 		return nil, nil, false
 	}
 	ctx, interrupt := context.WithCancelCause(ctx)
@@ -99,32 +96,6 @@ func (c *capacity) lend(ctx context.Context, urgent bool) (_ context.Context, gi
 		c.lastExtra = time.Now()
 	}, true
 }
-
-// allowed is the number of blob connections up to which extra ones are lent. The caller holds c.mu.
-func (c *capacity) allowed() int {
-	if time.Now().Before(c.learntUntil) {
-		return c.learnt
-	}
-	return c.maxRequests
-}
-
-// splits reports whether it is worth fetching a blob in ranges.
-func (c *capacity) splits() bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.allowed() > 1
-}
-
-// lower records that a connection has been refused, when so many were open with it.
-func (c *capacity) lower(open int) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.learnt = max(1, min(c.allowed(), open)-1)
-	c.learntUntil = time.Now().Add(learntLimitLife)
-}
-
-// stopSplitting records that ranges are not served.
-func (c *capacity) stopSplitting() { c.lower(1) }
 
 // hadExtras reports whether any extra connection has been open since the given time.
 func (c *capacity) hadExtras(since time.Time) bool {

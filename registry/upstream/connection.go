@@ -85,7 +85,7 @@ func (r blobRequest) connect(ctx context.Context) (*connection, error) {
 	conn, plainErr := r.get(ctx)
 	// An empty blob has no range anywhere.
 	if plainErr == nil && (rejectsRange(err) || statusOf(err) == http.StatusForbidden) && conn.size != 0 {
-		r.endpoint.capacity.stopSplitting()
+		r.endpoint.capacity.allowance.noteRefusedRange()
 	}
 	return conn, plainErr
 }

@@ -83,7 +83,7 @@ func (o *Origin) StartDownload(ctx context.Context, repo oci.Repo, digest oci.Di
 
 func (d *Download) firstRange(start int64) span {
 	switch expected := d.blob.expected; {
-	case !d.blob.preferred().endpoint.capacity.splits():
+	case !d.blob.preferred().endpoint.capacity.allowance.splits():
 	case d.blob.corruptBefore: // Its ranges may be what was wrong.
 	case expected == UnknownSize:
 		return span{start, start + 2*oneRequest}
@@ -200,7 +200,7 @@ func (d *Download) awaitExtras() {
 // takeRange removes the next range from what is missing. The caller holds d.mu.
 func (d *Download) takeRange() span {
 	taken, from := d.missing[0], d.blob.preferred().endpoint
-	if d.maxExtras > 0 && from.capacity.splits() {
+	if d.maxExtras > 0 && from.capacity.allowance.splits() {
 		length := rangeAt(taken.start, d.Size)
 		if from.health.usualLatency() > slowAnswer {
 			length = max(length, d.Size/(connections-1))

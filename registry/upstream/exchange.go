@@ -44,6 +44,9 @@ func (e *endpoint) doOnce(ctx context.Context, r request) (*http.Response, error
 		release()
 		return resp, err
 	}
+	if r.bulk {
+		resp.Body = releasingBody{ReadCloser: resp.Body, release: e.capacity.allowance.beginResponse()}
+	}
 	resp.Body = releasingBody{ReadCloser: resp.Body, release: release}
 	return resp, nil
 }

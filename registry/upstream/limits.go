@@ -79,9 +79,6 @@ func (e *endpoint) admit(r request, c Credential) error {
 
 // noteRefusal draws the consequences of a 429, and returns the failure to report.
 func (e *endpoint) noteRefusal(r request, c Credential, sent time.Time, err error) error {
-	if !r.role.isNew() && r.bulk {
-		e.capacity.lower(e.capacity.blobs.Used())
-	}
 	if r.role == extraRange {
 		return err
 	}

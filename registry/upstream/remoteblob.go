@@ -138,9 +138,10 @@ func (b *remoteBlob) connectTo(ctx context.Context, c *candidate, r blobRequest)
 	if knownSize == UnknownSize {
 		r.size = b.expected
 	}
+	served := c.endpoint.capacity.allowance.responses()
 	conn, err := r.connect(ctx)
 	if err != nil {
-		c.noteRefusal(role, err)
+		c.noteConnectFailure(role, served, err)
 		return nil, err
 	}
 	host := c.endpoint.api.Host
@@ -156,18 +157,19 @@ func (b *remoteBlob) connectTo(ctx context.Context, c *candidate, r blobRequest)
 	return nil, err
 }
 
-func (c *candidate) noteRefusal(r role, err error) {
-	failure, _ := errors.AsType[*oci.Error](err)
+// noteConnectFailure draws the lessons from a failed request, beside which so many responses were being served.
+func (c *candidate) noteConnectFailure(r role, served int, err error) {
 	rateLimited := oci.KindOf(err) == oci.RateLimited
-	switch {
-	case r == continuation && rateLimited:
+	// Not every registry refuses one connection too many with a 429. A client's limits are its own.
+	tooMany := r == extraRange && statusOf(err) != 0 || r == continuation && rateLimited
+	if tooMany && c.client == anonymous {
+		c.endpoint.capacity.allowance.noteRefusedConnection(served)
+	}
+	if failure, ok := errors.AsType[*oci.Error](err); ok && r == continuation && rateLimited {
 		c.refusal.Store(failure)
 		if !errors.Is(err, errCrowdedOut) {
 			c.limited.Store(true)
 		}
-	case r == extraRange && !rateLimited && statusOf(err) != 0:
-		// Not every registry refuses one connection too many with a 429.
-		c.endpoint.capacity.lower(c.endpoint.capacity.blobs.Used() + 1)
 	}
 }
 

@@ -1,0 +1,84 @@
+package upstream
+
+import (
+	"math"
+	"sync"
+	"time"
+)
+
+const (
+	// Refusals less than burstGap apart are one event, and count once.
+	burstGap = 5 * time.Second
+	// A limit on connections rises by one every raiseEvery, and is forgotten after allowanceLife.
+	raiseEvery    = time.Minute
+	allowanceLife = 15 * time.Minute
+)
+
+// allowance is what an endpoint has been found to allow a download: ranges, and how many connections.
+// Its zero value allows everything.
+type allowance struct {
+	mu      sync.Mutex
+	serving int // blob responses that are being read now
+
+	limit        int
+	refused      time.Time // when a connection last was
+	rangeRefused time.Time
+}
+
+// beginResponse counts a blob response until end is called.
+func (a *allowance) beginResponse() (end func()) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.serving++
+	a.limit = max(a.limit, a.serving)
+	return sync.OnceFunc(func() {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		a.serving--
+	})
+}
+
+func (a *allowance) responses() int {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.serving
+}
+
+// noteRefusedConnection lowers the limit to the number of responses that were being served
+// beside the refused request, which was before when it was sent. If there were none, the
+// number of connections was not the reason.
+func (a *allowance) noteRefusedConnection(before int) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	served := max(before, a.serving)
+	if served == 0 {
+		return
+	}
+	if time.Since(a.refused) > burstGap {
+		a.limit = 0
+	}
+	a.limit = max(a.limit, served)
+	a.refused = time.Now()
+}
+
+func (a *allowance) noteRefusedRange() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.rangeRefused = time.Now()
+}
+
+// connections is the number of blob connections up to which extra ones may be opened.
+func (a *allowance) connections() int {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	switch age := time.Since(a.refused); {
+	case time.Since(a.rangeRefused) < allowanceLife:
+		return 1
+	case age < allowanceLife:
+		return a.limit + int(age/raiseEvery)
+	}
+	return math.MaxInt
+}
+
+// splits reports whether it is worth fetching a blob in ranges.
+func (a *allowance) splits() bool { return a.connections() > 1 }
