@@ -35,6 +35,8 @@ type attempt struct {
 	elsewhere func() []shared.ListPins
 	named     upstream.Keyring // the list's
 	used      upstream.Logins  // those that this image needs
+	// lacksEntries is set if the last fetch left out some of the index, so that not every client could pull it.
+	lacksEntries bool
 }
 
 func (a *attempt) check(checker *Checker) (found preflight.Image) {
@@ -98,7 +100,7 @@ func (a *attempt) finish(found preflight.Image) {
 		if a.ctx.Err() != nil {
 			return
 		}
-		held := found.Failure == nil || a.keepHeld(found.Digest)
+		held := found.Failure == nil || a.keepHeld(found.Digest) && !a.lacksEntries
 		wait, again := retryAfter(found.Failure, try)
 		// Where an older version stands in, only a download that broke off is worth hurrying.
 		if !again || held && found.Digest == "" {

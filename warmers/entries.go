@@ -25,10 +25,10 @@ type otherEntries struct {
 	// mayAsk is false where a manifest costs pull quota. Only what is cached is then kept.
 	mayAsk, withLayers bool
 
-	mu     sync.Mutex
-	found  preflight.Image
-	broken []*preflight.Failure
-	untold *preflight.Failure
+	mu           sync.Mutex
+	found        preflight.Image
+	broken       []*preflight.Failure
+	inconclusive *preflight.Failure
 }
 
 // addOtherEntries adds those entries to image. One that is broken upstream is only a warning,
@@ -67,7 +67,7 @@ func (a *attempt) addOtherEntries(image *preflight.Image) *preflight.Failure {
 		image.Warnings = append(image.Warnings,
 			fmt.Sprintf("%d other entries of its index cannot be pulled, such as: %s", len(o.broken), first.Detail))
 	}
-	return o.untold
+	return o.inconclusive
 }
 
 // hasPullQuota is true of Docker Hub even before it has stated a quota, which it may do only to some logins.
@@ -108,11 +108,10 @@ func (o *otherEntries) add(entry oci.Descriptor) {
 	case failure == nil:
 		o.found.Manifests = append(o.found.Manifests, parts.Manifests...)
 		o.found.Blobs = append(o.found.Blobs, parts.Blobs...)
-	case !o.mayAsk:
-	case failure.Verdict.Broken():
+	case o.mayAsk && failure.Verdict.Broken():
 		o.broken = append(o.broken, failure)
-	default:
-		o.untold = failure
+	case o.mayAsk:
+		o.inconclusive = failure
 	}
 }
 
@@ -132,9 +131,12 @@ func (o *otherEntries) partsOf(source preflight.Source, entry oci.Descriptor) (p
 		if len(blob.URLs) > 0 {
 			continue
 		}
-		if _, err := source.StatBlob(ctx, repo, blob.Digest); err != nil {
+		// Reading it from the upstream verifies and caches it.
+		content, err := source.ReadBlob(ctx, repo, blob.Digest)
+		if err != nil {
 			return parts, err
 		}
+		_ = content.Close()
 		parts.Blobs = append(parts.Blobs, preflight.Part{Digest: blob.Digest, Size: blob.Size})
 	}
 	return parts, nil

@@ -30,16 +30,15 @@ func (a *attempt) fetch(found preflight.Image) preflight.Image {
 			found.Warnings = append(found.Warnings, "its referrers could not all be warmed: "+untold.Detail)
 		}
 	}
-	found.Failure = a.addOtherEntries(&found)
-	if found.Failure != nil {
-		return found
-	}
+	// The wanted platforms are fetched and pinned even if the other entries cannot be.
+	entriesFailure := a.addOtherEntries(&found)
 	pin := a.pinOf(repo, found, attached)
 	if old := a.warmer.Store.Pin(wholePin(a.Key, a.declared.Reference)); a.Referrers && old.Root == pin.Root && keepAttached(&pin, old) && untold == nil {
 		found.Warnings = append(found.Warnings, "a tag that was attached to it is gone upstream, and is still served")
 	}
 	a.pinArriving(pin)
-	found.Failure = a.bringIn(repo, found, pin)
+	a.lacksEntries = entriesFailure != nil
+	found.Failure = cmp.Or(a.bringIn(repo, found, pin), entriesFailure)
 	return found
 }
 

@@ -64,13 +64,15 @@ func TestOtherPlatformsCostNoPullQuota(t *testing.T) {
 	}
 }
 
-func TestOtherEntryThatIsGoneIsAWarningAndOneThatFailsIsNotReady(t *testing.T) {
+func TestOtherEntryThatIsBrokenIsAWarningAndOneThatFailsIsNotReady(t *testing.T) {
 	s := warming(t)
-	_, arm, attestation := attestedIndex(s.up, "app")
-	s.up.Delete("app", string(attestation.Config.Digest))
+	amd, arm, attestation := attestedIndex(s.up, "app")
+	s.up.Inject(fault{Match: match{Path: string(attestation.Config.Digest)}, CorruptAt: 1})
 	heal := s.up.Inject(fault{Match: match{Path: string(arm.Digest)}, Status: 500})
 	s.put(t, "base", "app:v1")
 	require.Equal(t, "failed, failed unreachable", outline(s.await(t, "base")))
+	require.True(t, s.stores(amd.Layers[0]), "the wanted platform is held all the same")
+	require.Positive(t, s.metric("larder_store_pinned_bytes"))
 	heal()
 	status := s.refresh(t, "base")
 	require.Equal(t, "ready, warm ok", outline(status))
