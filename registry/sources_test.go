@@ -2,6 +2,8 @@ package registry_test
 
 import (
 	"bytes"
+	"context"
+	"fmt"
 	"net/http"
 	"sync"
 	"testing"
@@ -107,5 +109,32 @@ func TestQueuedRequestGetsNoRightToAPrivateDownload(t *testing.T) {
 		blob.Close()
 		clients.Wait()
 		require.Equal(t, http.StatusNotFound, open(r, secret).Finish().Status)
+	})
+}
+
+func TestPrivateFetchDoesNotWaitForEverOnAnothersDownload(t *testing.T) {
+	withTroubledDownload(t, func(t *testing.T, r *rig.Rig, layer registrytest.Blob, _ *rig.Reply) {
+		repo, err := r.Mirror.Repo(oci.Repo{Host: "healthy.test", Name: "app"})
+		require.NoError(t, err)
+		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
+		defer cancel()
+		err = repo.As(upstream.Credential{Username: "owner", Password: "pw"}).Fetch(ctx, layer.Digest, func(int64) {})
+		if err != nil {
+			require.ErrorContains(t, err, "another repository's download")
+		}
+	})
+}
+
+func TestHealthyRepositoryIsServedAmongManyThatStall(t *testing.T) {
+	rig.InVirtualTime(t, rig.Options{}, func(t *testing.T, r *rig.Rig) {
+		layer := r.Up.AddBlob("app", mib)
+		r.Up.Inject(fault{Match: match{Path: "/stalled"}, StallAt: kib})
+		for i := range 5 {
+			repo := fmt.Sprint("stalled", i)
+			r.Open(http.MethodGet, rig.BlobPath(repo, r.Up.PutBlob(repo, layer).Digest), "")
+		}
+		started := time.Now()
+		r.PullBlob("app", layer)
+		require.Less(t, time.Since(started), 10*time.Second)
 	})
 }

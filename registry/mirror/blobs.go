@@ -139,7 +139,7 @@ func (r Repo) find(ctx context.Context, d oci.Digest) (found, error) {
 }
 
 func (r Repo) join(fill *storage.Fill) found {
-	return found{size: fill.Size(), fill: fill, guest: !r.mirror.transfers.join(fill, r)}
+	return found{size: fill.Size(), fill: fill, guest: !r.mirror.transfers.offerSource(fill, r)}
 }
 
 func isOpenBlob(h storage.Holding) bool { return h.Open && h.Role() == storage.AsBlob }
@@ -182,23 +182,28 @@ func (r Repo) Fetch(ctx context.Context, d oci.Digest, progress func(int64)) err
 }
 
 func (r Repo) fetch(ctx context.Context, d oci.Digest, progress func(int64)) error {
-	for again := false; ; again = true {
+	const maxFills = 3
+	for fills := 1; ; fills++ {
 		at, err := r.shareFind(ctx, d).Wait(ctx)
 		if err != nil || at.fill == nil {
 			return cmp.Or(err, at.uncached)
 		}
-		err = awaitCommit(ctx, at.fill, progress)
+		err = awaitCommit(ctx, at, progress)
 		// Another repository's failure is not this one's.
-		if err == nil || !at.guest || again || ctx.Err() != nil {
+		if err == nil || !at.guest || fills == maxFills || ctx.Err() != nil {
 			return err
 		}
 	}
 }
 
-func awaitCommit(ctx context.Context, fill *storage.Fill, progress func(int64)) (err error) {
+func awaitCommit(ctx context.Context, at found, progress func(int64)) (err error) {
 	var now storage.Progress
 	for !now.Committed {
-		now, err = fill.Await(ctx, now.Readable+progressStep)
+		if at.guest {
+			now, err = awaitAsGuest(ctx, at.fill, now.Readable, guestFetchPatience)
+		} else {
+			now, err = at.fill.Await(ctx, now.Readable+progressStep)
+		}
 		if err != nil {
 			return err
 		}

@@ -146,20 +146,12 @@ func (b *Blob) follow(ctx context.Context, w Sink, span Span) error {
 	return nil
 }
 
-// A guest that gets less than guestStep within guestPatience goes on by itself.
-const (
-	guestStep     = 16 << 10
-	guestPatience = 5 * time.Second
-)
-
 // awaitBytes waits until the download has gone past pos.
 func (b *Blob) awaitBytes(ctx context.Context, pos int64) (storage.Progress, error) {
 	if !b.guest {
 		return b.fill.Await(ctx, pos)
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, guestPatience, oci.Errorf(oci.Timeout, "another repository's download has stalled"))
-	defer cancel()
-	return b.fill.Await(ctx, pos+guestStep)
+	return awaitAsGuest(ctx, b.fill, pos, guestPatience)
 }
 
 // canTakeOver reports whether a client whose shared download failed with err can go on by

@@ -1,7 +1,9 @@
 package mirror
 
 import (
+	"context"
 	"sync"
+	"time"
 
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/registry/upstream"
@@ -36,10 +38,10 @@ func (ts *transfers) end(t *transfer) {
 	delete(ts.running, t.fill)
 }
 
-// join notes that a repository relies on a fill, and reports whether the fill's download can
-// go on from that repository. It cannot from a private one: the bytes would go to everyone
-// who follows the fill, and any upstream can start one under any digest.
-func (ts *transfers) join(fill *storage.Fill, r Repo) (isSource bool) {
+// offerSource reports whether a fill's download can go on from a repository that relies on it.
+// It cannot from a private one: the bytes would go to everyone who follows
+// the fill, and any upstream can start one under any digest.
+func (ts *transfers) offerSource(fill *storage.Fill, r Repo) bool {
 	ts.mu.Lock()
 	t := ts.running[fill]
 	ts.mu.Unlock()
@@ -51,8 +53,7 @@ func (ts *transfers) join(fill *storage.Fill, r Repo) (isSource bool) {
 	case r.private:
 		return false
 	}
-	t.others.add(r)
-	return true
+	return t.others.add(r)
 }
 
 // otherSources are the repositories that have joined a transfer.
@@ -62,17 +63,17 @@ type otherSources struct {
 	download *upstream.Download // nil while the bytes come from a copy
 }
 
-func (o *otherSources) add(r Repo) {
+func (o *otherSources) add(r Repo) (added bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.download != nil {
-		o.download.AddSource(r.origin, r.name)
-		return
+		return o.download.AddSource(r.origin, r.name)
 	}
 	if o.waiting == nil {
 		o.waiting = map[oci.Repo]Repo{}
 	}
 	o.waiting[r.name] = r
+	return true
 }
 
 // offerTo gives a download the repositories that have joined, now and later.
@@ -83,4 +84,20 @@ func (o *otherSources) offerTo(download *upstream.Download) {
 	for _, r := range o.waiting {
 		download.AddSource(r.origin, r.name)
 	}
+}
+
+// A guest relies on a download that cannot go on from the guest's own repository. It gives up when
+// guestStep takes longer than its patience. A client then goes on by itself. A fetch
+// needs the store, which has one fill for a digest, so it waits for a stalled one to fail.
+const (
+	guestStep          = 16 << 10
+	guestPatience      = 5 * time.Second
+	guestFetchPatience = 2 * time.Minute
+)
+
+func awaitAsGuest(ctx context.Context, fill *storage.Fill, pos int64, patience time.Duration) (storage.Progress, error) {
+	stalled := oci.Errorf(oci.Timeout, "another repository's download of the same blob has stalled")
+	ctx, cancel := context.WithTimeoutCause(ctx, patience, stalled)
+	defer cancel()
+	return fill.Await(ctx, pos+guestStep)
 }

@@ -127,7 +127,8 @@ func (e *endpoint) isSendingBlobs() bool {
 
 // AddSource names another repository that has the blob. The download goes on from there if its own
 // upstream fails or stalls. The caller must be sure that the sink may have that repository's bytes.
-func (d *Download) AddSource(o *Origin, repo oci.Repo) { d.blob.add(o.sources(repo)) }
+// It reports false if the download has too many sources to take this one.
+func (d *Download) AddSource(o *Origin, repo oci.Repo) bool { return d.blob.add(o.sources(repo)) }
 
 // Distrust says that the bytes were wrong. The blob's next download prefers other endpoints, and is not split.
 func (d *Download) Distrust() { d.blob.distrust() }

@@ -13,6 +13,7 @@ import (
 	"github.com/larder/larder/registry/oci"
 )
 
+// maxSourcesPerEndpoint bounds a search in an outage, since a base layer is in hundreds of repositories.
 const maxSourcesPerEndpoint = 3
 
 // remoteBlob is what all the connections for one blob share: above all, where it can be had.
@@ -52,19 +53,25 @@ func (o *Origin) newRemoteBlob(repo oci.Repo, d oci.Digest, expected int64) *rem
 	return b
 }
 
-func (b *remoteBlob) add(sources []source) {
+// add reports whether the blob can now be had from at least one of the sources.
+func (b *remoteBlob) add(sources []source) (added bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, s := range sources {
-		if slices.ContainsFunc(b.candidates, s.is) {
-			continue
+		var atEndpoint int
+		for _, c := range b.candidates {
+			if c.endpoint == s.endpoint {
+				atEndpoint++
+			}
 		}
-		// A base layer is in hundreds of repositories. A few at each endpoint are enough.
-		sameEndpoint := slices.DeleteFunc(slices.Clone(b.candidates), func(c *candidate) bool { return c.endpoint != s.endpoint })
-		if len(sameEndpoint) < maxSourcesPerEndpoint {
+		if slices.ContainsFunc(b.candidates, s.is) {
+			added = true
+		} else if atEndpoint < maxSourcesPerEndpoint {
 			b.candidates = append(b.candidates, &candidate{source: s})
+			added = true
 		}
 	}
+	return added
 }
 
 func (s source) is(c *candidate) bool { return c.source == s }
