@@ -24,6 +24,7 @@ var outages = map[string]struct {
 }{
 	"down":          {(*registrytest.Upstream).Stop, http.StatusBadGateway},
 	"hung":          {func(u *registrytest.Upstream) { u.Inject(fault{Hang: true}) }, http.StatusGatewayTimeout},
+	"dropping":      {func(u *registrytest.Upstream) { u.Inject(fault{Drop: true}) }, http.StatusBadGateway},
 	"failing":       {func(u *registrytest.Upstream) { u.Inject(fault{Status: 500}) }, http.StatusBadGateway},
 	"unavailable":   {func(u *registrytest.Upstream) { u.Inject(fault{Status: 503}) }, http.StatusBadGateway},
 	"rate-limited":  {func(u *registrytest.Upstream) { u.Inject(fault{Status: 429}) }, http.StatusTooManyRequests},

@@ -82,12 +82,13 @@ func TestSecondURLIsUsedWhenTheFirstCannotServe(t *testing.T) {
 
 func TestDownloadResumesOnTheSecondURL(t *testing.T) {
 	for name, trouble := range map[string]func(*registrytest.Upstream){
-		"killed":       (*registrytest.Upstream).Stop,
-		"rate-limited": func(u *registrytest.Upstream) { u.Inject(fault{Status: 429, RetryAfter: "3600"}) },
-		"hung":         func(u *registrytest.Upstream) { u.Inject(fault{Hang: true}) },
-		"stalled":      func(u *registrytest.Upstream) { u.Inject(fault{StallAt: 20*mib + 1}) },
-		"always cut":   func(u *registrytest.Upstream) { u.Inject(fault{CutAt: 20*mib + 1}) },
-		"trickling":    func(u *registrytest.Upstream) { u.Inject(fault{Trickle: time.Second}) },
+		"killed":            (*registrytest.Upstream).Stop,
+		"rate-limited":      func(u *registrytest.Upstream) { u.Inject(fault{Status: 429, RetryAfter: "3600"}) },
+		"hung":              func(u *registrytest.Upstream) { u.Inject(fault{Hang: true}) },
+		"stalled":           func(u *registrytest.Upstream) { u.Inject(fault{StallAt: 20*mib + 1}) },
+		"always cut":        func(u *registrytest.Upstream) { u.Inject(fault{CutAt: 20*mib + 1}) },
+		"drops connections": func(u *registrytest.Upstream) { u.Inject(fault{Drop: true}) },
+		"trickling":         func(u *registrytest.Upstream) { u.Inject(fault{Trickle: time.Second}) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			link := upConfig{Bandwidth: 8 * mib}

@@ -79,6 +79,7 @@ func randomFault(random *rand.Rand) registrytest.Fault {
 		registrytest.Fault{Status: http.StatusInternalServerError},
 		registrytest.Fault{Status: http.StatusBadGateway, Page: true},
 		registrytest.Fault{Status: http.StatusServiceUnavailable},
+		registrytest.Fault{Drop: true},
 		registrytest.Fault{Delay: 4 * time.Second},
 		registrytest.Fault{CutAt: 50 << 10},
 	)

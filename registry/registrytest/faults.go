@@ -32,6 +32,7 @@ type Fault struct {
 	Every int
 
 	Hang        bool          // no headers until the fault is lifted
+	Drop        bool          // the connection closes with no answer, as behind a balancer with no backend
 	Delay       time.Duration // late headers
 	Status      int           // this status in place of the answer
 	RetryAfter  string        // with Status
@@ -85,12 +86,15 @@ func (u *Upstream) strike(r *http.Request, applies func(*Fault) bool) *Fault {
 // reports whether the request is over.
 func (u *Upstream) failEarly(w http.ResponseWriter, r *http.Request) bool {
 	wait(r, time.After(u.options.Latency))
-	f := u.strike(r, func(f *Fault) bool { return f.Hang || f.Delay > 0 || f.Status != 0 })
+	f := u.strike(r, func(f *Fault) bool { return f.Hang || f.Drop || f.Delay > 0 || f.Status != 0 })
 	if f == nil {
 		return false
 	}
 	if wait(r, time.After(f.Delay)); f.Hang {
 		wait(r, f.lifted)
+	}
+	if f.Drop {
+		panic(http.ErrAbortHandler)
 	}
 	if f.Status == 0 {
 		return false

@@ -158,6 +158,10 @@ func networkError(at *url.URL, err error) error {
 			at = last
 		}
 	}
+	// A reader must not take a connection that closed with no answer for the end of the content.
+	if errors.Is(err, io.EOF) {
+		err = errors.New("it closed the connection with no answer")
+	}
 	if errors.Is(err, http.ErrSchemeMismatch) {
 		err = fmt.Errorf("%w; for plain HTTP give --upstream NAME=http://%s", err, at.Host)
 	}
