@@ -108,7 +108,7 @@ func TestLargeLayerBehindOneRequestASecondTakesFewRequests(t *testing.T) {
 
 func TestHundredsOfColdLayersAreQueuedFairly(t *testing.T) {
 	for name, options := range map[string]upConfig{
-		"slow answers": {Latency: 2 * time.Second}, "slow link": {Bandwidth: mib},
+		"slow answers": {Latency: 2 * time.Second}, "slow link": {Bandwidth: mib}, "very slow answers": {Latency: 8 * time.Second},
 	} {
 		t.Run(name, func(t *testing.T) {
 			rig.InVirtualTime(t, rig.Options{Upstream: options}, func(t *testing.T, r *rig.Rig) {
@@ -125,7 +125,7 @@ func TestHundredsOfColdLayersAreQueuedFairly(t *testing.T) {
 				time.Sleep(time.Second)
 				started := time.Now()
 				r.PullBlob("other", r.Up.AddBlob("other", kib))
-				require.Less(t, time.Since(started), 3*time.Second, "another repository waited behind the crowd")
+				require.Less(t, time.Since(started), 3*time.Second+options.Latency, "another repository waited behind the crowd")
 				crowd.Wait()
 			})
 		})
@@ -133,16 +133,17 @@ func TestHundredsOfColdLayersAreQueuedFairly(t *testing.T) {
 }
 
 func TestOneRepositorysHungBlobsLeaveSlotsForOthers(t *testing.T) {
-	rig.InVirtualTime(t, rig.Options{}, func(_ *testing.T, r *rig.Rig) {
-		release := r.Up.Inject(fault{Match: match{Path: "/app/"}, Hang: true})
+	rig.InVirtualTime(t, rig.Options{}, func(t *testing.T, r *rig.Rig) {
+		time.AfterFunc(20*time.Second, r.Up.Inject(fault{Match: match{Path: "/app/"}, Hang: true}))
 		var stuck sync.WaitGroup
 		for range 100 {
 			blob := r.Up.AddBlob("app", kib)
 			stuck.Go(func() { open(r, blob).Finish() })
 		}
 		time.Sleep(time.Second)
+		started := time.Now()
 		r.Pull("other", "v1", r.Up.AddImage("other", "v1", kib))
-		release()
+		require.Zero(t, time.Since(started))
 		stuck.Wait()
 	})
 }

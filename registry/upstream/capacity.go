@@ -3,6 +3,7 @@ package upstream
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/larder/larder/registry/oci"
@@ -11,7 +12,10 @@ import (
 
 const (
 	// slotPatience leaves time to tell a client of our own overload, as such.
-	slotPatience = 5 * time.Second
+	slotPatience    = 5 * time.Second
+	minSlotPatience = 500 * time.Millisecond
+	// A queue is moving if blob bytes have come within movingWithin.
+	movingWithin = 3 * time.Second
 	// extrasPause leaves room for a request that extra connections have crowded out.
 	extrasPause = 2 * time.Second
 )
@@ -24,9 +28,10 @@ var errMadeRoom = oci.Errorf(oci.Overloaded, "the connection was given up for an
 // A download has one main connection, and borrows extra ones. Only the extra ones
 // are limited by what the endpoint has been found to allow.
 type capacity struct {
-	maxRequests int
-	all, blobs  *slots.Pool
-	allowance   allowance
+	maxRequests   int
+	all, blobs    *slots.Pool
+	lastBlobBytes atomic.Int64 // when some last came, in Unix nanoseconds
+	allowance     allowance
 
 	mu          sync.Mutex
 	extras      map[*extra]struct{}
@@ -44,13 +49,18 @@ func newCapacity(maxRequests int) *capacity {
 	}
 }
 
-// take waits for a request's turn.
-func (c *capacity) take(ctx context.Context, r request) (release func(), err error) {
+// take waits for a request's turn at an endpoint that usually takes latency to answer.
+func (c *capacity) take(ctx context.Context, r request, latency time.Duration) (release func(), err error) {
 	// Our own queue is no reason to lose a download that is under way.
 	if r.role == opening || r.role == extraRange {
+		patience := slotPatience
+		if r.bulk {
+			// A download that cannot have its answer in time does better to be queued.
+			patience = max(minSlotPatience, slotPatience-latency)
+		}
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, slotPatience, oci.Errorf(oci.Overloaded,
-			"the limit of %d concurrent requests to this upstream is reached (max-requests)", c.maxRequests))
+		ctx, cancel = context.WithTimeoutCause(ctx, patience, oci.Errorf(oci.Overloaded,
+			"no slot came free under this upstream's max-requests of %d, of which blobs may take three quarters", c.maxRequests))
 		defer cancel()
 	}
 	if !r.bulk {
@@ -95,6 +105,13 @@ func (c *capacity) lend(ctx context.Context, urgent bool) (_ context.Context, gi
 		delete(c.extras, lent)
 		c.lastExtra = time.Now()
 	}, true
+}
+
+// queueMoves reports whether the slots for blobs are worth waiting for: bytes are
+// coming, or some requests are still to be answered. Otherwise all have stalled.
+func (c *capacity) queueMoves() bool {
+	sinceBytes := time.Since(time.Unix(0, c.lastBlobBytes.Load()))
+	return sinceBytes < movingWithin || c.blobs.Used() > c.allowance.responses()
 }
 
 // hadExtras reports whether any extra connection has been open since the given time.

@@ -186,7 +186,7 @@ func (c *connection) read(p []byte) (int, error) {
 	n, err := c.content.Read(p)
 	c.ahead.start += int64(n)
 	if n > 0 {
-		e.lastBlobBytes.Store(time.Now().UnixNano())
+		e.capacity.lastBlobBytes.Store(time.Now().UnixNano())
 		e.set.metrics.countBytes(c.ctx, n, c.labels)
 	}
 	if limit != nil {

@@ -27,8 +27,6 @@ const (
 	oneRequest = 4 << 20
 	// Where an answer takes longer than slowAnswer, each connection gets one range and no more.
 	slowAnswer = 2 * time.Second
-	// A queue counts as moving if its endpoint has sent blob bytes within movingWithin.
-	movingWithin = 3 * time.Second
 )
 
 func rangeAt(offset, size int64) int64 {
@@ -103,7 +101,7 @@ func (d *Download) open(first span) (err error) {
 	switch {
 	case err == nil && d.main.RangeIgnored:
 		d.main.end = ToEnd
-	case oci.KindOf(err) == oci.Overloaded && d.ctx.Err() == nil && d.blob.preferred().endpoint.isSendingBlobs():
+	case oci.KindOf(err) == oci.Overloaded && d.ctx.Err() == nil && d.blob.preferred().endpoint.capacity.queueMoves():
 		d.queue(first)
 		return nil
 	}
@@ -119,10 +117,6 @@ func (d *Download) queue(first span) {
 	d.main = d.blob.newStream(retry.Never(d.ctx), first, queued)
 	d.main.Size = d.blob.expected
 	d.Queued = true
-}
-
-func (e *endpoint) isSendingBlobs() bool {
-	return time.Since(time.Unix(0, e.lastBlobBytes.Load())) < movingWithin
 }
 
 // AddSource names another repository that has the blob. The download goes on from there if its own

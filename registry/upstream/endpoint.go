@@ -29,10 +29,9 @@ type endpoint struct {
 	limiters    *lru.Cache[Credential, *ratelimit.Limiter] // for the logins that have had a 429
 	health      health
 
-	speed         speed
-	lastBlobBytes atomic.Int64 // when some last came, in Unix nanoseconds
-	noBlobHead    atomic.Bool
-	sparing       *slots.Pool
+	speed      speed
+	noBlobHead atomic.Bool
+	sparing    *slots.Pool
 }
 
 // template is an Upstream with its files read.

@@ -33,7 +33,7 @@ func (e *endpoint) doOnce(ctx context.Context, r request) (*http.Response, error
 	if err := e.checkNotHung(ctx); err != nil {
 		return nil, err
 	}
-	release, err := e.capacity.take(ctx, r)
+	release, err := e.capacity.take(ctx, r, e.health.usualLatency())
 	if err != nil {
 		return nil, err
 	}
