@@ -212,11 +212,13 @@ func TestUsualScopeIsTriedWhenTheNamedOneIsNotEnough(t *testing.T) {
 
 func TestCredentialsAreUsedWhereverContainerdOrSkopeoWouldUseThem(t *testing.T) {
 	for name, options := range map[string]upConfig{
-		"password by POST only":  {Auth: registrytest.Bearer, Quirks: quirks{TokenByPost: true}},
-		"404 with no challenge":  {Auth: registrytest.Bearer, Quirks: quirks{RefusalStatus: 404}},
-		"403 with no challenge":  {Auth: registrytest.Bearer, Quirks: quirks{RefusalStatus: 403}},
-		"429 to strangers":       {Auth: registrytest.Bearer, Quirks: quirks{RefusalStatus: 429}},
-		"Basic, 404 to stranger": {Auth: registrytest.Basic, Quirks: quirks{RefusalStatus: 404}},
+		"password by POST only":   {Auth: registrytest.Bearer, Quirks: quirks{TokenByPost: true}},
+		"password ignored by GET": {Auth: registrytest.Bearer, Quirks: quirks{PasswordByPost: true}},
+		"account in the query":    {Auth: registrytest.Bearer, Quirks: quirks{NeedsAccount: true}},
+		"404 with no challenge":   {Auth: registrytest.Bearer, Quirks: quirks{RefusalStatus: 404}},
+		"403 with no challenge":   {Auth: registrytest.Bearer, Quirks: quirks{RefusalStatus: 403}},
+		"429 to strangers":        {Auth: registrytest.Bearer, Quirks: quirks{RefusalStatus: 429}},
+		"Basic, 404 to stranger":  {Auth: registrytest.Basic, Quirks: quirks{RefusalStatus: 404}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := start(t, rig.Options{Upstream: options, Configure: withPassword(rig.File(t, "pw"))})

@@ -99,6 +99,14 @@ func (u *Upstream) serveToken(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	_ = r.ParseForm() // A malformed form asks for nothing.
+	if u.options.PasswordByPost && r.Method != http.MethodPost {
+		r = r.Clone(r.Context())
+		r.Header.Del("Authorization")
+	}
+	if user, _, _ := r.BasicAuth(); u.options.NeedsAccount && (r.Method != http.MethodGet || r.Form.Get("account") != user) {
+		refuse(w, http.StatusUnauthorized, "UNAUTHORIZED")
+		return
+	}
 	secret, g := rand.Text(), grant{expires: time.Now().Add(cmp.Or(u.options.TokenLife, 24*time.Hour))}
 	u.mu.Lock()
 	valid, _ := u.logIn(r, "")

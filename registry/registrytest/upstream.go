@@ -91,6 +91,10 @@ type Quirks struct {
 	MetadataScope bool
 	// TokenByPost answers 405 to a GET of a token.
 	TokenByPost bool
+	// PasswordByPost gives an anonymous token to a GET, whatever its password.
+	PasswordByPost bool
+	// NeedsAccount refuses a password by GET unless the query names its user, as Docker and skopeo do.
+	NeedsAccount bool
 	// RefusalStatus replaces the challenge to all but /v2/, so that only a client that pings can log in.
 	RefusalStatus int
 }

@@ -185,7 +185,34 @@ func (h *handshake) answer(ctx context.Context, asked challenge.Challenge, spent
 			readings = append(readings, next)
 		}
 	}
+	if resp := h.tryOtherMethod(ctx, readings[0], firstErr); resp != nil {
+		return resp, nil
+	}
 	return nil, firstErr
+}
+
+// tryOtherMethod is for a token service that takes a password by only one of GET and
+// POST, and answers the other with an anonymous token. It returns nil if that was not the cause.
+func (h *handshake) tryOtherMethod(ctx context.Context, asked challenge.Challenge, refusal error) *http.Response {
+	c, logins := h.credential, h.endpoint.logins
+	realm, err := realmOf(asked, h.request.url)
+	registryRefused := statusOf(refusal) != 0
+	if err != nil || !registryRefused || asked.Scheme != "bearer" || c.Password == "" || c.refreshToken() != "" {
+		return nil
+	}
+	service := tokenService{endpoint: h.endpoint, realm: realm, service: asked.Service}
+	method := service.methodsFor(c)[1]
+	t, err := service.ask(ctx, method, c, asked.Scope)
+	if err != nil {
+		return nil
+	}
+	resp, err := h.send(ctx, t.header)
+	if err != nil {
+		return nil
+	}
+	logins.postFirst.Store(method == http.MethodPost)
+	logins.tokens.Add(tokenKey{credential: c, asked: asked}, t)
+	return resp
 }
 
 func (h *handshake) logIn(ctx context.Context, asked challenge.Challenge, spent token) (token, error) {

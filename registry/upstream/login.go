@@ -32,6 +32,8 @@ type logins struct {
 	latest atomic.Pointer[challenge.Challenge]
 	// challenges has, for each resource, the challenge that was last answered for it.
 	challenges *lru.Cache[resource, challenge.Challenge]
+	// postFirst is set if the token service has been found to heed a password only by POST.
+	postFirst atomic.Bool
 	// rejected says until when a credential is left alone.
 	rejected *lru.Cache[rejection, time.Time]
 }
@@ -91,7 +93,7 @@ func (e *endpoint) sendWithOwnLogin(ctx context.Context, r request) (*http.Respo
 		return nil, err
 	}
 	if e.logins.recentlyRejected(own, r.repo) {
-		return nil, oci.Errorf(oci.LoginRejected, "%s rejected the configured credentials a moment ago", e.upstream.name)
+		return nil, oci.Errorf(oci.LoginRejected, "%s rejected the configured credentials a moment ago", e.api.Host)
 	}
 	resp, err := e.sendAs(ctx, r, own)
 	if oci.KindOf(err) != oci.LoginRejected {

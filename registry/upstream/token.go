@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"slices"
 	"strings"
 	"time"
 
@@ -88,14 +87,8 @@ type tokenService struct {
 // logIn gets a token for some scopes, which are separated by spaces. skopeo sends a
 // password by GET and containerd by POST, and there are services that take only one.
 func (s tokenService) logIn(ctx context.Context, c Credential, scopes string) (token, error) {
-	methods := []string{http.MethodGet, http.MethodPost}
-	if c == anonymous {
-		methods = methods[:1]
-	} else if c.refreshToken() != "" {
-		slices.Reverse(methods)
-	}
 	var verdict error
-	for _, method := range methods {
+	for _, method := range s.methodsFor(c) {
 		t, err := s.ask(ctx, method, c, scopes)
 		if err == nil {
 			return t, nil
@@ -111,6 +104,16 @@ func (s tokenService) logIn(ctx context.Context, c Credential, scopes string) (t
 		}
 	}
 	return token{}, verdict
+}
+
+func (s tokenService) methodsFor(c Credential) []string {
+	switch {
+	case c == anonymous:
+		return []string{http.MethodGet}
+	case c.refreshToken() != "" || s.endpoint.logins.postFirst.Load():
+		return []string{http.MethodPost, http.MethodGet}
+	}
+	return []string{http.MethodGet, http.MethodPost}
 }
 
 // refreshToken follows containerd, to which a password with no user name is one too.
@@ -162,6 +165,9 @@ func (s tokenService) newRequest(ctx context.Context, method string, c Credentia
 	}
 	if method == http.MethodPost {
 		return s.newPost(ctx, values, c, scopes)
+	}
+	if c.Username != "" {
+		values.Set("account", c.Username)
 	}
 	if scopes != "" {
 		values["scope"] = strings.Fields(scopes)
