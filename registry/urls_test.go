@@ -2,6 +2,7 @@ package registry_test
 
 import (
 	"net/http"
+	"strings"
 	"testing"
 	"time"
 
@@ -114,6 +115,16 @@ func TestURLThatSentWrongBytesIsTriedLast(t *testing.T) {
 		reply := open(s.Rig, layer).Finish()
 		require.True(t, reply.Status != http.StatusOK || reply.Err != nil)
 		s.PullBlob("app", layer)
+		require.Regexp(t, "wrong digest.*url="+s.first.URL, s.Logs.String())
+	})
+}
+
+func TestFailingURLIsLoggedOnceAMinute(t *testing.T) {
+	withTwoURLs(t, upConfig{}, upConfig{}, func(t *testing.T, s twoURLs) {
+		s.first.Inject(fault{Status: 500})
+		s.Pull("app", "v1", s.addToBoth("app", kib))
+		require.Equal(t, 1, strings.Count(s.Logs.String(), "WARN"))
+		require.Regexp(t, "is failing.*url="+s.first.URL, s.Logs.String())
 	})
 }
 

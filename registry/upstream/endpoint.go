@@ -4,8 +4,10 @@ import (
 	"crypto/tls"
 	"log/slog"
 	"sync/atomic"
+	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
+	"golang.org/x/time/rate"
 
 	"github.com/larder/larder/registry/upstream/internal/credentials"
 	"github.com/larder/larder/registry/upstream/internal/outbound"
@@ -30,6 +32,7 @@ type endpoint struct {
 	health      health
 
 	speed      speed
+	failureLog rate.Sometimes
 	noBlobHead atomic.Bool
 	sparing    *slots.Pool
 }
@@ -70,10 +73,11 @@ func newEndpoint(u *upstream, at address, own endpointTemplate, t template, isHo
 			Home: at.api, Trusted: t.trusted, TLS: own.tls,
 			Allowed: u.set.config.AllowNetworks, Proxy: u.set.proxy, Dial: u.set.config.Dial,
 		}),
-		capacity: newCapacity(t.maxRequests()),
-		logins:   newLogins(),
-		limiters: newLRU[Credential, *ratelimit.Limiter](maxLimiters),
-		sparing:  slots.NewPool(1),
+		capacity:   newCapacity(t.maxRequests()),
+		failureLog: rate.Sometimes{Interval: time.Minute},
+		logins:     newLogins(),
+		limiters:   newLRU[Credential, *ratelimit.Limiter](maxLimiters),
+		sparing:    slots.NewPool(1),
 	}
 	if len(t.endpoints) > 1 {
 		e.log = e.log.With("url", at.apiURL())

@@ -69,6 +69,10 @@ func (s source) noteFailure(ctx context.Context, err error) error {
 	}
 	if s.client == anonymous { // One client's trouble is not the endpoint's.
 		e.health.noteFailure(err)
+		// Another URL may well serve the pull, and then nothing else would tell.
+		if len(e.upstream.endpoints) > 1 && !oci.Refused(err) {
+			e.failureLog.Do(func() { e.log.Warn("one of the upstream's URLs is failing", "cause", err) })
+		}
 	}
 	e.set.metrics.failures.Add(ctx, 1, e.upstream.attributes(attribute.String("cause", string(oci.KindOf(err)))))
 	return err

@@ -211,6 +211,7 @@ func (b *remoteBlob) distrust() {
 	used := map[*upstream][]*endpoint{}
 	for _, c := range b.all() {
 		if c.used.Load() {
+			c.endpoint.log.Warn("a blob that came from here, in whole or in part, has the wrong digest", "digest", b.digest)
 			used[c.endpoint.upstream] = append(used[c.endpoint.upstream], c.endpoint)
 		}
 	}
