@@ -31,7 +31,7 @@ func withTwoURLs(t *testing.T, first, second upConfig, test func(*testing.T, two
 func (s twoURLs) configure(more func(*upstream.Config)) {
 	s.Reconfigure(func(c *upstream.Config) {
 		c.Upstreams[0].URL = ""
-		c.Upstreams[0].URLs = []upstream.Endpoint{{URL: s.first.URL}, {URL: s.second.URL}}
+		c.Upstreams[0].URLs = []upstream.EndpointConfig{{URL: s.first.URL}, {URL: s.second.URL}}
 		more(c)
 	})
 }

@@ -78,7 +78,7 @@ func Open(dir string, maxSize int64, log *slog.Logger) (*Store, error) {
 	if s.enforceLimit(); s.Usage().Unused() < 0 {
 		log.Warn("the data folder is over its size limit, because what is left is pinned", "pinned", s.Usage().Pinned, "limit", maxSize)
 	}
-	s.saver.Keep(context.Background(), s.keepSaving)
+	s.saver.GoRestarting(context.Background(), s.keepSaving)
 	return s, nil
 }
 

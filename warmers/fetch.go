@@ -122,7 +122,7 @@ func (a *attempt) fetchBlob(repo mirror.Repo, part preflight.Part, progress func
 		for {
 			// A fetch that has joined a live pull's has not waited as long as it should.
 			err := repo.Fetch(a.ctx, part.Digest, progress)
-			worthWaiting := oci.KindOf(err) == oci.Overloaded || retry.Worthwhile(a.ctx, err)
+			worthWaiting := oci.KindOf(err) == oci.Overloaded || retry.ShouldWait(a.ctx, err)
 			if !worthWaiting || !pause.For(a.ctx, firstRetry) {
 				return err
 			}

@@ -55,7 +55,7 @@ func (w *Warmer) start(r record) *list {
 	w.releasePins(r, declared, w.Grace)
 	var ctx context.Context
 	ctx, l.cancel = context.WithCancel(w.ctx)
-	l.running.Keep(ctx, func() { l.run(ctx) })
+	l.running.GoRestarting(ctx, func() { l.run(ctx) })
 	return l
 }
 

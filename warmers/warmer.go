@@ -97,11 +97,11 @@ func New(c Config) (*Warmer, error) {
 	}
 	if w.replicated() {
 		w.answerPeers()
-		w.loops.Keep(w.ctx, w.keepInStep)
+		w.loops.GoRestarting(w.ctx, w.keepInStep)
 	}
 	files := newWatcher(w)
 	files.scan()
-	w.loops.Keep(w.ctx, files.run)
+	w.loops.GoRestarting(w.ctx, files.run)
 	return w, nil
 }
 

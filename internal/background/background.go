@@ -49,11 +49,11 @@ func Run(work func()) (finished bool) {
 	return err == nil
 }
 
-// Go is the go statement.
+// Go runs work in a new goroutine, and survives its panic.
 func Go(work func()) { go Run(work) }
 
-// Keep calls a long-running loop, and again after each panic until ctx ends.
-func Keep(ctx context.Context, loop func()) {
+// Restarting calls a long-running loop, and again after each panic until ctx ends.
+func Restarting(ctx context.Context, loop func()) {
 	for !Run(loop) {
 		if !pause.For(ctx, restartDelay) {
 			return
@@ -75,9 +75,9 @@ func (g *Group) Go(work func()) {
 	})
 }
 
-// Keep runs [Keep] in a new goroutine.
-func (g *Group) Keep(ctx context.Context, loop func()) {
-	g.Go(func() { Keep(ctx, loop) })
+// GoRestarting runs [Restarting] in a new goroutine.
+func (g *Group) GoRestarting(ctx context.Context, loop func()) {
+	g.Go(func() { Restarting(ctx, loop) })
 }
 
 // Wait returns when all the goroutines have ended.

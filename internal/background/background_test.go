@@ -26,7 +26,7 @@ func TestLoopIsStartedAgainUntilItEndsByItself(t *testing.T) {
 		var runs int
 		var group Group
 		group.Go(func() { panic("a task") })
-		group.Keep(t.Context(), func() {
+		group.GoRestarting(t.Context(), func() {
 			runs++
 			if runs < 3 {
 				panic("a loop")

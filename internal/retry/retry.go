@@ -56,8 +56,8 @@ func Never(ctx context.Context) context.Context {
 	return context.WithValue(ctx, policyKey{}, policy(nil))
 }
 
-// Worthwhile reports whether the work of ctx would wait for err to pass.
-func Worthwhile(ctx context.Context, err error) bool {
+// ShouldWait reports whether the work of ctx would wait for err to pass.
+func ShouldWait(ctx context.Context, err error) bool {
 	waitsFor, _ := ctx.Value(policyKey{}).(policy)
 	return waitsFor != nil && IsSoon(err) && waitsFor(err)
 }
@@ -66,7 +66,7 @@ func Worthwhile(ctx context.Context, err error) bool {
 func Do[T any](ctx context.Context, call func() (T, error)) (T, error) {
 	for {
 		value, err := call()
-		if !Worthwhile(ctx, err) || !pause.For(ctx, time.Until(oci.RetryAt(err))) {
+		if !ShouldWait(ctx, err) || !pause.For(ctx, time.Until(oci.RetryAt(err))) {
 			return value, err
 		}
 	}

@@ -74,6 +74,8 @@ type format struct {
 	checksSignatures bool
 	// readsHostsTOML is set where the mirror's URL ends up in a hosts.toml.
 	readsHostsTOML bool
+	// carriesCA is set where the files hold the mirror's CA itself.
+	carriesCA bool
 }
 
 var runtimes = map[string]format{
@@ -84,11 +86,11 @@ var runtimes = map[string]format{
 	"podman":            {plan: containers, checksSignatures: true},
 	"docker":            {plan: docker},
 	"docker-containerd": {plan: dockerContainerd, readsHostsTOML: true},
-	"openshift":         {plan: openShift, checksSignatures: true},
-	"nodeadm":           {plan: nodeadm, readsHostsTOML: true},
-	"bottlerocket":      {plan: bottlerocket, readsHostsTOML: true},
-	"talos":             {plan: talos, readsHostsTOML: true},
-	"kind":              {plan: kind, readsHostsTOML: true},
+	"openshift":         {plan: openShift, checksSignatures: true, carriesCA: true},
+	"nodeadm":           {plan: nodeadm, readsHostsTOML: true, carriesCA: true},
+	"bottlerocket":      {plan: bottlerocket, readsHostsTOML: true, carriesCA: true},
+	"talos":             {plan: talos, readsHostsTOML: true, carriesCA: true},
+	"kind":              {plan: kind, readsHostsTOML: true, carriesCA: true},
 }
 
 // formatOf ignores case and hyphens, as in CRI-O.
@@ -106,7 +108,8 @@ func Runtimes() []string { return slices.Sorted(maps.Keys(runtimes)) }
 
 // CarriesCA reports whether a runtime's files hold the mirror's CA itself, and not a path on the node.
 func CarriesCA(runtime string) bool {
-	return slices.Contains([]string{"openshift", "nodeadm", "bottlerocket", "talos", "kind"}, strings.ToLower(runtime))
+	f, _ := formatOf(runtime) // An unknown one carries nothing.
+	return f.carriesCA
 }
 
 // NewPlan returns the files for a runtime.
@@ -124,12 +127,11 @@ func NewPlan(runtime string, c Config) (Plan, error) {
 		t.hosts, signatureNotes = t.withoutSignedRegistries()
 	}
 	p, err := f.plan(t)
-	switch {
-	case err != nil || len(t.hosts) > 0 || c.CatchAll:
-	case len(signatureNotes) > 0:
-		err = fmt.Errorf("there is no upstream to write an entry for. %s", signatureNotes[0])
-	default:
+	if err == nil && len(t.hosts) == 0 && !c.CatchAll {
 		err = errors.New("there is no upstream to write an entry for; a wildcard needs --default")
+		if len(signatureNotes) > 0 {
+			err = fmt.Errorf("there is no upstream to write an entry for. %s", signatureNotes[0])
+		}
 	}
 	p.Notes = slices.Concat(p.Notes, signatureNotes, t.warnings(f))
 	return p, err

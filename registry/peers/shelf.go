@@ -41,7 +41,7 @@ type upload struct {
 func (f *Fleet) startShelf(ctx context.Context) {
 	for range uploaders {
 		f.owner.Go(ctx, func(ctx context.Context) {
-			background.Keep(ctx, func() { f.keepUploading(ctx) })
+			background.Restarting(ctx, func() { f.keepUploading(ctx) })
 		})
 	}
 	var probed time.Time

@@ -40,7 +40,7 @@ func (e *endpoint) statBlob(ctx context.Context, r request) (int64, error) {
 		return 0, err
 	}
 	defer conn.close()
-	if !conn.whole {
+	if !conn.rangeIgnored {
 		_, _ = conn.content.Read(make([]byte, 1)) // Read to its end, the connection can be reused.
 	}
 	if status := statusOf(headErr); status/100 == 4 || status == http.StatusNotImplemented {

@@ -25,7 +25,7 @@ var errMadeRoom = oci.Errorf(oci.Overloaded, "the connection was given up for an
 // capacity limits an endpoint's concurrent requests. Blobs may take three quarters
 // of them, so that long downloads cannot starve the tag lookups.
 //
-// A download has one main connection, and borrows extra ones. Only the extra ones
+// A download has one main connection, and may get extra ones. Only the extra ones
 // are limited by what the endpoint has been found to allow.
 type capacity struct {
 	maxRequests   int
@@ -39,7 +39,7 @@ type capacity struct {
 	pausedUntil time.Time
 }
 
-// extra is a borrowed connection.
+// extra is an extra connection that is open.
 type extra struct{ interrupt context.CancelCauseFunc }
 
 func newCapacity(maxRequests int) *capacity {
@@ -81,28 +81,28 @@ func (c *capacity) take(ctx context.Context, r request, latency time.Duration) (
 	}, nil
 }
 
-// lend gives a download an extra connection, if main connections are left enough room. Half of
+// tryExtra gives a download an extra connection, if main connections are left enough room. Half of
 // them are kept for downloads that a client waits for. The connection must end with the returned context.
-func (c *capacity) lend(ctx context.Context, urgent bool) (_ context.Context, giveBack func(), ok bool) {
+func (c *capacity) tryExtra(ctx context.Context, urgent bool) (_ context.Context, giveBack func(), ok bool) {
 	most := c.maxRequests * 3 / 8
 	if !urgent {
 		most /= 2
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	// An extra connection that has only just been lent has no slot yet.
+	// An extra connection that has only just been granted has no slot yet.
 	open := max(c.blobs.Used(), len(c.extras)+1)
 	if len(c.extras) >= most || open > c.maxRequests/2 || open >= c.allowance.connections() || time.Now().Before(c.pausedUntil) {
 		return nil, nil, false
 	}
 	ctx, interrupt := context.WithCancelCause(ctx)
-	lent := &extra{interrupt: interrupt}
-	c.extras[lent] = struct{}{}
+	granted := &extra{interrupt: interrupt}
+	c.extras[granted] = struct{}{}
 	return ctx, func() {
 		interrupt(nil)
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		delete(c.extras, lent)
+		delete(c.extras, granted)
 		c.lastExtra = time.Now()
 	}, true
 }
@@ -126,7 +126,7 @@ func (c *capacity) makeRoom() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.pausedUntil = time.Now().Add(extrasPause)
-	for lent := range c.extras {
-		lent.interrupt(errMadeRoom)
+	for granted := range c.extras {
+		granted.interrupt(errMadeRoom)
 	}
 }

@@ -46,9 +46,9 @@ func (l *logins) remember(r request, answered challenge.Challenge) {
 	l.latest.Store(&answered)
 }
 
-// readingsOf gives a challenge with each scope that is worth trying: the one that it names,
+// challengesToTry gives a challenge with each scope that is worth trying: the one that it names,
 // that and the usual one together as containerd asks, and the usual one alone as skopeo asks.
-func readingsOf(asked challenge.Challenge, r request) (readings []challenge.Challenge) {
+func challengesToTry(asked challenge.Challenge, r request) (candidates []challenge.Challenge) {
 	usual := r.usualScope()
 	scopes := []string{asked.Scope, asked.Scope + " " + usual, usual}
 	switch {
@@ -59,9 +59,9 @@ func readingsOf(asked challenge.Challenge, r request) (readings []challenge.Chal
 	}
 	for _, scope := range scopes {
 		asked.Scope = scope
-		readings = append(readings, asked)
+		candidates = append(candidates, asked)
 	}
-	return readings
+	return candidates
 }
 
 // handshake is the sending of one request under one credential, with as many logins as that takes.
@@ -112,7 +112,7 @@ func (e *endpoint) authenticate(ctx context.Context, r request, c Credential) (*
 	if first.issued.After(r.created) {
 		first = token{}
 	}
-	return h.answer(ctx, asked, first)
+	return h.retryWithLogin(ctx, asked, first)
 }
 
 func (h *handshake) loginMayHelp(refusal answer, sent token) bool {
@@ -155,14 +155,14 @@ func (h *handshake) findChallenge(ctx context.Context, sent token, expected chal
 	return cmp.Or(challenge.Parse(resp.Header.Values("Www-Authenticate")), expected)
 }
 
-// answer sends the request with each login that the challenge allows, until one is not refused.
-func (h *handshake) answer(ctx context.Context, asked challenge.Challenge, spent token) (*http.Response, error) {
-	readings := readingsOf(asked, h.request)
-	h.endpoint.logins.remember(h.request, readings[0])
+// retryWithLogin sends the request with each login that the challenge allows, until one is not refused.
+func (h *handshake) retryWithLogin(ctx context.Context, asked challenge.Challenge, spent token) (*http.Response, error) {
+	candidates := challengesToTry(asked, h.request)
+	h.endpoint.logins.remember(h.request, candidates[0])
 	var firstErr error
-	for i := 0; i < min(len(readings), maxLogins); i++ {
-		reading := readings[i]
-		t, err := h.logIn(ctx, reading, spent)
+	for i := 0; i < min(len(candidates), maxLogins); i++ {
+		candidate := candidates[i]
+		t, err := h.logIn(ctx, candidate, spent)
 		var resp *http.Response
 		if err == nil {
 			resp, err = h.send(ctx, t.header)
@@ -175,17 +175,17 @@ func (h *handshake) answer(ctx context.Context, asked challenge.Challenge, spent
 			return nil, err
 		case kind == oci.Denied && asked.Scheme == "basic":
 			return nil, h.judgeBasicLogin(ctx, t, err)
-		case kind != oci.Denied && !errors.Is(err, errPerhapsOneRepo):
-			h.endpoint.logins.remember(h.request, reading)
+		case kind != oci.Denied && !errors.Is(err, errMayBeOneRepo):
+			h.endpoint.logins.remember(h.request, candidate)
 			return resp, err
 		}
 		firstErr = cmp.Or(firstErr, err)
 		// The refusal may name a scope that the first challenge did not.
-		if next := answerOf(err).challenge; next.Scope != "" && !slices.Contains(readings, next) {
-			readings = append(readings, next)
+		if next := answerOf(err).challenge; next.Scope != "" && !slices.Contains(candidates, next) {
+			candidates = append(candidates, next)
 		}
 	}
-	if resp := h.tryOtherMethod(ctx, readings[0], firstErr); resp != nil {
+	if resp := h.tryOtherMethod(ctx, candidates[0], firstErr); resp != nil {
 		return resp, nil
 	}
 	return nil, firstErr

@@ -63,7 +63,7 @@ type Upstream struct {
 	// after /v2, to prefix every repository.
 	URL string `yaml:"url"`
 	// URLs, in place of URL, are tried in order, such as a company's mirror and then the registry itself.
-	URLs []Endpoint `yaml:"urls"`
+	URLs []EndpointConfig `yaml:"urls"`
 
 	CAFile   string `yaml:"ca-file"`
 	CertFile string `yaml:"cert-file"`
@@ -132,7 +132,7 @@ func (u Upstream) validate() error {
 		return errors.New("give url or urls, not both")
 	case u.common().hasLogin() && (len(u.URLs) > 1 || len(u.URLs) == 1 && u.URLs[0].hasLogin()):
 		return errors.New("with urls, a login goes in the entry of the URL that it is for, so that no other URL gets it")
-	case slices.ContainsFunc(u.URLs, func(e Endpoint) bool { return e.URL == "" }):
+	case slices.ContainsFunc(u.URLs, func(e EndpointConfig) bool { return e.URL == "" }):
 		return errors.New("each entry of urls needs a url")
 	case u.MaxRequests < 0:
 		return errors.New("max-requests cannot be negative")

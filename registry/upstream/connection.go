@@ -50,8 +50,8 @@ type connection struct {
 	size   int64 // of the whole blob, or UnknownSize
 	// ahead is what has not been read yet.
 	ahead span
-	// whole is set if it has the blob from its start, although a range was wanted.
-	whole bool
+	// rangeIgnored is set if it has the blob from its start, although a range was wanted.
+	rangeIgnored bool
 
 	ctx     context.Context
 	labels  metric.MeasurementOption
@@ -70,10 +70,10 @@ type blobRequest struct {
 // connect opens a connection that has the first byte wanted. Where Range is refused, that is a plain GET.
 func (r blobRequest) connect(ctx context.Context) (*connection, error) {
 	if !r.plain {
-		r.span = r.wanted.header()
+		r.rangeHeader = r.wanted.header()
 	}
 	conn, err := r.get(ctx)
-	if err == nil || r.span == "" || r.role == extraRange || ctx.Err() != nil {
+	if err == nil || r.rangeHeader == "" || r.role == extraRange || ctx.Err() != nil {
 		return conn, err
 	}
 	// Any failure may be the Range's doing. At the blob's start it costs no bytes to find out.
@@ -81,9 +81,9 @@ func (r blobRequest) connect(ctx context.Context) (*connection, error) {
 	if !rejectsRange(err) && (r.wanted.start > 0 || kind != oci.Unreachable && kind != oci.Denied) {
 		return nil, err
 	}
-	r.span = ""
+	r.rangeHeader = ""
 	conn, plainErr := r.get(ctx)
-	// An empty blob has no range anywhere.
+	// Every registry rejects a Range on an empty blob, so that proves nothing.
 	if plainErr == nil && (rejectsRange(err) || statusOf(err) == http.StatusForbidden) && conn.size != 0 {
 		r.endpoint.capacity.allowance.noteRefusedRange()
 	}
@@ -117,7 +117,7 @@ func (r blobRequest) describe(ctx context.Context, conn *connection, resp *http.
 	if partial {
 		conn.ahead, conn.size, err = parseContentRange(resp.Header.Get("Content-Range"))
 	}
-	conn.whole = !partial && r.wanted.header() != ""
+	conn.rangeIgnored = !partial && r.wanted.header() != ""
 	// An object store may label a layer's own compression as an encoding.
 	encoded := gzipped(resp) && (conn.size == UnknownSize || conn.size != r.size)
 	switch {
@@ -131,7 +131,7 @@ func (r blobRequest) describe(ctx context.Context, conn *connection, resp *http.
 	case encoded:
 		conn.size, conn.ahead = UnknownSize, span{end: ToEnd}
 		conn.content, err = decoded(resp)
-	case !partial && r.span != "" && r.looksLikeTheRange(conn.size):
+	case !partial && r.rangeHeader != "" && r.looksLikeTheRange(conn.size):
 		return oci.Errorf(oci.Corrupt, "%w: %s sent it as if it were the whole blob", errBadRange, host)
 	}
 	return err

@@ -44,7 +44,7 @@ func credentialOf(c credentials.Credential) Credential {
 
 // newCredentials chooses where the mirror's own login for the endpoint comes from.
 // A login under the upstream's name is for the registry itself, and goes to no mirror of it.
-func (e *endpoint) newCredentials(settings Endpoint, isHome bool) *credentials.Cache {
+func (e *endpoint) newCredentials(settings EndpointConfig, isHome bool) *credentials.Cache {
 	names := []credentials.Name{{Host: e.api.Host, Prefix: e.repoPrefix}}
 	if isHome {
 		names = slices.Compact(append(names, credentials.Name{Host: e.upstream.name}))

@@ -36,7 +36,7 @@ func (e *endpoint) readWhole(limit int64, open func(watch) (*http.Response, erro
 			return nil, nil, oci.Errorf(oci.Unsupported, "%s sent more than the limit of %d MiB", resp.Request.URL.Host, limit>>20)
 		case errors.Is(err, errTooSlow):
 			e.log.Warn("asking again", "cause", err)
-			w.slowBefore++
+			w.slowReconnects++
 		case transient(err) && !brokeBefore:
 			brokeBefore = true
 		default:

@@ -80,12 +80,13 @@ func (o *Origin) StartDownload(ctx context.Context, repo oci.Repo, digest oci.Di
 }
 
 func (d *Download) firstRange(start int64) span {
-	switch expected := d.blob.expected; {
-	case !d.blob.preferred().endpoint.capacity.allowance.splits():
-	case d.blob.corruptBefore: // Its ranges may be what was wrong.
-	case expected == UnknownSize:
+	// If the bytes were wrong before, the ranges may have been the cause.
+	maySplit := d.blob.preferred().endpoint.capacity.allowance.splits() && !d.blob.corruptBefore
+	expected := d.blob.expected
+	switch {
+	case maySplit && expected == UnknownSize:
 		return span{start, start + 2*oneRequest}
-	case expected-start > oneRequest:
+	case maySplit && expected-start > oneRequest:
 		return span{start, start + minRange}
 	}
 	return span{start, ToEnd}
@@ -138,7 +139,7 @@ func (d *Download) CopyTo(sink Sink) error {
 	defer d.awaitExtras()
 	defer d.Close()
 	for more := true; more; more = d.advanceMain() {
-		// A download that is still queued borrows nothing.
+		// A download that is still queued gets no extra connection.
 		if err := d.main.ready(); err != nil && !errors.Is(err, io.EOF) {
 			d.fail(err)
 			break
@@ -223,13 +224,13 @@ func (d *Download) handBack(rest span) {
 	}
 }
 
-// addExtras starts an extra connection for each that the endpoint can lend now.
+// addExtras starts an extra connection for each that the endpoint allows now.
 // Each does one range, so that other downloads get their share.
 func (d *Download) addExtras(sink Sink) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for d.extras < d.maxExtras && len(d.missing) > 0 && d.ctx.Err() == nil {
-		ctx, giveBack, ok := d.blob.preferred().endpoint.capacity.lend(retry.Never(d.ctx), sink.Urgent())
+		ctx, giveBack, ok := d.blob.preferred().endpoint.capacity.tryExtra(retry.Never(d.ctx), sink.Urgent())
 		if !ok {
 			return
 		}

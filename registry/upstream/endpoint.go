@@ -34,7 +34,7 @@ type endpoint struct {
 	speed      speed
 	failureLog rate.Sometimes
 	noBlobHead atomic.Bool
-	sparing    *slots.Pool
+	quotaTurn  *slots.Pool
 }
 
 // template is an Upstream with its files read.
@@ -47,7 +47,7 @@ type template struct {
 }
 
 type endpointTemplate struct {
-	Endpoint
+	EndpointConfig
 	tls *tls.Config
 }
 
@@ -61,7 +61,7 @@ func newTemplate(u Upstream, configured bool) (template, error) {
 		if err != nil {
 			return template{}, err
 		}
-		t.endpoints = append(t.endpoints, endpointTemplate{Endpoint: settings, tls: config})
+		t.endpoints = append(t.endpoints, endpointTemplate{EndpointConfig: settings, tls: config})
 	}
 	return t, nil
 }
@@ -77,11 +77,11 @@ func newEndpoint(u *upstream, at address, own endpointTemplate, t template, isHo
 		failureLog: rate.Sometimes{Interval: time.Minute},
 		logins:     newLogins(),
 		limiters:   newLRU[Credential, *ratelimit.Limiter](maxLimiters),
-		sparing:    slots.NewPool(1),
+		quotaTurn:  slots.NewPool(1),
 	}
 	if len(t.endpoints) > 1 {
 		e.log = e.log.With("url", at.apiURL())
 	}
-	e.credentials = e.newCredentials(own.Endpoint, isHome)
+	e.credentials = e.newCredentials(own.EndpointConfig, isHome)
 	return e
 }

@@ -56,13 +56,13 @@ func (r request) triesFor(err error) int {
 	switch {
 	case statusOf(err) == http.StatusRequestTimeout:
 		return 6 // As by containerd.
-	case transient(err) && (r.span == "" || !rejectsRange(err)):
+	case transient(err) && (r.rangeHeader == "" || !rejectsRange(err)):
 		return 2
 	}
 	return 1
 }
 
-// transient reports whether an immediate second try could go better.
+// transient reports whether a failure has no known cause that would last, so that a second try could go better.
 func transient(err error) bool {
 	return oci.KindOf(err) == oci.Unreachable && !outbound.Refused(err)
 }
@@ -106,7 +106,7 @@ func (e *endpoint) send(ctx context.Context, r request, authorization string) (*
 	if err != nil {
 		return nil, networkError(r.url, err)
 	}
-	for name, value := range map[string]string{"Accept": r.accept, "Range": r.span, "Authorization": authorization} {
+	for name, value := range map[string]string{"Accept": r.accept, "Range": r.rangeHeader, "Authorization": authorization} {
 		if value != "" {
 			req.Header.Set(name, value)
 		}

@@ -9,24 +9,15 @@ import (
 	"github.com/larder/larder/registry/oci"
 )
 
-// ping returns the answer to a request for /v2/ with no login.
-func (e *endpoint) ping(ctx context.Context) (answer, error) {
-	resp, err := e.send(ctx, e.pingRequest(), "")
-	if err != nil {
-		return answer{}, err
-	}
-	return readAnswer(resp, e.api), nil
-}
-
-// couldBeAnyone reports whether an answer has nothing that only a registry would send.
-func (a answer) couldBeAnyone() bool { return !a.fromRegistry && a.challenge.Scheme == "" }
+// lacksRegistryMarkers reports whether an answer has nothing that only a registry would send.
+func (a answer) lacksRegistryMarkers() bool { return !a.fromRegistry && a.challenge.Scheme == "" }
 
 // confirmRefusal tells a registry's refusal from that of a firewall, a proxy, an ingress with
 // nothing behind it or a wrong URL. Those answer alike at /v2/, and say nothing about the image.
 func (e *endpoint) confirmRefusal(ctx context.Context, r request, refusal *oci.Error) *oci.Error {
 	a := answerOf(refusal)
 	mayBePolicy := r.method == http.MethodHead && slices.Contains(policyStatuses, a.status)
-	if !oci.Refused(refusal) && !mayBePolicy || !a.couldBeAnyone() {
+	if !oci.Refused(refusal) && !mayBePolicy || !a.lacksRegistryMarkers() {
 		return refusal
 	}
 	if refusal.Kind == oci.NotFound && r.method == http.MethodHead {
@@ -36,7 +27,7 @@ func (e *endpoint) confirmRefusal(ctx context.Context, r request, refusal *oci.E
 	switch {
 	case err != nil:
 		return oci.Errorf(oci.Unreachable, "%s, which may not be the registry's own answer: %w", a.text, err)
-	case atRoot.status != a.status || !atRoot.couldBeAnyone():
+	case atRoot.status != a.status || !atRoot.lacksRegistryMarkers():
 		return refusal
 	case refusal.Kind == oci.NotFound:
 		return oci.Errorf(oci.Unreachable, "no registry answers at %s: everything there is %d", e.api, a.status)
@@ -58,7 +49,7 @@ func (s tokenService) blocked(ctx context.Context, refusal answer) bool {
 // isRegistry reports whether /v2/ is answered as by a registry, and not by a proxy that has one page for everything.
 func (e *endpoint) isRegistry(ctx context.Context) bool {
 	atRoot, err := e.ping(ctx)
-	return err == nil && (!atRoot.couldBeAnyone() || atRoot.status == http.StatusOK && !atRoot.isPage)
+	return err == nil && (!atRoot.lacksRegistryMarkers() || atRoot.status == http.StatusOK && !atRoot.isPage)
 }
 
 // checkNotAPage keeps such a proxy's page from being taken for content.

@@ -28,7 +28,7 @@ func (e *endpoint) followToOtherRegistry(ctx context.Context, r request, refusal
 	if login == anonymous && other.challenge.Scheme != "bearer" {
 		return nil, refusal
 	}
-	asked := readingsOf(other.challenge, r)[0]
+	asked := challengesToTry(other.challenge, r)[0]
 	var spent token
 	for {
 		started := time.Now()

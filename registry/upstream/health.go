@@ -159,3 +159,12 @@ func (o *Origin) Hung(ctx context.Context) bool {
 	}
 	return true
 }
+
+// ping returns the answer to a request for /v2/ with no login.
+func (e *endpoint) ping(ctx context.Context) (answer, error) {
+	resp, err := e.send(ctx, e.pingRequest(), "")
+	if err != nil {
+		return answer{}, err
+	}
+	return readAnswer(resp, e.api), nil
+}

@@ -47,7 +47,7 @@ func (e *endpoint) sendAs(ctx context.Context, r request, c Credential) (*http.R
 	sent := time.Now()
 	resp, err := e.authenticate(ctx, r, c)
 	if oci.KindOf(err) == oci.RateLimited {
-		return nil, e.noteRefusal(r, c, sent, err)
+		return nil, e.noteRateLimit(r, c, sent, err)
 	}
 	if limiter, _ := e.limiters.Get(c); limiter != nil && (err == nil || oci.Refused(err)) {
 		limiter.Served(r.limitScope())
@@ -77,35 +77,35 @@ func (e *endpoint) admit(r request, c Credential) error {
 	return nil
 }
 
-// noteRefusal draws the consequences of a 429, and returns the failure to report.
-func (e *endpoint) noteRefusal(r request, c Credential, sent time.Time, err error) error {
+// noteRateLimit draws the consequences of a 429, and returns the failure to report.
+func (e *endpoint) noteRateLimit(r request, c Credential, sent time.Time, err error) error {
 	if r.role == extraRange {
 		return err
 	}
 	// A direct pull has no extra connections, and might not have been refused.
-	if r.route == "blobs" && e.capacity.hadExtras(sent) && !e.hasHold(r, c) {
+	if r.route == "blobs" && e.capacity.hadExtras(sent) && !e.isBackedOff(r, c) {
 		if r.role.isNew() {
 			e.capacity.makeRoom()
 		}
 		return retry.Soon(oci.RateLimited, time.Now().Add(crowdedOutWait), fmt.Errorf("%w; %w", err, errCrowdedOut))
 	}
-	return e.hold(r, c, err)
+	return e.backOff(r, c, err)
 }
 
-func (e *endpoint) hasHold(r request, c Credential) bool {
+func (e *endpoint) isBackedOff(r request, c Credential) bool {
 	limiter, _ := e.limiters.Get(c)
-	return limiter != nil && limiter.Holds(r.limitScope())
+	return limiter != nil && limiter.BacksOff(r.limitScope())
 }
 
-// hold holds back the like of a request that got a 429.
-func (e *endpoint) hold(r request, c Credential, err error) error {
+// backOff holds back the like of a request that got a 429.
+func (e *endpoint) backOff(r request, c Credential, err error) error {
 	limiter := ratelimit.New()
 	if existing, found, _ := e.limiters.PeekOrAdd(c, limiter); found {
 		limiter = existing
 	}
 	refusal := ratelimit.Refusal{Cause: err, Wait: max(0, time.Until(oci.RetryAt(err))), Wide: answerOf(err).quotaSpent}
 	limited, held := limiter.Refused(r.limitScope(), refusal)
-	// A shorter hold would be over before the others heard of it.
+	// A shorter back-off would be over before the others heard of it.
 	if e.set.limits != nil && r.client == anonymous && time.Until(limited.RetryAt) > time.Second {
 		e.set.limits.Limit(e.sharedName(held), c.Username, limited.RetryAt)
 	}

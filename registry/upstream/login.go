@@ -21,8 +21,8 @@ const (
 	rejectedFor = 30 * time.Second
 )
 
-// errPerhapsOneRepo marks a rejected login that other repositories may still accept.
-var errPerhapsOneRepo = errors.New("the login could not be tried by itself")
+// errMayBeOneRepo marks a rejected login that other repositories may still accept.
+var errMayBeOneRepo = errors.New("the login could not be tried by itself")
 
 // logins is what an endpoint remembers about logging in.
 type logins struct {
@@ -108,7 +108,7 @@ func (e *endpoint) sendWithOwnLogin(ctx context.Context, r request) (*http.Respo
 		}
 	}
 	rejected := rejection{credential: own}
-	if errors.Is(err, errPerhapsOneRepo) {
+	if errors.Is(err, errMayBeOneRepo) {
 		rejected.repo = r.repo
 	}
 	e.logins.rejected.Add(rejected, time.Now().Add(rejectedFor))

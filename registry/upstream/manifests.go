@@ -45,7 +45,7 @@ func (s source) resolve(ctx context.Context, ref oci.Reference) (oci.Digest, err
 	if status := statusOf(err); status == http.StatusMethodNotAllowed || status == http.StatusNotImplemented {
 		return "", nil
 	} else if err != nil {
-		return "", unexplained{err}
+		return "", headError{err}
 	}
 	discard(resp)
 	d, _ := oci.ParseDigest(resp.Header.Get("Docker-Content-Digest"))
@@ -58,10 +58,10 @@ func (s source) resolve(ctx context.Context, ref oci.Reference) (oci.Digest, err
 	return d, nil
 }
 
-// unexplained is the failure of a HEAD. If a GET follows it, only that one is counted.
-type unexplained struct{ error }
+// headError is the failure of a HEAD. If a GET follows it, only that one is counted.
+type headError struct{ error }
 
-func (u unexplained) Unwrap() error { return u.error }
+func (u headError) Unwrap() error { return u.error }
 
 // headUnhelpful reports whether a GET could do better, or say more. skopeo sends no HEAD at all.
 func headUnhelpful(err error) bool {

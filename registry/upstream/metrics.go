@@ -9,8 +9,6 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/metric/noop"
-
-	"github.com/larder/larder/registry/oci"
 )
 
 type metrics struct {
@@ -50,32 +48,6 @@ func (m *metrics) countRequest(ctx context.Context, u *upstream) {
 
 func (m *metrics) countRejectedLogin(ctx context.Context, u *upstream) {
 	m.rejectedLogins.Add(ctx, 1, u.attributes())
-}
-
-// NoteFailure counts err, if there is one, against the origin, and returns it.
-// The origin's own methods do so for theirs.
-func (o *Origin) NoteFailure(ctx context.Context, err error) error {
-	return o.homeSource(oci.Repo{}).noteFailure(ctx, err)
-}
-
-// noteFailure counts err, if there is one, against the source's endpoint, and returns it.
-func (s source) noteFailure(ctx context.Context, err error) error {
-	e := s.endpoint
-	if err == nil || ctx.Err() != nil || e.set.config.Offline || errors.Is(err, errQuotaKept) {
-		return err
-	}
-	if _, isHead := errors.AsType[unexplained](err); isHead && headUnhelpful(err) {
-		return err
-	}
-	if s.client == anonymous { // One client's trouble is not the endpoint's.
-		e.health.noteFailure(err)
-		// Another URL may well serve the pull, and then nothing else would tell.
-		if len(e.upstream.endpoints) > 1 && !oci.Refused(err) {
-			e.failureLog.Do(func() { e.log.Warn("one of the upstream's URLs is failing", "cause", err) })
-		}
-	}
-	e.set.metrics.failures.Add(ctx, 1, e.upstream.attributes(attribute.String("cause", string(oci.KindOf(err)))))
-	return err
 }
 
 func (m *metrics) countBytes(ctx context.Context, n int, labels metric.AddOption) {

@@ -27,15 +27,15 @@ var errTooSlow = errors.New("the response is far too slow")
 
 // watch says how patient to be with a body.
 type watch struct {
-	// slowBefore is how many times the same content has been found too slow.
-	slowBefore int
+	// slowReconnects is how many times the same content has been found too slow.
+	slowReconnects int
 	// hasAlternative, if set, reports whether there is another source. A silent body is then given up sooner.
 	hasAlternative func() bool
-	// extra is set for an extra connection, for which that goes for the headers too.
+	// extra is set for an extra connection, which is then also given up while it waits for its headers.
 	extra bool
 }
 
-func (w watch) window() time.Duration { return firstWindow << min(w.slowBefore, maxDoublings) }
+func (w watch) window() time.Duration { return firstWindow << min(w.slowReconnects, maxDoublings) }
 
 // speed is a moving average of the bytes a second on one of an endpoint's connections.
 type speed struct {

@@ -73,7 +73,7 @@ func (s source) sparingManifest(ctx context.Context, ref oci.Reference) (oci.Man
 		return s.manifest(ctx, ref)
 	}
 	// One at a time, so that each sees what the last one left.
-	release, err := e.sparing.Take(ctx, s.repo)
+	release, err := e.quotaTurn.Take(ctx, s.repo)
 	if err != nil {
 		return oci.Manifest{}, err
 	}

@@ -24,9 +24,9 @@ type remoteBlob struct {
 	// corruptBefore is set if the last download of it had the wrong bytes.
 	corruptBefore bool
 
-	mu         sync.Mutex
-	candidates []*candidate // the preferred one first
-	slowBefore int
+	mu             sync.Mutex
+	candidates     []*candidate // the preferred one first
+	slowReconnects int
 }
 
 // candidate is a source of a blob, with what is known of it there.
@@ -34,7 +34,7 @@ type candidate struct {
 	source
 	signed atomic.Pointer[url.URL]
 	used   atomic.Bool
-	// refusal is the last 429 to a continuation. The endpoint's own holds do not apply to those.
+	// refusal is the last 429 to a continuation. The endpoint's own back-offs do not apply to those.
 	refusal atomic.Pointer[oci.Error]
 	// limited is set once a continuation has met a rate limit. Fewer requests then do better.
 	limited atomic.Bool
@@ -155,7 +155,7 @@ func (b *remoteBlob) connectTo(ctx context.Context, c *candidate, r blobRequest)
 	switch {
 	case knownSize != UnknownSize && conn.size != UnknownSize && conn.size != knownSize:
 		err = oci.Errorf(oci.Corrupt, "%s gives %d bytes as the size of a blob of %d", host, conn.size, knownSize)
-	case role == extraRange && conn.whole:
+	case role == extraRange && conn.rangeIgnored:
 		err = oci.Errorf(oci.Unreachable, "%w: %s ignored it", errBadRange, host)
 	default:
 		return conn, nil
@@ -183,7 +183,7 @@ func (c *candidate) noteConnectFailure(r role, served int, err error) {
 func (b *remoteBlob) watch() watch {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return watch{slowBefore: b.slowBefore, hasAlternative: func() bool { return len(b.all()) > 1 }}
+	return watch{slowReconnects: b.slowReconnects, hasAlternative: func() bool { return len(b.all()) > 1 }}
 }
 
 // noteBreak records a connection that has ended too soon. One that was only cut, after
@@ -202,7 +202,7 @@ func (b *remoteBlob) noteBreak(ctx context.Context, conn *connection, cause erro
 	if tooSlow {
 		b.mu.Lock()
 		defer b.mu.Unlock()
-		b.slowBefore = max(b.slowBefore, conn.watch.slowBefore+1)
+		b.slowReconnects = max(b.slowReconnects, conn.watch.slowReconnects+1)
 	}
 }
 

@@ -44,15 +44,6 @@ func (e *endpoint) status() Status {
 	return status
 }
 
-// noteFailure remembers a failure of the upstream as a whole, until it next answers.
-func (h *health) noteFailure(err error) {
-	if kind := oci.KindOf(err); kind == oci.Unreachable || kind == oci.Timeout || kind == oci.RateLimited || kind == oci.LoginRejected {
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		h.failure = err
-	}
-}
-
 // Healthy reports whether the registry itself has not failed since it last answered.
 func (o *Origin) Healthy() bool {
 	o.home.health.mu.Lock()

@@ -42,9 +42,9 @@ type request struct {
 	watch     watch
 
 	// The rest is for blobs.
-	span string // a Range header
-	role role
-	bulk bool // it holds one of the slots for blobs
+	rangeHeader string
+	role        role
+	bulk        bool // it holds one of the slots for blobs
 	// relayed is set if a client reads the body at its own pace. It then holds a slot only until the headers.
 	relayed bool
 	// signed, if set, keeps where the registry redirected to, for the next request for the same blob.

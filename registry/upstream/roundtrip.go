@@ -98,14 +98,14 @@ func (b *watchedBody) checkStall() {
 	switch {
 	case waited >= patience:
 		b.cancel(oci.Errorf(oci.Timeout, "%s sent nothing for %s", b.url.Host, patience))
-	case b.betterOffElsewhere(waited):
+	case b.shouldSwitchSource(waited):
 		b.cancel(oci.Errorf(oci.Unreachable, "%w: %s has sent nothing for %s", errTooSlow, b.url.Host, waited.Round(time.Second)))
 	default:
 		b.stall.Reset(min(stallCheckEvery, patience-waited))
 	}
 }
 
-func (b *watchedBody) betterOffElsewhere(waited time.Duration) bool {
+func (b *watchedBody) shouldSwitchSource(waited time.Duration) bool {
 	if b.watch.hasAlternative == nil || waited < 2*b.watch.window() {
 		return false
 	}

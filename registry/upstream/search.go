@@ -43,7 +43,7 @@ func (s search[T]) run(ctx context.Context) (T, error) {
 	}
 	// A rate limit is waited for only when no other source can help.
 	value, err := s.round(retry.Never(ctx))
-	if retry.Worthwhile(ctx, err) {
+	if retry.ShouldWait(ctx, err) {
 		return s.round(ctx)
 	}
 	return value, err
@@ -71,7 +71,8 @@ func (s search[T]) round(ctx context.Context) (none T, _ error) {
 	defer hedge.Stop()
 
 	var asked []source
-	var failures []error // of those that count; nil while one is being asked
+	// failures has an entry for each source asked, nil while that is pending. It is cut short at a refusal by policy.
+	var failures []error
 	var refused bool
 	askNext := func() {
 		hedge.Reset(headStart)
@@ -109,7 +110,7 @@ func (s search[T]) round(ctx context.Context) (none T, _ error) {
 			}
 		}
 	}
-	return none, mostTelling(failures)
+	return none, combineFailures(failures)
 }
 
 func (s search[T]) report(ctx context.Context, from source, index int, results chan<- result[T], over <-chan struct{}) {
@@ -132,14 +133,14 @@ func (s search[T]) discard(r result[T]) {
 // to get around it. A 401 does not count: it is how many registries say that they have no such repository.
 func forbids(err error) bool {
 	// A HEAD's refusal has no body to tell by. The GET that follows it does.
-	if _, isHead := errors.AsType[unexplained](err); isHead && slices.Contains(policyStatuses, statusOf(err)) {
+	if _, isHead := errors.AsType[headError](err); isHead && slices.Contains(policyStatuses, statusOf(err)) {
 		return true
 	}
 	return errors.Is(err, oci.ErrPolicy) || oci.KindOf(err) == oci.Denied && statusOf(err) == http.StatusForbidden
 }
 
-// mostTelling picks the failure that stands for all. Content is absent or denied only if every source says so.
-func mostTelling(failures []error) error {
+// combineFailures picks the failure that stands for all. Content is absent or denied only if every source says so.
+func combineFailures(failures []error) error {
 	if len(failures) == 1 {
 		return failures[0]
 	}

@@ -70,7 +70,7 @@ func (s *Stream) connect() error {
 		s.role = continuation
 	}
 	s.Size = max(s.Size, conn.size)
-	s.RangeIgnored = conn.whole
+	s.RangeIgnored = conn.rangeIgnored
 	return nil
 }
 

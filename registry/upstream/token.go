@@ -222,7 +222,7 @@ func (s tokenService) judge(ctx context.Context, method string, c Credential, er
 		if oci.KindOf(aloneErr) == oci.Denied {
 			verdict.Kind = oci.LoginRejected
 		} else if aloneErr != nil && status != http.StatusForbidden {
-			return oci.Errorf(oci.LoginRejected, "%w, and %w", verdict.Err, errPerhapsOneRepo)
+			return oci.Errorf(oci.LoginRejected, "%w, and %w", verdict.Err, errMayBeOneRepo)
 		}
 	}
 	return verdict

@@ -16,9 +16,9 @@ import (
 	"github.com/larder/larder/registry/oci"
 )
 
-// Endpoint is one of an upstream's URLs. Its fields mean what those of [Upstream] do.
+// EndpointConfig is one of an upstream's URLs. Its fields mean what those of [Upstream] do.
 // The files for TLS that it leaves out are the upstream's.
-type Endpoint struct {
+type EndpointConfig struct {
 	URL string `yaml:"url"`
 
 	CAFile   string `yaml:"ca-file"`
@@ -31,17 +31,17 @@ type Endpoint struct {
 }
 
 // common is what the upstream's own fields say of its endpoints.
-func (u Upstream) common() Endpoint {
-	return Endpoint{
+func (u Upstream) common() EndpointConfig {
+	return EndpointConfig{
 		URL: u.URL, CAFile: u.CAFile, CertFile: u.CertFile, KeyFile: u.KeyFile,
 		Username: u.Username, PasswordFile: u.PasswordFile, CredentialProvider: u.CredentialProvider,
 	}
 }
 
 // endpoints gives the complete settings of each URL. There is at least one.
-func (u Upstream) endpoints() []Endpoint {
+func (u Upstream) endpoints() []EndpointConfig {
 	if len(u.URLs) == 0 {
-		return []Endpoint{u.common()}
+		return []EndpointConfig{u.common()}
 	}
 	all := slices.Clone(u.URLs)
 	for i := range all {
@@ -57,11 +57,11 @@ func (u Upstream) endpoints() []Endpoint {
 	return all
 }
 
-func (e Endpoint) hasLogin() bool {
+func (e EndpointConfig) hasLogin() bool {
 	return e.Username != "" || e.PasswordFile != "" || len(e.CredentialProvider) > 0
 }
 
-func (e Endpoint) validate() error {
+func (e EndpointConfig) validate() error {
 	switch {
 	case (e.CertFile == "") != (e.KeyFile == ""):
 		return errors.New("cert-file and key-file go together")
@@ -115,7 +115,7 @@ func parseAddress(raw string) (address, error) {
 	return address{api: api, repoPrefix: after}, nil
 }
 
-func (e Endpoint) tlsConfig() (*tls.Config, error) {
+func (e EndpointConfig) tlsConfig() (*tls.Config, error) {
 	config := &tls.Config{MinVersion: tls.VersionTLS12, ClientSessionCache: tls.NewLRUClientSessionCache(0)}
 	if e.CAFile != "" {
 		pem, err := os.ReadFile(e.CAFile)

@@ -132,7 +132,7 @@ func (c *Controller) Start(w *warmers.Warmer) {
 	if c.PrePull != "" {
 		c.watchAgents()
 	}
-	c.running.Keep(c.ctx, c.run)
+	c.running.GoRestarting(c.ctx, c.run)
 }
 
 // Close stops watching.

@@ -39,7 +39,7 @@ type Generated struct {
 // configuration trusting the certificate, which is for the named Service.
 func (c *Controller) Generate(secret, service, configuration string) *Generated {
 	g := &Generated{Controller: c, secret: secret, service: service, configuration: configuration}
-	c.running.Keep(c.ctx, func() {
+	c.running.GoRestarting(c.ctx, func() {
 		var last string
 		for wait := time.Duration(0); pause.For(c.ctx, wait); wait = upkeepEvery {
 			if err := g.keep(); err != nil && err.Error() != last && c.ctx.Err() == nil {

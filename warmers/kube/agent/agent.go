@@ -111,12 +111,12 @@ func (a *Agent) Run(ctx context.Context) error {
 		return node{reference: k8s.Reference(object), labels: n.Labels, taints: n.Spec.Taints}
 	}, func() {})
 	var all background.Group
-	all.Keep(ctx, func() { a.keepProving(ctx) })
-	all.Keep(ctx, func() { a.liftStartupTaint(ctx) })
+	all.GoRestarting(ctx, func() { a.keepProving(ctx) })
+	all.GoRestarting(ctx, func() { a.liftStartupTaint(ctx) })
 	if a.PrePull != "" {
-		all.Keep(ctx, func() { a.keepPulling(ctx) })
+		all.GoRestarting(ctx, func() { a.keepPulling(ctx) })
 	}
-	background.Keep(ctx, func() { a.keepHosts(ctx) })
+	background.Restarting(ctx, func() { a.keepHosts(ctx) })
 	err := a.removeHosts()
 	all.Wait()
 	return errors.Join(err, a.runtime.Close())

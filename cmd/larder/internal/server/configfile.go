@@ -180,7 +180,7 @@ func (c *configFile) loadFields(mapping *yaml.Node, into reflect.Value) error {
 	}
 	return c.eachKey(mapping, known, func(key string, value *yaml.Node) error {
 		field := into.Field(slices.Index(known, key))
-		if urls, ok := reflect.TypeAssert[*[]upstream.Endpoint](field.Addr()); ok {
+		if urls, ok := reflect.TypeAssert[*[]upstream.EndpointConfig](field.Addr()); ok {
 			return c.loadURLs(value, urls)
 		}
 		if err := value.Load(field.Addr().Interface()); err != nil {
@@ -191,7 +191,7 @@ func (c *configFile) loadFields(mapping *yaml.Node, into reflect.Value) error {
 }
 
 // loadURLs reads a list whose entries are each a URL, or a mapping with a URL and its own settings.
-func (c *configFile) loadURLs(list *yaml.Node, into *[]upstream.Endpoint) error {
+func (c *configFile) loadURLs(list *yaml.Node, into *[]upstream.EndpointConfig) error {
 	if len(entries(list)) == 0 {
 		return c.errorAt(list, errors.New("urls is empty"))
 	}
@@ -199,7 +199,7 @@ func (c *configFile) loadURLs(list *yaml.Node, into *[]upstream.Endpoint) error 
 		if entry.Kind == yaml.AliasNode {
 			entry = entry.Alias
 		}
-		var endpoint upstream.Endpoint
+		var endpoint upstream.EndpointConfig
 		if entry.Kind == yaml.ScalarNode {
 			endpoint.URL = entry.Value
 		} else if err := c.loadFields(entry, reflect.ValueOf(&endpoint).Elem()); err != nil {

@@ -96,7 +96,7 @@ func (s *Server) wireStore(ctx context.Context, p *parts) (err error) {
 	if s.settings.ScrubInterval > 0 {
 		ctx, stop := context.WithCancel(context.WithoutCancel(ctx))
 		var scrub background.Group
-		scrub.Keep(ctx, func() { p.store.Scrub(ctx, s.settings.ScrubInterval, int64(s.settings.ScrubRate)) })
+		scrub.GoRestarting(ctx, func() { p.store.Scrub(ctx, s.settings.ScrubInterval, int64(s.settings.ScrubRate)) })
 		s.onClose(func() { stop(); scrub.Wait() })
 	}
 	return observeStore(p.meter, p.store)

@@ -1,7 +1,7 @@
 // Package ratelimit remembers a registry's 429s to one login, and holds back no more than they call for.
 //
-// A 429 puts a hold on one kind of request in one repository. It is widened to all repositories
-// only on evidence. When holds end, their requests go again one at a time, since a
+// A 429 puts a back-off on one kind of request in one repository. It is widened to all repositories
+// only on evidence. When back-offs end, their requests go again one at a time, since a
 // registry that allows one request a second would refuse all but one of a crowd.
 package ratelimit
 
@@ -20,21 +20,21 @@ import (
 )
 
 const (
-	// With no Retry-After, a hold lasts firstWait, and doubles with each further 429 up to longestGuess.
+	// With no Retry-After, a back-off lasts firstWait, and doubles with each further 429 up to longestGuess.
 	firstWait    = time.Second
 	longestGuess = 30 * time.Second
-	// MaxWait is the longest hold, whatever Retry-After says.
+	// MaxWait is the longest back-off, whatever Retry-After says.
 	MaxWait = 5 * time.Minute
 	// shortLimit is the most that a limit may last, from its first 429 on, to be worth waiting out.
 	shortLimit = 30 * time.Second
-	// forgetAfter is how long a hold that has ended still counts for the next.
+	// forgetAfter is how long a back-off that has ended still counts for the next.
 	forgetAfter = time.Minute
 	// reposToWiden must be refused in a row before a kind of request is held for all.
 	reposToWiden = 5
-	maxHolds     = 1024
+	maxBackoffs  = 1024
 )
 
-// Scope is what a hold covers.
+// Scope is what a back-off covers.
 type Scope struct {
 	// Kind is a method and a route, such as "GET manifests".
 	Kind string
@@ -72,8 +72,8 @@ func ParseRetryAfter(header string) time.Duration {
 	return max(firstWait, time.Duration(min(seconds, MaxWait.Seconds())*float64(time.Second)))
 }
 
-// hold stays after it has ended, until a request in its scope is served.
-type hold struct {
+// backoff stays after it has ended, until a request in its scope is served.
+type backoff struct {
 	since   time.Time // the first 429 of a run
 	latest  time.Time // the last
 	until   time.Time
@@ -81,17 +81,17 @@ type hold struct {
 	cause   error
 }
 
-func (h *hold) failure(retryAt time.Time) *oci.Error {
-	if h.until.Sub(h.since) <= shortLimit {
-		return retry.Soon(oci.RateLimited, retryAt, h.cause)
+func (b *backoff) failure(retryAt time.Time) *oci.Error {
+	if b.until.Sub(b.since) <= shortLimit {
+		return retry.Soon(oci.RateLimited, retryAt, b.cause)
 	}
-	return &oci.Error{Kind: oci.RateLimited, RetryAt: retryAt, Err: h.cause}
+	return &oci.Error{Kind: oci.RateLimited, RetryAt: retryAt, Err: b.cause}
 }
 
-// Limiter has the holds on one login at one endpoint.
+// Limiter has the back-offs on one login at one endpoint.
 type Limiter struct {
-	mu    sync.Mutex
-	holds *simplelru.LRU[Scope, *hold]
+	mu       sync.Mutex
+	backoffs *simplelru.LRU[Scope, *backoff]
 	// refused lists, for each kind, the repositories that have been refused since one was served.
 	refused map[string][]string
 
@@ -102,45 +102,45 @@ type Limiter struct {
 
 // New returns a limiter that holds nothing back.
 func New() *Limiter {
-	holds, _ := simplelru.NewLRU[Scope, *hold](maxHolds, nil) // The only error is for a size that is not positive.
-	return &Limiter{holds: holds, refused: map[string][]string{}}
+	backoffs, _ := simplelru.NewLRU[Scope, *backoff](maxBackoffs, nil) // The only error is for a size that is not positive.
+	return &Limiter{backoffs: backoffs, refused: map[string][]string{}}
 }
 
-func (l *Limiter) hold(scope Scope) *hold {
-	h, _ := l.holds.Get(scope)
-	if h != nil && time.Since(h.until) > forgetAfter {
-		l.holds.Remove(scope)
+func (l *Limiter) backoff(scope Scope) *backoff {
+	b, _ := l.backoffs.Get(scope)
+	if b != nil && time.Since(b.until) > forgetAfter {
+		l.backoffs.Remove(scope)
 		return nil
 	}
-	return h
+	return b
 }
 
-// longestHold returns the hold on a request that ends last, or nil.
-func (l *Limiter) longestHold(scope Scope) *hold {
-	narrow, wide := l.hold(scope), l.hold(scope.Wide())
+// longestBackoff returns the back-off on a request that ends last, or nil.
+func (l *Limiter) longestBackoff(scope Scope) *backoff {
+	narrow, wide := l.backoff(scope), l.backoff(scope.Wide())
 	if narrow == nil || wide != nil && wide.until.After(narrow.until) {
 		return wide
 	}
 	return narrow
 }
 
-// Holds reports whether requests in the scope have been refused, and none has been served since.
-func (l *Limiter) Holds(scope Scope) bool {
+// BacksOff reports whether requests in the scope have been refused, and none has been served since.
+func (l *Limiter) BacksOff(scope Scope) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.longestHold(scope) != nil
+	return l.longestBackoff(scope) != nil
 }
 
 // Admit returns an error of kind [oci.RateLimited] if a request must not be sent now.
 func (l *Limiter) Admit(scope Scope) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	switch h, now := l.longestHold(scope), time.Now(); {
-	case h == nil:
-	case now.Before(h.until):
-		return h.failure(h.until)
+	switch b, now := l.longestBackoff(scope), time.Now(); {
+	case b == nil:
+	case now.Before(b.until):
+		return b.failure(b.until)
 	case now.Before(l.nextRetry):
-		return h.failure(l.nextRetry)
+		return b.failure(l.nextRetry)
 	default:
 		l.nextRetry = now.Add(l.retryGap)
 	}
@@ -155,9 +155,9 @@ func (l *Limiter) Refused(scope Scope, refusal Refusal) (*oci.Error, Scope) {
 	l.nextRetry = time.Now().Add(firstWait)
 	l.strike(scope, refusal.Wait, refusal.Cause)
 
-	// Repositories whose holds have been forgotten are no evidence any more.
+	// Repositories whose back-offs have been forgotten are no evidence any more.
 	repos := slices.DeleteFunc(l.refused[scope.Kind], func(repo string) bool {
-		return repo == scope.Repo || l.hold(Scope{Kind: scope.Kind, Repo: repo}) == nil
+		return repo == scope.Repo || l.backoff(Scope{Kind: scope.Kind, Repo: repo}) == nil
 	})
 	repos = append(repos, scope.Repo)
 	l.refused[scope.Kind] = repos[max(0, len(repos)-reposToWiden):]
@@ -167,34 +167,34 @@ func (l *Limiter) Refused(scope Scope, refusal Refusal) (*oci.Error, Scope) {
 		l.strike(scope.Wide(), 0, refusal.Cause) // It is only a guess, so it starts short.
 	}
 
-	h := l.longestHold(scope)
-	if wide := l.hold(scope.Wide()); wide != nil && !wide.until.Before(h.until) {
+	b := l.longestBackoff(scope)
+	if wide := l.backoff(scope.Wide()); wide != nil && !wide.until.Before(b.until) {
 		scope = scope.Wide()
 	}
-	return h.failure(h.until), scope
+	return b.failure(b.until), scope
 }
 
 func (l *Limiter) strike(scope Scope, stated time.Duration, cause error) {
 	now := time.Now()
-	h := l.hold(scope)
+	b := l.backoff(scope)
 	// If others' retries are getting through, this one has only lost a race.
-	if h == nil || !now.Before(h.until) && l.retryServed.After(h.latest) {
-		h = &hold{since: now}
-		l.holds.Add(scope, h)
+	if b == nil || !now.Before(b.until) && l.retryServed.After(b.latest) {
+		b = &backoff{since: now}
+		l.backoffs.Add(scope, b)
 	}
 	wait := stated
-	// A request that was under way when the hold began is no news.
-	if !now.Before(h.until) {
+	// A request that was under way when the back-off began is no news.
+	if !now.Before(b.until) {
 		if wait == 0 {
-			wait = min(firstWait<<min(h.strikes, 10), longestGuess)
+			wait = min(firstWait<<min(b.strikes, 10), longestGuess)
 		}
-		h.strikes++
+		b.strikes++
 	}
-	if until := now.Add(wait); until.After(h.until) {
-		h.until = until
+	if until := now.Add(wait); until.After(b.until) {
+		b.until = until
 	}
-	h.latest = now
-	h.cause = cause
+	b.latest = now
+	b.cause = cause
 }
 
 // Served records any answer but a 429.
@@ -205,8 +205,8 @@ func (l *Limiter) Served(scope Scope) {
 	now := time.Now()
 	var wasRetry bool
 	for _, covering := range []Scope{scope, scope.Wide()} {
-		if h := l.hold(covering); h != nil && !now.Before(h.until) {
-			l.holds.Remove(covering)
+		if b := l.backoff(covering); b != nil && !now.Before(b.until) {
+			l.backoffs.Remove(covering)
 			wasRetry = true
 		}
 	}

@@ -48,7 +48,7 @@ func TestGuessedWaitDoublesAndStopsBeingWorthIt(t *testing.T) {
 	})
 }
 
-func TestHoldIsWidenedOnlyOnEvidence(t *testing.T) {
+func TestBackoffIsWidenedOnlyOnEvidence(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l, minute := New(), Refusal{Cause: errTooMany, Wait: time.Minute}
 		for i := range 2 * (reposToWiden - 1) {
