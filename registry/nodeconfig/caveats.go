@@ -39,7 +39,7 @@ func (t target) withoutSignedRegistries() (hosts, notes []string) {
 func (t target) warnings(f format) (notes []string) {
 	if len(t.wildcards) > 0 && !t.CatchAll {
 		notes = append(notes, fmt.Sprintf(
-			"There is no entry for %s: name each host with --upstream or, for containerd and k3s, use --default.",
+			"There is no entry for %s: name each host with --upstream or, where the runtime is containerd, use --default.",
 			strings.Join(t.wildcards, ", ")))
 	}
 	if strings.HasSuffix(strings.TrimSuffix(t.url.Hostname(), ".cluster.local"), ".svc") {
