@@ -64,7 +64,7 @@ func pullWithLibrary(t *testing.T, r *rig.Rig, registryURL string, login authn.A
 }
 
 func TestWhatPullsDirectlyPullsThroughTheMirror(t *testing.T) {
-	t.Parallel()
+	// Not parallel: it would take the processor from tests that run on a real clock.
 	var tried, compared atomic.Int64
 	t.Cleanup(func() {
 		t.Logf("%d of %d scenarios pulled directly", compared.Load(), tried.Load())

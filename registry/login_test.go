@@ -75,16 +75,17 @@ func TestCredentialsCanBeLimitedToRepositories(t *testing.T) {
 }
 
 func TestTokensAreReusedAndRenewedBeforeTheyExpire(t *testing.T) {
-	r := start(t, rig.Options{Upstream: upConfig{Auth: registrytest.Bearer, TokenLife: 2 * time.Second}})
-	r.Up.AddImage("app", "v1")
-	asked := 0
-	rig.Eventually(t, "the token is renewed", func() bool {
-		asked++
-		require.Equal(t, http.StatusOK, r.Head(v1).Status)
-		return r.Up.Count(match{Path: "/token"}) == 2
+	rig.InVirtualTime(t, rig.Options{Upstream: upConfig{Auth: registrytest.Bearer, TokenLife: 2 * time.Second}}, func(t *testing.T, r *rig.Rig) {
+		r.Up.AddImage("app", "v1")
+		asked := 0
+		rig.Eventually(t, "the token is renewed", func() bool {
+			asked++
+			require.Equal(t, http.StatusOK, r.Head(v1).Status)
+			return r.Up.Count(match{Path: "/token"}) == 2
+		})
+		require.Greater(t, asked, 2)
+		require.Equal(t, asked+1, r.Up.Count(match{Path: "/manifests/"}), "only the very first request is challenged")
 	})
-	require.Greater(t, asked, 2)
-	require.Equal(t, asked+1, r.Up.Count(match{Path: "/manifests/"}), "only the very first request is challenged")
 }
 
 func TestDockerConfigIsReadAgainWhenItChanges(t *testing.T) {

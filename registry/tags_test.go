@@ -71,13 +71,14 @@ func TestOutageServesCachedTagsAndIsNever404(t *testing.T) {
 }
 
 func TestHungUpstreamIsUsedAgainOnceItAnswers(t *testing.T) {
-	r := start(t, rig.Options{})
-	image := r.Up.AddImage("app", "v1", kib)
-	lift := r.Up.Inject(fault{Hang: true})
-	require.Equal(t, http.StatusGatewayTimeout, r.Head(v1).Status)
-	lift()
-	rig.Eventually(t, "the upstream is tried again", func() bool { return r.Head(rig.BlobPath("app", image.Config.Digest)).Status == http.StatusOK })
-	r.Pull("app", "v1", image)
+	rig.InVirtualTime(t, rig.Options{}, func(t *testing.T, r *rig.Rig) {
+		image := r.Up.AddImage("app", "v1", kib)
+		lift := r.Up.Inject(fault{Hang: true})
+		require.Equal(t, http.StatusGatewayTimeout, r.Head(v1).Status)
+		lift()
+		rig.Eventually(t, "the upstream is tried again", func() bool { return r.Head(rig.BlobPath("app", image.Config.Digest)).Status == http.StatusOK })
+		r.Pull("app", "v1", image)
+	})
 }
 
 func TestOneBadObjectDoesNotMakeTheUpstreamSick(t *testing.T) {
@@ -95,22 +96,23 @@ func TestOneBadObjectDoesNotMakeTheUpstreamSick(t *testing.T) {
 }
 
 func TestTagIsTrustedThenRevalidatedByOneSharedHead(t *testing.T) {
-	r := start(t, rig.Options{TagTTL: time.Hour, Upstream: upConfig{Latency: 300 * time.Millisecond}})
-	image := r.Up.AddImage("app", "v1")
-	r.Want(r.Get(v1), image.Digest)
-	r.Want(r.Get(v1), image.Digest)
-	r.Want(r.Get(rig.ManifestPath("app", image.Digest)), image.Digest)
-	require.Equal(t, 1, r.Up.Count(match{}))
+	rig.InVirtualTime(t, rig.Options{TagTTL: time.Hour, Upstream: upConfig{Latency: 300 * time.Millisecond}}, func(t *testing.T, r *rig.Rig) {
+		image := r.Up.AddImage("app", "v1")
+		r.Want(r.Get(v1), image.Digest)
+		r.Want(r.Get(v1), image.Digest)
+		r.Want(r.Get(rig.ManifestPath("app", image.Digest)), image.Digest)
+		require.Equal(t, 1, r.Up.Count(match{}))
 
-	r.Restart()
-	r.Up.ResetCounts()
-	var clients sync.WaitGroup
-	for range 20 {
-		clients.Go(func() { r.Want(r.Get(v1), image.Digest) })
-	}
-	clients.Wait()
-	require.Equal(t, 1, r.Up.Count(match{}))
-	require.Equal(t, 1, r.Up.Count(match{Method: http.MethodHead}), "a GET would spend quota")
+		r.Restart()
+		r.Up.ResetCounts()
+		var clients sync.WaitGroup
+		for range 20 {
+			clients.Go(func() { r.Want(r.Get(v1), image.Digest) })
+		}
+		clients.Wait()
+		require.Equal(t, 1, r.Up.Count(match{}))
+		require.Equal(t, 1, r.Up.Count(match{Method: http.MethodHead}), "a GET would spend quota")
+	})
 }
 
 func TestMovedTagIsTheSameForEveryClientAndTheOldDigestStays(t *testing.T) {
@@ -164,11 +166,12 @@ func TestPinnedTagFallsBackToTheDigestHeldWhole(t *testing.T) {
 }
 
 func TestMissingTagIsRememberedOnlyBriefly(t *testing.T) {
-	r := start(t, rig.Options{TagTTL: time.Hour})
-	for range 3 {
-		require.Contains(t, string(r.Get(v1).Body), "MANIFEST_UNKNOWN")
-	}
-	require.Equal(t, 1, r.Up.Count(match{}))
-	r.Up.AddImage("app", "v1")
-	rig.Eventually(t, "the new tag shows", func() bool { return r.Head(v1).Status == http.StatusOK })
+	rig.InVirtualTime(t, rig.Options{TagTTL: time.Hour}, func(t *testing.T, r *rig.Rig) {
+		for range 3 {
+			require.Contains(t, string(r.Get(v1).Body), "MANIFEST_UNKNOWN")
+		}
+		require.Equal(t, 1, r.Up.Count(match{}))
+		r.Up.AddImage("app", "v1")
+		rig.Eventually(t, "the new tag shows", func() bool { return r.Head(v1).Status == http.StatusOK })
+	})
 }
