@@ -85,11 +85,19 @@ func (f *Fleet) put(ctx context.Context, d oci.Digest, repo oci.Repo, role stora
 	if !held {
 		return fs.ErrNotExist
 	}
-	_, err := f.shelf.uploads.Join(ctx, f.owner, d, func(ctx context.Context) (struct{}, error) { return struct{}{}, f.upload(ctx, d) }).Wait(ctx)
-	if err != nil {
+	if err := f.shareUpload(ctx, d); err != nil {
 		return err
 	}
 	return f.Bucket.Hold(ctx, d, h)
+}
+
+// shareUpload waits for the upload of d that is under way, or else for a new one.
+func (f *Fleet) shareUpload(ctx context.Context, d oci.Digest) error {
+	call := f.shelf.uploads.Join(ctx, f.owner, d, func(ctx context.Context) (struct{}, error) {
+		return struct{}{}, f.upload(ctx, d)
+	})
+	_, err := call.Wait(ctx)
+	return err
 }
 
 func (f *Fleet) upload(ctx context.Context, d oci.Digest) error {
@@ -133,6 +141,8 @@ func (f *Fleet) repair(ctx context.Context, d oci.Digest) {
 	if _, err := f.Bucket.Verify(ctx, d); err != nil {
 		return
 	}
+	// An upload under way may have taken the deleted object for a good one, so those below must not join it.
+	_ = f.shareUpload(ctx, d)
 	f.avoided.Remove(copyKey{fromBucket, d})
 	for _, h := range f.Store.Holdings(d) {
 		f.Keep(d, h)
