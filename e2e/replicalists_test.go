@@ -20,7 +20,8 @@ func TestListIsWarmedOnceAndHeldEverywhere(t *testing.T) {
 	t.Parallel()
 	f := startFleet(t, registrytest.Options{}, 3, "--tag-ttl=0s")
 	image := f.up.AddImage("app", "", mib)
-	f.up.AddIndex("app", "v1", image, f.up.AddPlatformImage("app", "", "linux/arm64", mib))
+	unwanted := f.up.AddPlatformImage("app", "", "linux/arm64", mib)
+	f.up.AddIndex("app", "v1", image, unwanted)
 	require.Equal(t, http.StatusCreated, f.replicas[0].edit(http.MethodPut, "warmlists/base", "up.test/app:v1"))
 	for _, r := range f.replicas {
 		require.EqualValues(t, 1, r.list("base").Revision)
@@ -30,7 +31,7 @@ func TestListIsWarmedOnceAndHeldEverywhere(t *testing.T) {
 		require.FileExists(t, rig.BlobFile(r.dir, image.Layers[0].Digest))
 	}
 	require.Equal(t, 1, f.up.Count(match{Path: "/manifests/v1"}))
-	require.EqualValues(t, mib+image.Config.Size, f.up.BytesSent(match{Path: "/blobs/"}))
+	require.EqualValues(t, mib+image.Config.Size+unwanted.Config.Size, f.up.BytesSent(match{Path: "/blobs/"}))
 
 	moved := f.up.AddImage("app", "v1", mib)
 	f.up.ResetCounts()
