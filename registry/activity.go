@@ -11,6 +11,7 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"github.com/larder/larder/internal/bounded"
 	"github.com/larder/larder/registry/mirror"
 	"github.com/larder/larder/registry/oci"
 )
@@ -63,7 +64,7 @@ type Pulls struct {
 
 // NewActivity returns one with nothing in it.
 func NewActivity() *Activity {
-	clients, _ := lru.New[string, Client](maxClients) // The only error is for a size that is not positive.
+	clients := bounded.NewLRU[string, Client](maxClients)
 	return &Activity{started: time.Now(), clients: clients}
 }
 

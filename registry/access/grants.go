@@ -8,6 +8,7 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"github.com/larder/larder/internal/bounded"
 	"github.com/larder/larder/internal/retry"
 	"github.com/larder/larder/registry/internal/flight"
 	"github.com/larder/larder/registry/oci"
@@ -67,9 +68,8 @@ type proof struct {
 func NewGrants(c Config) (g *Grants, err error) {
 	c.Log = cmp.Or(c.Log, slog.New(slog.DiscardHandler))
 	g = &Grants{config: c, owner: flight.NewOwner()}
-	// The only error is for a size that is not positive.
-	g.recent, _ = lru.New[reader, time.Time](maxGrants)
-	g.revoked, _ = lru.New[reader, bool](maxGrants)
+	g.recent = bounded.NewLRU[reader, time.Time](maxGrants)
+	g.revoked = bounded.NewLRU[reader, bool](maxGrants)
 	if g.saved, err = loadGrants(c); err != nil {
 		return nil, err
 	}

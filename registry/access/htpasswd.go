@@ -9,6 +9,7 @@ import (
 	"golang.org/x/crypto/bcrypt"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/larder/larder/internal/bounded"
 	"github.com/larder/larder/internal/reload"
 	"github.com/larder/larder/internal/text"
 	"github.com/larder/larder/registry/upstream"
@@ -24,7 +25,7 @@ type Htpasswd struct {
 // NewHtpasswd reads the file. report gets the error of a later reading, which leaves the last users in force.
 func NewHtpasswd(path string, report func(error)) (*Htpasswd, error) {
 	users, err := reload.New(func() (map[string]string, error) { return readHtpasswd(path) }, report, path)
-	checked, _ := lru.New[upstream.Fingerprint, string](1024) // The only error is for a size that is not positive.
+	checked := bounded.NewLRU[upstream.Fingerprint, string](1024)
 	return &Htpasswd{users: users, checked: checked, hashing: semaphore.NewWeighted(1)}, err
 }
 

@@ -14,6 +14,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/larder/larder/internal/bounded"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/registry/upstream"
 )
@@ -53,8 +54,7 @@ type saltedCredential struct {
 
 func loadGrants(c Config) (*savedGrants, error) {
 	s := &savedGrants{Config: c, adding: semaphore.NewWeighted(1), removing: semaphore.NewWeighted(1), finding: semaphore.NewWeighted(1)}
-	// The only error is for a size that is not positive.
-	s.hashes, _ = lru.New[saltedCredential, string](maxGrants)
+	s.hashes = bounded.NewLRU[saltedCredential, string](maxGrants)
 	s.records, _ = lru.NewWithEvict(maxGrants, func(key string, _ grantRecord) { s.write(key, nil) })
 	salts, err := c.Store.Documents(saltKind)
 	if s.salt = salts["salt"]; err == nil && s.salt == nil {

@@ -9,6 +9,7 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"github.com/larder/larder/internal/bounded"
 	"github.com/larder/larder/registry/internal/flight"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/registry/upstream"
@@ -90,18 +91,13 @@ func New(c Config) *Mirror {
 		store: c.Store, upstreams: c.Upstreams, tagTTL: c.TagTTL,
 		log:       cmp.Or(c.Log, slog.New(slog.DiscardHandler)),
 		owner:     flight.NewOwner(),
-		bodies:    newLRU[contentKey, *manifestBody](maxBodies),
-		named:     newLRU[contentKey, int64](maxNamed),
-		tagChecks: newLRU[storage.TagName, tagCheck](maxTagChecks),
-		tagLists:  newLRU[listKey, tagList](maxTagLists),
-		offers:    newLRU[contentKey, offer](maxOffers),
-		slowUntil: newLRU[oci.Repo, time.Time](1024),
+		bodies:    bounded.NewLRU[contentKey, *manifestBody](maxBodies),
+		named:     bounded.NewLRU[contentKey, int64](maxNamed),
+		tagChecks: bounded.NewLRU[storage.TagName, tagCheck](maxTagChecks),
+		tagLists:  bounded.NewLRU[listKey, tagList](maxTagLists),
+		offers:    bounded.NewLRU[contentKey, offer](maxOffers),
+		slowUntil: bounded.NewLRU[oci.Repo, time.Time](1024),
 	}
-}
-
-func newLRU[K comparable, V any](size int) *lru.Cache[K, V] {
-	cache, _ := lru.New[K, V](size) // The only error is for a size that is not positive.
-	return cache
 }
 
 // Close abandons the downloads under way.

@@ -17,6 +17,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 
 	"github.com/larder/larder/internal/background"
+	"github.com/larder/larder/internal/bounded"
 	"github.com/larder/larder/internal/pause"
 	"github.com/larder/larder/registry/internal/flight"
 	"github.com/larder/larder/registry/oci"
@@ -63,9 +64,8 @@ type Fleet struct {
 // New joins the fleet, if Redis answers within a moment. Close it before its store.
 func New(ctx context.Context, c Config) (*Fleet, error) {
 	f := &Fleet{Config: c, owner: flight.NewOwner(), routes: http.NewServeMux(), peers: map[string]*peer{}, claims: map[oci.Digest]int{}}
-	// The only error is for a size that is not positive.
-	f.avoided, _ = lru.New[copyKey, time.Time](4096)
-	f.limits, _ = lru.New[string, time.Time](4096)
+	f.avoided = bounded.NewLRU[copyKey, time.Time](4096)
+	f.limits = bounded.NewLRU[string, time.Time](4096)
 	f.client = &http.Client{
 		Transport: &http.Transport{
 			DialContext: (&net.Dialer{Timeout: askPatience}).DialContext, TLSClientConfig: c.TLS,

@@ -9,6 +9,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/time/rate"
 
+	"github.com/larder/larder/internal/bounded"
 	"github.com/larder/larder/registry/upstream/internal/credentials"
 	"github.com/larder/larder/registry/upstream/internal/outbound"
 	"github.com/larder/larder/registry/upstream/internal/ratelimit"
@@ -76,7 +77,7 @@ func newEndpoint(u *upstream, at address, own endpointTemplate, t template, isHo
 		capacity:   newCapacity(t.maxRequests()),
 		failureLog: rate.Sometimes{Interval: time.Minute},
 		logins:     newLogins(),
-		limiters:   newLRU[Credential, *ratelimit.Limiter](maxLimiters),
+		limiters:   bounded.NewLRU[Credential, *ratelimit.Limiter](maxLimiters),
 		quotaTurn:  slots.NewPool(1),
 	}
 	if len(t.endpoints) > 1 {

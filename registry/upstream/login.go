@@ -10,6 +10,7 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"github.com/larder/larder/internal/bounded"
 	"github.com/larder/larder/internal/challenge"
 	"github.com/larder/larder/registry/internal/flight"
 	"github.com/larder/larder/registry/oci"
@@ -46,15 +47,10 @@ type rejection struct {
 
 func newLogins() *logins {
 	return &logins{
-		tokens:     newLRU[tokenKey, token](maxTokens),
-		challenges: newLRU[resource, challenge.Challenge](maxTokens),
-		rejected:   newLRU[rejection, time.Time](maxTokens),
+		tokens:     bounded.NewLRU[tokenKey, token](maxTokens),
+		challenges: bounded.NewLRU[resource, challenge.Challenge](maxTokens),
+		rejected:   bounded.NewLRU[rejection, time.Time](maxTokens),
 	}
-}
-
-func newLRU[K comparable, V any](size int) *lru.Cache[K, V] {
-	cache, _ := lru.New[K, V](size) // The only error is for a size that is not positive.
-	return cache
 }
 
 func (l *logins) recentlyRejected(c Credential, repo string) bool {

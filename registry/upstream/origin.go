@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
+	"github.com/larder/larder/internal/bounded"
 	"github.com/larder/larder/registry/oci"
 )
 
@@ -50,7 +51,7 @@ func (s *Set) newOrigin(name string, t template) (*Origin, error) {
 	u := &upstream{
 		set: s, name: name, label: t.Name, log: s.config.Log.With("upstream", name),
 		credentialsFor: t.CredentialsFor,
-		suspects:       newLRU[oci.Digest, []*endpoint](maxSuspects),
+		suspects:       bounded.NewLRU[oci.Digest, []*endpoint](maxSuspects),
 		downloadTurns:  semaphore.NewWeighted(int64(max(1, t.maxRequests()/4))),
 	}
 	if perSecond, _ := t.bandwidth(); perSecond > 0 { // It has been validated.

@@ -20,6 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/larder/larder/internal/background"
+	"github.com/larder/larder/internal/bounded"
 	"github.com/larder/larder/internal/pause"
 	"github.com/larder/larder/registry/upstream"
 	"github.com/larder/larder/warmers"
@@ -105,7 +106,7 @@ func New(config Config) (c *Controller, err error) {
 	if err := (warmers.Spec{Refresh: config.Refresh.String()}).Validate(); err != nil {
 		return nil, fmt.Errorf("--discover-refresh: %w", err)
 	}
-	c.announced, _ = lru.New[types.UID, int64](10_000) // The only error is for a size that is not positive.
+	c.announced = bounded.NewLRU[types.UID, int64](10_000)
 	c.nodes.Store(new([]labels.Set))
 	c.broken.Store(new(map[imageOf]preflight.Result))
 	c.affected.Store(new(map[string]int64))

@@ -8,6 +8,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/larder/larder/internal/background"
+	"github.com/larder/larder/internal/bounded"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/warmers/preflight"
 )
@@ -38,7 +39,7 @@ type judge struct {
 }
 
 func newJudge(c *Controller) *judge {
-	known, _ := lru.New[imageOf, finding](10_000) // The only error is for a size that is not positive.
+	known := bounded.NewLRU[imageOf, finding](10_000)
 	return &judge{Controller: c, known: known, turns: make(chan struct{}, 4*maxChecks)}
 }
 

@@ -11,6 +11,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/larder/larder/internal/background"
+	"github.com/larder/larder/internal/bounded"
 	"github.com/larder/larder/internal/reload"
 	"github.com/larder/larder/registry/internal/flight"
 )
@@ -45,7 +46,7 @@ type loaded struct {
 
 // NewCache returns a cache of source, which reads file unless that is empty. report gets each failure to load.
 func NewCache(source Source, file string, owner *flight.Owner, report func(context.Context, error)) *Cache {
-	answers, _ := lru.New[string, loaded](maxAnswers) // The only error is for a size that is not positive.
+	answers := bounded.NewLRU[string, loaded](maxAnswers)
 	return &Cache{source: source, file: file, owner: owner, report: report, answers: answers}
 }
 

@@ -21,6 +21,8 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
+
+	"github.com/larder/larder/internal/bounded"
 )
 
 // Resource is a kind of object in the API.
@@ -63,7 +65,7 @@ func New(path string, log *slog.Logger) (*Client, error) {
 	}
 	config.QPS, config.Burst, config.UserAgent = 50, 100, "larder"
 	c := &Client{Log: log, secrets: NewMemo[[]byte](time.Minute)}
-	c.events, _ = lru.New[string, time.Time](20_000) // The only error is for a size that is not positive.
+	c.events = bounded.NewLRU[string, time.Time](20_000)
 	if c.Namespace, _, err = loader.Namespace(); err != nil {
 		return nil, err
 	}

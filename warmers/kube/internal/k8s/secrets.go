@@ -10,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/larder/larder/internal/bounded"
 	"github.com/larder/larder/registry/upstream"
 )
 
@@ -30,7 +31,7 @@ type answer[T any] struct {
 
 // NewMemo returns one whose answers last for life.
 func NewMemo[T any](life time.Duration) *Memo[T] {
-	answers, _ := lru.New[string, answer[T]](10_000) // The only error is for a size that is not positive.
+	answers := bounded.NewLRU[string, answer[T]](10_000)
 	return &Memo[T]{life: life, answers: answers}
 }
 
