@@ -55,7 +55,8 @@ func TestClientsOutlastTheDownloadingReplica(t *testing.T) {
 				f.replicas[1].Want(reply.Finish(), blob.Digest)
 			}
 			require.EqualValues(t, mib, f.up.BytesSent(match{}), "one replica fetches the rest, and only that")
-			if release(); end == syscall.SIGSTOP {
+			release()
+			if end == syscall.SIGSTOP {
 				signal(t, f.replicas[0].Process, syscall.SIGCONT)
 				f.replicas[0].Want(replies[0].Finish(), blob.Digest)
 				f.awaitMembers(f.replicas...)

@@ -214,7 +214,8 @@ func (s *soak) breakMachines(random *mathrand.Rand) {
 	case what <= 2:
 		s.fills.Add(1)
 		free := s.fillDisk(r)
-		if nap(2000); what == 2 {
+		nap(2000)
+		if what == 2 {
 			kill()
 			defer restart()
 		}

@@ -23,7 +23,8 @@ type Test struct {
 // Start starts the built-in upstream, if a completed plan needs it. The caller must call Close.
 func Start(plan Plan) (t *Test, err error) {
 	t = &Test{plan: plan}
-	if t.stage.Store(new("starting")); len(plan.Images) == 0 {
+	t.stage.Store(new("starting"))
+	if len(plan.Images) == 0 {
 		t.up, err = plan.Upstream.start()
 	}
 	return t, err
@@ -78,7 +79,8 @@ func (t *Test) round(ctx context.Context, tally *tally, stage string) error {
 	r := &round{Test: t, tally: tally, images: p.Images, options: node.Options{
 		Target: tally.url, ByPath: p.ByPath && !tally.origin, Platform: p.Platform, Username: p.Username, Password: p.Password, NoVerify: p.NoVerify,
 	}}
-	if t.stage.Store(new(stage + ": preparing")); t.up != nil {
+	t.stage.Store(new(stage + ": preparing"))
+	if t.up != nil {
 		r.images = p.Upstream.generate(t.up, p.Platform)
 	}
 	if p.Scenario != rollout && p.Scenario != churn {
@@ -107,7 +109,8 @@ func (r *round) warmUp(ctx context.Context) error {
 	for _, ref := range r.images {
 		ctx, cancel := context.WithTimeout(ctx, r.plan.PullTimeout)
 		err := node.Pull(ctx, r.options, ref).Err
-		if cancel(); err != nil {
+		cancel()
+		if err != nil {
 			return fmt.Errorf("the pull that was to warm %s failed: %w", ref, err)
 		}
 	}
@@ -123,7 +126,8 @@ func (r *round) pullOnce(ctx context.Context, ref oci.Reference, planned time.Ti
 	if ctx.Err() != nil && outcome.Err != nil { // Left out, these would hide a target that hangs.
 		outcome.Err = node.Unfinished(time.Since(planned))
 	}
-	if r.pulls.Add(1); outcome.Err != nil {
+	r.pulls.Add(1)
+	if outcome.Err != nil {
 		r.failed.Add(1)
 	}
 	r.tally.add(sample{at: r.tally.elapsed + time.Since(r.start), total: time.Since(planned), firstByte: outcome.FirstByte.Sub(planned), lag: lag}, outcome)

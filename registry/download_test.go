@@ -207,7 +207,8 @@ func TestClientsFinishWhenSpaceRunsOutMidDownload(t *testing.T) {
 			replies := []*rig.Reply{open(r, blob).Take(kib), open(r, blob).Take(kib)}
 			release()
 			for _, reply := range replies {
-				if reply.Finish(); corruptAt == 0 {
+				reply.Finish()
+				if corruptAt == 0 {
 					r.Want(reply, blob.Digest)
 				} else {
 					require.ErrorIs(t, reply.Err, io.ErrUnexpectedEOF)

@@ -89,7 +89,11 @@ func credentialsMayHelp(err error) bool {
 func (g *gate) challenge(w http.ResponseWriter, r *http.Request, at route) {
 	base := g.externalURL
 	if base == "" {
-		base = map[bool]string{false: "http://", true: "https://"}[r.TLS != nil] + r.Host
+		scheme := "http://"
+		if r.TLS != nil {
+			scheme = "https://"
+		}
+		base = scheme + r.Host
 	}
 	realm, scope := base+tokenPath, ""
 	if at.name != "" {

@@ -97,7 +97,8 @@ func (h *handler) finish(p *pull, err error) {
 		p.waited = time.Since(p.start)
 	}
 	h.activity.served.Add(p.sent)
-	if h.metrics.record(p, result); level > slog.LevelDebug {
+	h.metrics.record(p, result)
+	if level > slog.LevelDebug {
 		h.activity.noteFailure(p, result, err)
 	}
 	if h.log.Enabled(p.ctx, level) {

@@ -75,7 +75,8 @@ func Open(dir string, maxSize int64, log *slog.Logger) (*Store, error) {
 	if err := s.load(); err != nil {
 		return nil, errors.Join(fmt.Errorf("data folder %s: %w", dir, err), s.release())
 	}
-	if s.enforceLimit(); s.Usage().Unused() < 0 {
+	s.enforceLimit()
+	if s.Usage().Unused() < 0 {
 		log.Warn("the data folder is over its size limit, because what is left is pinned", "pinned", s.Usage().Pinned, "limit", maxSize)
 	}
 	s.saver.GoRestarting(context.Background(), s.keepSaving)

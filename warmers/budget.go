@@ -57,7 +57,8 @@ func (b *budget) spend(pin string, parts []preflight.Part, limit int64) bool {
 	if b.spent > limit {
 		for _, name := range b.idle.Keys() {
 			before[name], victims = b.byPin[name], append(victims, name)
-			if b.charge(name, nil); b.spent <= limit {
+			b.charge(name, nil)
+			if b.spent <= limit {
 				break
 			}
 		}

@@ -63,7 +63,8 @@ func (w *Warmer) SetNodePlatforms(platforms []oci.Platform) {
 	w.mu.Lock()
 	changed := !slices.Equal(w.nodePlatforms, platforms)
 	w.nodePlatforms = platforms
-	if w.mu.Unlock(); !changed {
+	w.mu.Unlock()
+	if !changed {
 		return
 	}
 	// Saved, so that a restart with the API down unpins no platform.

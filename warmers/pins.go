@@ -81,7 +81,8 @@ func (w *Warmer) pinWhole(key Key, reference string, pin storage.Pin) {
 		whole := w.Store.Tag(t.TagName).Whole
 		return whole != "" && whole != t.Digest
 	})
-	if w.Store.SetPin(name, pin); overrules {
+	w.Store.SetPin(name, pin)
+	if overrules {
 		w.tagMoves.Add(1)
 	}
 }

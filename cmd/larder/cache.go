@@ -31,10 +31,9 @@ func newCacheList() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		yes := map[bool]string{true: "yes", false: "no"}
 		rows := [][]string{{"SIZE", "LAST USE", "WHOLE", "PINNED", "IMAGE"}}
 		for _, image := range cached.Images {
-			rows = append(rows, []string{bytesText(image.Size), timeText(image.LastUse), yes[image.Whole], yes[image.Pinned], image.Reference})
+			rows = append(rows, []string{bytesText(image.Size), timeText(image.LastUse), yesOrNo(image.Whole), yesOrNo(image.Pinned), image.Reference})
 		}
 		return printResult(cmd, output, cached, table(rows))
 	})
@@ -73,4 +72,11 @@ func newCacheVerify() *cobra.Command {
 		fmt.Fprintf(&out, "%d files, %s, %d damaged\n", result.Files, bytesText(result.Bytes), len(result.Damaged))
 		return cmp.Or(printResult(cmd, output, result, out.String()), verdict)
 	})
+}
+
+func yesOrNo(holds bool) string {
+	if holds {
+		return "yes"
+	}
+	return "no"
 }

@@ -105,7 +105,8 @@ func (l *loadTestCommand) run(cmd *cobra.Command, args []string) error {
 	}
 	stopProgress := showLoad(cmd, test)
 	report, err := test.Run(cmd.Context(), targets)
-	if stopProgress(); err != nil {
+	stopProgress()
+	if err != nil {
 		cmd.PrintErrln("larder:", printable(err.Error()))
 		return exitUntold
 	}
@@ -156,7 +157,8 @@ func (l *loadTestCommand) readImages(cmd *cobra.Command, args []string) (refs []
 		return nil, err
 	}
 	images, warnings := preflight.Pulled(&l.list)
-	if printWarnings(cmd, warnings); len(images) == 0 {
+	printWarnings(cmd, warnings)
+	if len(images) == 0 {
 		return nil, fmt.Errorf("no images found in %s", strings.Join(args, ", "))
 	}
 	for _, image := range images {

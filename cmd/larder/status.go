@@ -89,7 +89,11 @@ func describeFleet(fleet *peers.Status) string {
 	}
 	rows := [][]string{{"FLEET", "HEALTH"}, {"Redis", cmp.Or(fleet.Redis, "-")}, {"object store", cmp.Or(fleet.ObjectStore, "-")}}
 	for _, r := range fleet.Replicas {
-		rows = append(rows, []string{r.URL, map[bool]string{true: "ok", false: "not answering"}[r.Answering]})
+		health := "not answering"
+		if r.Answering {
+			health = "ok"
+		}
+		rows = append(rows, []string{r.URL, health})
 	}
 	return "\n" + table(rows)
 }

@@ -123,7 +123,8 @@ func (c Client) Pull(repo, target string, image registrytest.Image) {
 	require.Equal(c.t, http.StatusOK, head.Status)
 	top := oci.Digest(head.Header.Get("Docker-Content-Digest"))
 	reply := c.Get(ManifestPath(repo, top))
-	if c.Want(reply, top); top != image.Digest {
+	c.Want(reply, top)
+	if top != image.Digest {
 		require.Contains(c.t, string(reply.Body), string(image.Digest), "%s does not lead to the image", target)
 		c.Want(c.Get(ManifestPath(repo, image.Digest)), image.Digest)
 	}

@@ -28,7 +28,8 @@ func Start(t testing.TB, command ...string) *Process {
 	require.NoError(t, p.Cmd.Start())
 	p.Wait = sync.OnceValue(p.Cmd.Wait)
 	t.Cleanup(func() {
-		if p.Kill(); t.Failed() {
+		p.Kill()
+		if t.Failed() {
 			output := p.Output.String()
 			t.Logf("%s:\n%s", command[0], output[max(0, len(output)-16<<10):])
 		}

@@ -83,7 +83,8 @@ func New(t testing.TB, options Options) *Rig {
 	r.Log = slog.New(slog.NewTextHandler(r.Logs, nil))
 	r.start(t)
 	t.Cleanup(func() {
-		if r.stop(); t.Failed() {
+		r.stop()
+		if t.Failed() {
 			t.Log(r.Logs)
 		}
 	})

@@ -84,7 +84,8 @@ func (g *Grants) Accept(ctx context.Context, repo oci.Repo, c upstream.Credentia
 	g.recent.Add(reader{repo, c.Fingerprint()}, time.Now())
 	g.revoked.Remove(reader{repo, c.Fingerprint()})
 	// Saving is slow, and a revocation may overtake it.
-	if g.saved.add(ctx, repo, c); g.revoked.Contains(reader{repo, c.Fingerprint()}) {
+	g.saved.add(ctx, repo, c)
+	if g.revoked.Contains(reader{repo, c.Fingerprint()}) {
 		g.saved.remove(ctx, repo, c)
 	}
 }

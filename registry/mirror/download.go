@@ -56,7 +56,8 @@ func (r Repo) download(ctx context.Context, d oci.Digest) (found, error) {
 		err := t.pump(ctx)
 		r.mirror.transfers.end(t)
 		t.release()
-		if endSpan(span, err); err != nil {
+		endSpan(span, err)
+		if err != nil {
 			r.mirror.log.Warn("download failed", "repo", r.name, "digest", d, "kind", oci.KindOf(err), "cause", err)
 		}
 		if oci.KindOf(err) == oci.Corrupt && len(t.copies) > 0 {

@@ -39,7 +39,8 @@ func (f *Fleet) Claim(ctx context.Context, want mirror.Want) (*mirror.Copy, func
 			var c *mirror.Copy
 			waiting, cancel := context.WithDeadline(ctx, giveUp)
 			c, answered = f.ask(waiting, holder, want, true)
-			if cancel(); c != nil {
+			cancel()
+			if c != nil {
 				return c, release
 			}
 		}

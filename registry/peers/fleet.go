@@ -106,7 +106,8 @@ func (f *Fleet) every(ctx context.Context, interval time.Duration, work func(con
 
 // Close leaves the fleet.
 func (f *Fleet) Close() {
-	if f.owner.Close(); f.Redis.Up() {
+	f.owner.Close()
+	if f.Redis.Up() {
 		_, _ = f.Redis.Beat(context.Background(), f.Self, 0) // Otherwise the membership runs out.
 	}
 	f.client.CloseIdleConnections()

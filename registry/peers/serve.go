@@ -48,7 +48,8 @@ func (f *Fleet) serveContent(w http.ResponseWriter, r *http.Request) {
 	begin := func(size int64, holdings []storage.Holding) (withBody bool) {
 		text, _ := json.Marshal(offer{Size: size, Holdings: bearingOn(oci.Repo{Host: query.Get("host"), Name: query.Get("name")}, holdings)})
 		w.Header().Set(offerHeader, string(text))
-		if f.signAnswer(w, r, string(text)); size >= offset {
+		f.signAnswer(w, r, string(text))
+		if size >= offset {
 			w.Header().Set("Content-Length", strconv.FormatInt(size-offset, 10))
 		}
 		_ = http.NewResponseController(w).Flush()

@@ -164,7 +164,8 @@ func (f *Fleet) sweepIfDue(ctx context.Context) {
 	if err != nil {
 		return
 	}
-	if f.shelf.used.Store(used); used > f.BucketLimit {
+	f.shelf.used.Store(used)
+	if used > f.BucketLimit {
 		f.Log.Warn("the object store is over its size limit, because what is left is pinned", "used", used, "limit", f.BucketLimit)
 	}
 }

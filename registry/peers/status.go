@@ -57,17 +57,23 @@ func (f *Fleet) observe() error {
 		_, err := f.Meter.Int64ObservableGauge(name, metric.WithDescription(help), read(value))
 		errs = append(errs, err)
 	}
-	oneIf := map[bool]int64{true: 1}
 	if f.Redis != nil {
 		gauge("larder_replicas", "Live replicas that answer this one, itself included.", func() int64 { return int64(1 + len(f.Answering())) })
-		gauge("larder_redis_up", "1 while Redis answers.", func() int64 { return oneIf[f.Redis.Up()] })
+		gauge("larder_redis_up", "1 while Redis answers.", func() int64 { return oneIf(f.Redis.Up()) })
 		_, err := f.Meter.Int64ObservableCounter("larder_redis_commands", metric.WithDescription("Round trips to Redis."), read(f.Redis.Commands))
 		errs = append(errs, err)
 	}
 	if f.Bucket != nil {
-		gauge("larder_object_store_up", "1 while the object store answers.", func() int64 { return oneIf[f.Bucket.Trouble() == nil] })
+		gauge("larder_object_store_up", "1 while the object store answers.", func() int64 { return oneIf(f.Bucket.Trouble() == nil) })
 		gauge("larder_object_store_used_bytes", "Size of the object store at this replica's last sweep.", f.shelf.used.Load)
 		gauge("larder_object_store_waiting", "Uploads that are queued.", func() int64 { return int64(len(f.shelf.waiting)) })
 	}
 	return errors.Join(errs...)
+}
+
+func oneIf(condition bool) int64 {
+	if condition {
+		return 1
+	}
+	return 0
 }

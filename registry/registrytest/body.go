@@ -42,7 +42,8 @@ func (x exchange) send(mediaType string, b Blob) {
 		_, _ = io.Copy(zipped, content)
 		_ = zipped.Close()
 	case x.options.UnknownLength:
-		if x.flush(); r.Method != http.MethodHead {
+		x.flush()
+		if r.Method != http.MethodHead {
 			_, _ = io.Copy(x, content)
 		}
 	default:
@@ -83,7 +84,8 @@ func (c *faultyContent) ReadAt(p []byte, off int64) (int, error) {
 		return false
 	})
 	if f := c.strike(c.request, func(f *Fault) bool { return off > 0 && (f.StallAt == off || f.CutAt == off) }); f != nil {
-		if c.flush(); f.CutAt == off {
+		c.flush()
+		if f.CutAt == off {
 			panic(http.ErrAbortHandler)
 		}
 		wait(c.request, f.lifted)

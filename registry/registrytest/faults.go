@@ -90,7 +90,8 @@ func (u *Upstream) failEarly(w http.ResponseWriter, r *http.Request) bool {
 	if f == nil {
 		return false
 	}
-	if wait(r, time.After(f.Delay)); f.Hang {
+	wait(r, time.After(f.Delay))
+	if f.Hang {
 		wait(r, f.lifted)
 	}
 	if f.Drop {

@@ -41,7 +41,10 @@ func shortHash(name string) string { return oci.DigestOf([]byte(name)).Encoded()
 
 // holdingName is ROLE.ACCESS.HOST.REPOSITORY.
 func holdingName(h storage.Holding) string {
-	access := map[bool]string{true: "open", false: "private"}[h.Open]
+	access := "private"
+	if h.Open {
+		access = "open"
+	}
 	return strings.Join([]string{roleName(h.Role()), access, shortHash(h.Repo.Host), shortHash(h.Repo.String())}, ".")
 }
 

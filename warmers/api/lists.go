@@ -79,7 +79,8 @@ func (h handler) putList(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	if w.Header().Set("Etag", etagOf(status.Revision)); created {
+	w.Header().Set("Etag", etagOf(status.Revision))
+	if created {
 		return reply(w, http.StatusCreated, status)
 	}
 	return reply(w, http.StatusOK, status)

@@ -226,7 +226,10 @@ func (c *Controller) reportOnWorkloads(statuses map[warmers.Key]warmers.Status, 
 		}
 		s := list.Images[i]
 		broken[image] = s.Result
-		outlook := map[bool]string{true: "Larder holds it, so pods still start through the mirror", false: "a node that lacks it cannot start this pod"}[s.State == warmers.Warm]
+		outlook := "a node that lacks it cannot start this pod"
+		if s.State == warmers.Warm {
+			outlook = "Larder holds it, so pods still start through the mirror"
+		}
 		for _, u := range users {
 			// Somebody who has just corrected an image need not hear of it again.
 			if strings.HasPrefix(u.where, previousRevision) && s.State != warmers.Warm {

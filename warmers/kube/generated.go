@@ -84,7 +84,8 @@ func (g *Generated) keep() error {
 	if err != nil {
 		return err
 	}
-	if g.certificate.Store(&certificate); g.configuration == "" {
+	g.certificate.Store(&certificate)
+	if g.configuration == "" {
 		return nil
 	}
 	return g.spreadTrust(secret.Data[corev1.TLSCertKey])

@@ -89,7 +89,10 @@ func statusOf(d declaration, list warmers.Status, cause error) warmListStatus {
 }
 
 func (s *warmListStatus) set(condition string, holds bool, reason, message string) {
-	status := map[bool]metav1.ConditionStatus{true: metav1.ConditionTrue, false: metav1.ConditionFalse}[holds]
+	status := metav1.ConditionFalse
+	if holds {
+		status = metav1.ConditionTrue
+	}
 	meta.SetStatusCondition(&s.Conditions, metav1.Condition{
 		Type: condition, Status: status, Reason: reason, Message: fmt.Sprintf("%.2000s", message), ObservedGeneration: s.ObservedGeneration,
 	})
@@ -107,7 +110,11 @@ func (c *Controller) tell(d declaration, revision int64, status warmListStatus) 
 		c.client.Event(c.ctx, d.object, corev1.EventTypeWarning, reason, topic, message)
 	}
 	for _, p := range status.Problems {
-		warn(map[bool]string{true: "ImageBroken", false: "ImageNotHeld"}[p.Verdict.Broken()], p.Reference+string(p.Verdict), p.String())
+		reason := "ImageNotHeld"
+		if p.Verdict.Broken() {
+			reason = "ImageBroken"
+		}
+		warn(reason, p.Reference+string(p.Verdict), p.String())
 	}
 	if status.PrePull != nil {
 		for _, f := range status.PrePull.Failures {

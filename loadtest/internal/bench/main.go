@@ -99,7 +99,11 @@ func show(title, target string, results map[kind]figures, describe func(figures)
 		}
 		text, met := describe(results[k])
 		if k == larder {
-			text += map[bool]string{true: "  MEETS ", false: "  FALLS SHORT OF "}[met] + target
+			verdict := "  FALLS SHORT OF "
+			if met {
+				verdict = "  MEETS "
+			}
+			text += verdict + target
 		}
 		fmt.Printf("  %-13s %s\n", k, text)
 	}

@@ -132,7 +132,11 @@ func (a *Agent) thisNode() (node, bool) {
 
 func (a *Agent) setState(ctx context.Context, s state, message string) {
 	if before := a.state.Swap(&s); *before != s {
-		a.Log.Log(ctx, map[bool]slog.Level{true: slog.LevelInfo, false: slog.LevelWarn}[s == proven], message, "state", s)
+		level := slog.LevelWarn
+		if s == proven {
+			level = slog.LevelInfo
+		}
+		a.Log.Log(ctx, level, message, "state", s)
 	}
 	if s != proven {
 		a.warn(ctx, string(s), "", message)

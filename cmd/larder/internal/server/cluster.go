@@ -90,7 +90,8 @@ func (s *Server) wireWarmer(ctx context.Context, p *parts) (err error) {
 	if p.warmer, err = warmers.New(config); err != nil {
 		return err
 	}
-	if s.onClose(p.warmer.Close); p.controller == nil {
+	s.onClose(p.warmer.Close)
+	if p.controller == nil {
 		// With Kubernetes switched off, nothing else could ever remove them.
 		p.warmer.SetNodePlatforms(nil)
 		for _, source := range []string{warmers.FromCluster, warmers.FromAdmission} {
@@ -99,7 +100,8 @@ func (s *Server) wireWarmer(ctx context.Context, p *parts) (err error) {
 		return nil
 	}
 	p.controller.Start(p.warmer)
-	if s.onClose(p.controller.Close); cluster.generatedSecret != "" {
+	s.onClose(p.controller.Close)
+	if cluster.generatedSecret != "" {
 		p.generated = p.controller.Generate(cluster.generatedSecret, cluster.webhookService, cluster.webhookConfiguration)
 	}
 	if cluster.webhookListen == "" {

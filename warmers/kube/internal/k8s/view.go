@@ -80,7 +80,8 @@ func Watch[T any](ctx context.Context, c *Client, q Query, distil func(*unstruct
 			// With a version, the API server would send all pages as one.
 			options.ResourceVersion, options.ResourceVersionMatch, options.Limit = "", "", pageSize
 			page, err := resource.List(ctx, narrow(options))
-			if note(err); err != nil {
+			note(err)
+			if err != nil {
 				return nil, err
 			}
 			list := &metainternal.List{ListMeta: metav1.ListMeta{ResourceVersion: page.GetResourceVersion(), Continue: page.GetContinue()}}
