@@ -4,6 +4,7 @@ import (
 	"io"
 	"net/http"
 	"regexp"
+	"sync"
 	"testing"
 	"time"
 
@@ -122,7 +123,15 @@ func TestBandwidthLimitHoldsADownloadBack(t *testing.T) {
 }
 
 func TestOverloadSendsOnlyContainerdToAnOriginThatCanServeIt(t *testing.T) {
-	r := start(t, rig.Options{MaxBlobResponses: 1, Upstream: upConfig{Auth: registrytest.Bearer}, Configure: withPassword(rig.File(t, "pw"))})
+	options := rig.Options{
+		MaxBlobResponses: 1,
+		Upstream:         upConfig{Auth: registrytest.Bearer},
+		Configure:        withPassword(rig.File(t, "pw")),
+	}
+	rig.InVirtualTime(t, options, testOverload)
+}
+
+func testOverload(t *testing.T, r *rig.Rig) {
 	r.Up.SetAccount("robot", "pw", "private")
 	blobs := map[string]registrytest.Blob{}
 	for _, repo := range []string{"public", "private", "gone", "later"} {
@@ -152,4 +161,27 @@ func TestOverloadSendsOnlyContainerdToAnOriginThatCanServeIt(t *testing.T) {
 	rig.Eventually(t, "containerd is sent to the origin", func() bool { return status("public") == http.StatusServiceUnavailable })
 	require.NoError(t, busy.Stream.Close())
 	rig.Eventually(t, "the load has passed", func() bool { return status("public") == http.StatusOK })
+}
+
+func TestFailingUpstreamStaysUnhealthyUntilACallWorks(t *testing.T) {
+	options := rig.Options{Upstream: upConfig{Auth: registrytest.Bearer, Latency: 100 * time.Millisecond}}
+	rig.InVirtualTime(t, options, func(t *testing.T, r *rig.Rig) {
+		health := func() string { return r.Upstreams.Statuses()[0].Health }
+		blob := r.Up.AddBlob("other", kib)
+		lift := r.Up.Inject(fault{Status: http.StatusServiceUnavailable})
+		r.Head(v1)
+		require.Equal(t, "unreachable", health())
+
+		var pull sync.WaitGroup
+		pull.Go(func() { r.Head(rig.BlobPath("other", blob.Digest)) })
+		for range 100 {
+			time.Sleep(10 * time.Millisecond)
+			require.Equal(t, "unreachable", health())
+		}
+		pull.Wait()
+
+		lift()
+		r.PullBlob("other", blob)
+		require.Equal(t, "ok", health())
+	})
 }

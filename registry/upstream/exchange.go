@@ -70,7 +70,7 @@ func transient(err error) bool {
 // sendSigned goes straight to a signed URL that the registry gave before, until that is refused.
 func (e *endpoint) sendSigned(ctx context.Context, r request) (*http.Response, error) {
 	if r.signed == nil {
-		return e.sendLoggedIn(ctx, r)
+		return e.sendToRegistry(ctx, r)
 	}
 	if known := r.signed.Load(); known != nil {
 		direct := r
@@ -83,9 +83,19 @@ func (e *endpoint) sendSigned(ctx context.Context, r request) (*http.Response, e
 		}
 		r.signed.CompareAndSwap(known, nil)
 	}
-	resp, err := e.sendLoggedIn(ctx, r)
+	resp, err := e.sendToRegistry(ctx, r)
 	if err == nil && !outbound.SameSite(r.url, resp.Request.URL) && resp.Request.Header.Get("Authorization") == "" {
 		r.signed.Store(resp.Request.URL)
+	}
+	return resp, err
+}
+
+// sendToRegistry counts the endpoint as healthy again once a whole call has worked. A single
+// response is not enough: a registry that fails every call still sends challenges, tokens and 503s.
+func (e *endpoint) sendToRegistry(ctx context.Context, r request) (*http.Response, error) {
+	resp, err := e.sendLoggedIn(ctx, r)
+	if err == nil || oci.Refused(err) {
+		e.health.clearFailure()
 	}
 	return resp, err
 }

@@ -35,11 +35,17 @@ func (s source) noteFailure(ctx context.Context, err error) error {
 	return err
 }
 
-// noteFailure remembers a failure of the upstream as a whole, until it next answers.
+// noteFailure remembers a failure of the upstream as a whole, until a call works.
 func (h *health) noteFailure(err error) {
 	if kind := oci.KindOf(err); kind == oci.Unreachable || kind == oci.Timeout || kind == oci.RateLimited || kind == oci.LoginRejected {
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		h.failure = err
 	}
+}
+
+func (h *health) clearFailure() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.failure = nil
 }

@@ -29,7 +29,7 @@ type health struct {
 	lastAnswer time.Time
 	latency    time.Duration // of the slowest recent answers
 	quota      *Quota
-	failure    error // the last, unless there has been an answer since
+	failure    error // the last, unless a call has gone well since
 
 	lastPing    time.Time
 	silentSince time.Time // when the first ping went out that no answer has followed; zero if there is none
@@ -47,7 +47,6 @@ func (h *health) noteAnswer(header http.Header, took time.Duration, ownLogin boo
 	}
 	h.lastAnswer = time.Now()
 	h.latency = max(took, h.latency/2)
-	h.failure = nil
 	h.endSilence()
 	if ownLogin {
 		h.quota = cmp.Or(quotaOf(header), h.quota)
@@ -118,6 +117,9 @@ func (h *health) beginPing() (due bool) {
 func (h *health) endPing(started time.Time, err error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	if err == nil && oci.KindOf(h.failure) == oci.Timeout {
+		h.failure = nil
+	}
 	if oci.KindOf(err) != oci.Timeout {
 		h.endSilence()
 	} else if h.lastAnswer.Before(started) {

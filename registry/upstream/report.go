@@ -44,7 +44,7 @@ func (e *endpoint) status() Status {
 	return status
 }
 
-// Healthy reports whether the registry itself has not failed since it last answered.
+// Healthy reports whether the registry itself has not failed since a call to it last worked.
 func (o *Origin) Healthy() bool {
 	o.home.health.mu.Lock()
 	defer o.home.health.mu.Unlock()
