@@ -127,7 +127,7 @@ func retryAfter(failure *preflight.Failure, try int) (wait time.Duration, again 
 func (a *attempt) settle(found preflight.Image, held bool) {
 	store := a.warmer.Store
 	// What has arrived stays pinned only while the rest may still come.
-	if found.Failure == nil || !found.Failure.Verdict.Untold() {
+	if found.Failure == nil || !found.Failure.Verdict.Inconclusive() {
 		store.Unpin(arrivingPin(a.Key, a.declared.Reference))
 	}
 	status := ImageStatus{Result: preflight.ResultOf(a.declared, found), State: Failed, settled: time.Now()}

@@ -128,7 +128,7 @@ func verdictOfList(status warmers.Status, strict bool) (code error) {
 	}
 	for _, image := range status.Images {
 		// While the upstream answers, nodes get the version that it has, not the older one that is held.
-		superseded := image.Digest != "" && image.Digest != image.HeldDigest && !image.Verdict.Untold()
+		superseded := image.Digest != "" && image.Digest != image.HeldDigest && !image.Verdict.Inconclusive()
 		switch counts := image.State == warmers.Failed || superseded || strict; {
 		case counts && (image.Verdict.Broken() || image.Verdict == preflight.NoSpace), image.State == warmers.Failed && image.Verdict == preflight.OK:
 			return exitBroken

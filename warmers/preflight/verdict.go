@@ -32,8 +32,13 @@ func (v Verdict) Broken() bool {
 	return slices.Contains([]Verdict{ManifestUnknown, PlatformMissing, BlobMissing, DigestMismatch, InvalidReference, Unsupported, Denied}, v)
 }
 
-// Untold reports whether nothing could be told about the image.
-func (v Verdict) Untold() bool { return v == RateLimited || v == Unreachable || v == NotMirrored }
+// Inconclusive reports whether the check could not find out if the image pulls.
+func (v Verdict) Inconclusive() bool { return v == RateLimited || v == Unreachable || v == NotMirrored }
+
+// Untold is the old name of [Verdict.Inconclusive].
+//
+// Deprecated: Use [Verdict.Inconclusive].
+func (v Verdict) Untold() bool { return v.Inconclusive() }
 
 // Failure is a broken link in an image, or one that could not be checked.
 type Failure struct {
