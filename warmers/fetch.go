@@ -96,7 +96,7 @@ func (a *attempt) download(repo mirror.Repo, image preflight.Image) *preflight.F
 			return preflight.Explain(err, "manifest "+string(part.Digest), preflight.ManifestUnknown)
 		}
 		if a.warmer.shelves() {
-			_ = a.warmer.Fleet.Shelve(a.ctx, a.ref.Repo, part.Digest, storage.AsManifest) // The next pass tries again.
+			_ = a.warmer.Fleet.Upload(a.ctx, a.ref.Repo, part.Digest, storage.AsManifest) // The next pass tries again.
 		}
 	}
 	a.progress(func(s *ImageStatus) { s.Size, s.Fetched = sizeOf(image.Parts()), sizeOf(image.Manifests) })

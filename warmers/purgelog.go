@@ -62,7 +62,7 @@ func (w *Warmer) purgeElsewhere(ctx context.Context, image oci.Reference) (freed
 	if _, err := w.notePurge(p); err != nil {
 		w.Log.Error("a purge could not be saved", "cause", err)
 	}
-	w.Fleet.Muster(ctx)
+	w.Fleet.Discover(ctx)
 	for _, theirs := range purgeCall.AskAll(ctx, w.Fleet, purgePatience, p) {
 		freed, found = freed+theirs.Freed, found || theirs.Found
 	}

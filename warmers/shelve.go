@@ -16,7 +16,7 @@ import (
 )
 
 // shelves reports whether an object store is there to take pinned content.
-func (w *Warmer) shelves() bool { return w.Fleet != nil && w.Fleet.Bucket.Trouble() == nil }
+func (w *Warmer) shelves() bool { return w.Fleet != nil && w.Fleet.Bucket.Err() == nil }
 
 // fetchAndShelve passes a blob through the local disk into the object store. One
 // that is there already is fetched only into room that is unused.
@@ -24,7 +24,7 @@ func (a *attempt) fetchAndShelve(repo mirror.Repo, part preflight.Part, fetch fu
 	w := a.warmer
 	if _, local := w.Store.Peek(part.Digest); !local {
 		usage := w.Store.Usage()
-		size, shelved := repo.Shelved(a.ctx, part.Digest)
+		size, shelved := repo.InObjectStore(a.ctx, part.Digest)
 		if shelved = shelved && size == part.Size; shelved && usage.Unused() < storage.Footprint(size) {
 			return nil
 		}
@@ -41,7 +41,7 @@ func (a *attempt) fetchAndShelve(repo mirror.Repo, part preflight.Part, fetch fu
 	if err := fetch(); err != nil {
 		return err
 	}
-	_ = w.Fleet.Shelve(a.ctx, a.ref.Repo, part.Digest, storage.AsBlob) // If that fails, the pin keeps it here.
+	_ = w.Fleet.Upload(a.ctx, a.ref.Repo, part.Digest, storage.AsBlob) // If that fails, the pin keeps it here.
 	return nil
 }
 

@@ -64,7 +64,7 @@ func (w *Warmer) summaryAt(peer string, key Key) (s summary, answered bool) {
 // hearFromFleet makes the next fleetStatus current.
 func (w *Warmer) hearFromFleet() {
 	if w.replicated() {
-		w.Fleet.Muster(w.ctx)
+		w.Fleet.Discover(w.ctx)
 		w.pollPeers(w.ctx)
 	}
 }

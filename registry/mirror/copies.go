@@ -78,12 +78,19 @@ func (r Repo) RecallManifest(ctx context.Context, d oci.Digest) (oci.Manifest, b
 	return r.copyManifest(ctx, want, r.mirror.fleet.Find(ctx, want))
 }
 
-// Shelved gives the size of a blob that the object store has for this repository.
-func (r Repo) Shelved(ctx context.Context, d oci.Digest) (int64, bool) {
+// InObjectStore gives the size of a blob that the object store has for this repository.
+func (r Repo) InObjectStore(ctx context.Context, d oci.Digest) (int64, bool) {
 	if c := r.mirror.fleet.Shelved(ctx, r.own(d)); c != nil {
 		return c.Size, true
 	}
 	return 0, false
+}
+
+// Shelved gives the size of a blob in the object store.
+//
+// Deprecated: Use [Repo.InObjectStore].
+func (r Repo) Shelved(ctx context.Context, d oci.Digest) (int64, bool) {
+	return r.InObjectStore(ctx, d)
 }
 
 // own asks for a blob under the repository's own holding.

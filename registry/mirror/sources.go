@@ -120,7 +120,7 @@ func (h Held) StatBlob(ctx context.Context, repo oci.Repo, d oci.Digest) (int64,
 	if size, ok := h.view.mirror.storedSize(d); ok && h.serves(repo, d) {
 		return size, nil
 	}
-	if size, ok := h.repo(repo).Shelved(ctx, d); ok {
+	if size, ok := h.repo(repo).InObjectStore(ctx, d); ok {
 		return size, nil
 	}
 	return 0, errNotHeld

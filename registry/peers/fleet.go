@@ -29,7 +29,7 @@ import (
 type Config struct {
 	Store       *storage.Store
 	Redis       *shared.Redis
-	Bucket      *shared.Bucket
+	Bucket      *shared.ObjectStore
 	BucketLimit int64
 	// Self is the URL at which the others reach this replica.
 	Self string
@@ -103,6 +103,9 @@ func (f *Fleet) every(ctx context.Context, interval time.Duration, work func(con
 		}
 	})
 }
+
+// ObjectStore returns the object store, which is nil if none is configured.
+func (f *Fleet) ObjectStore() *shared.ObjectStore { return f.Bucket }
 
 // Close leaves the fleet.
 func (f *Fleet) Close() {

@@ -64,8 +64,8 @@ func (f *Fleet) setMembers(pulse shared.Pulse) {
 	}
 }
 
-// Muster learns now of any replica that has joined since the last heartbeat.
-func (f *Fleet) Muster(ctx context.Context) {
+// Discover learns now of any replica that has joined since the last heartbeat.
+func (f *Fleet) Discover(ctx context.Context) {
 	if f.Redis.Up() {
 		f.beat(ctx)
 	}

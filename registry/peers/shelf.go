@@ -46,7 +46,7 @@ func (f *Fleet) startShelf(ctx context.Context) {
 	}
 	var probed time.Time
 	f.every(ctx, time.Second, func(ctx context.Context) {
-		if f.Bucket.Trouble() != nil || time.Since(probed) > probeEvery {
+		if f.Bucket.Err() != nil || time.Since(probed) > probeEvery {
 			probed = time.Now()
 			_ = f.Bucket.Probe(ctx, 5*time.Second) // It logs the changes.
 		}
@@ -71,8 +71,8 @@ func (f *Fleet) keepUploading(ctx context.Context) {
 			if fill := f.Store.Filling(u.digest); fill != nil {
 				_, _ = fill.Await(ctx, math.MaxInt64) // If it fails, there is nothing to upload.
 			}
-			pause.Until(ctx, time.Second, func() bool { return f.Bucket.Trouble() == nil })
-			if f.put(ctx, u.digest, u.holding.Repo, u.holding.Role()) != nil && f.Bucket.Trouble() != nil {
+			pause.Until(ctx, time.Second, func() bool { return f.Bucket.Err() == nil })
+			if f.put(ctx, u.digest, u.holding.Repo, u.holding.Role()) != nil && f.Bucket.Err() != nil {
 				f.Keep(u.digest, u.holding)
 			}
 		}
@@ -124,8 +124,8 @@ func (f *Fleet) takes(ctx context.Context, key string, life time.Duration) bool 
 	return lease.Holder == f.Self
 }
 
-// Shelve makes sure that the object store has stored content for repo. A blob may then leave the local disk although it is pinned.
-func (f *Fleet) Shelve(ctx context.Context, repo oci.Repo, d oci.Digest, role storage.Role) (err error) {
+// Upload makes sure that the object store has stored content for repo. A blob may then leave the local disk although it is pinned.
+func (f *Fleet) Upload(ctx context.Context, repo oci.Repo, d oci.Digest, role storage.Role) (err error) {
 	own, _ := f.Store.PeekHolding(repo, d, role)
 	item, _ := f.Store.Peek(d)
 	want := mirror.Want{Repo: repo, Digest: d, Role: role, Accept: func(h storage.Holding) bool { return h.Repo == repo && (h.Open || !own.Open) }}
@@ -151,11 +151,11 @@ func (f *Fleet) repair(ctx context.Context, d oci.Digest) {
 
 func (f *Fleet) sweepIfDue(ctx context.Context) {
 	due := f.shelf.unswept.Load() > f.BucketLimit/sweepFraction
-	if time.Now().After(f.shelf.nextSweep) && f.Bucket.Trouble() == nil {
+	if time.Now().After(f.shelf.nextSweep) && f.Bucket.Err() == nil {
 		f.shelf.nextSweep = time.Now().Add(sweepEvery)
 		due = due || f.Redis == nil || f.takes(ctx, "swept", sweepEvery+time.Minute)
 	}
-	if !due || f.Bucket.Trouble() != nil || f.Redis != nil && !f.takes(ctx, "sweep", leaseLife) {
+	if !due || f.Bucket.Err() != nil || f.Redis != nil && !f.takes(ctx, "sweep", leaseLife) {
 		return
 	}
 	defer f.renew(ctx, "sweep", func() bool { return true })()

@@ -25,7 +25,7 @@ func fleetWithBucket(t *testing.T, folder string) *Fleet {
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, store.Close()) })
 
-	bucket, err := shared.NewBucket(t.Context(), "file://"+folder, log)
+	bucket, err := shared.NewObjectStore(t.Context(), "file://"+folder, log)
 	require.NoError(t, err)
 
 	fleet, err := New(t.Context(), Config{Store: store, Bucket: bucket, BucketLimit: 1 << 20, Log: log, Meter: noop.Meter{}})

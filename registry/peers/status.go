@@ -32,7 +32,7 @@ func (f *Fleet) Status() Status {
 	if f.Redis != nil {
 		status.Redis = f.Redis.Health()
 	}
-	if err := f.Bucket.Trouble(); err == nil {
+	if err := f.Bucket.Err(); err == nil {
 		status.ObjectStore = "ok"
 	} else if f.Bucket != nil {
 		status.ObjectStore = err.Error()
@@ -64,7 +64,7 @@ func (f *Fleet) observe() error {
 		errs = append(errs, err)
 	}
 	if f.Bucket != nil {
-		gauge("larder_object_store_up", "1 while the object store answers.", func() int64 { return oneIf(f.Bucket.Trouble() == nil) })
+		gauge("larder_object_store_up", "1 while the object store answers.", func() int64 { return oneIf(f.Bucket.Err() == nil) })
 		gauge("larder_object_store_used_bytes", "Size of the object store at this replica's last sweep.", f.shelf.used.Load)
 		gauge("larder_object_store_waiting", "Uploads that are queued.", func() int64 { return int64(len(f.shelf.waiting)) })
 	}

@@ -54,9 +54,9 @@ func roleName(role storage.Role) string {
 
 // Find gives the size of an object, and its holdings as far as they bear on repo:
 // of another repository's it tells only whether it is open, and whether its upstream is the same.
-func (b *Bucket) Find(ctx context.Context, repo oci.Repo, d oci.Digest, role storage.Role) (size int64, holdings []storage.Holding, err error) {
-	err = b.do(ctx, lookUpPatience, func(ctx context.Context) error {
-		names, err := b.driver.List(ctx, folderOf(d))
+func (s *ObjectStore) Find(ctx context.Context, repo oci.Repo, d oci.Digest, role storage.Role) (size int64, holdings []storage.Holding, err error) {
+	err = s.do(ctx, lookUpPatience, func(ctx context.Context) error {
+		names, err := s.driver.List(ctx, folderOf(d))
 		if err != nil {
 			return err
 		}
@@ -76,13 +76,13 @@ func (b *Bucket) Find(ctx context.Context, repo oci.Repo, d oci.Digest, role sto
 				continue
 			}
 			if role == storage.AsManifest {
-				if h.MediaType, err = b.mediaType(ctx, name); err != nil {
+				if h.MediaType, err = s.mediaType(ctx, name); err != nil {
 					return err
 				}
 			}
 			holdings = append(holdings, h)
 		}
-		info, err := b.driver.Stat(ctx, dataOf(d))
+		info, err := s.driver.Stat(ctx, dataOf(d))
 		if err == nil {
 			size = info.Size()
 		}
@@ -94,51 +94,51 @@ func (b *Bucket) Find(ctx context.Context, repo oci.Repo, d oci.Digest, role sto
 	return size, holdings, nil
 }
 
-func (b *Bucket) mediaType(ctx context.Context, holding string) (string, error) {
+func (s *ObjectStore) mediaType(ctx context.Context, holding string) (string, error) {
 	var h storage.Holding
-	content, err := b.driver.GetContent(ctx, holding)
+	content, err := s.driver.GetContent(ctx, holding)
 	_ = json.Unmarshal(content, &h) // With no media type it serves no manifest.
 	return h.MediaType, err
 }
 
 // Read opens an object from an offset on. Its bytes are not verified.
-func (b *Bucket) Read(ctx context.Context, d oci.Digest, offset int64) (io.ReadCloser, error) {
-	return b.driver.Reader(ctx, dataOf(d), offset)
+func (s *ObjectStore) Read(ctx context.Context, d oci.Digest, offset int64) (io.ReadCloser, error) {
+	return s.driver.Reader(ctx, dataOf(d), offset)
 }
 
 // Hold records a holding of an object that is there. It also counts as a use.
-func (b *Bucket) Hold(ctx context.Context, d oci.Digest, h storage.Holding) error {
+func (s *ObjectStore) Hold(ctx context.Context, d oci.Digest, h storage.Holding) error {
 	content, _ := json.Marshal(h) // Strings always encode.
-	return b.do(ctx, uploadPatience, func(ctx context.Context) error {
-		return b.driver.PutContent(ctx, folderOf(d)+"/"+holdingName(h), content)
+	return s.do(ctx, uploadPatience, func(ctx context.Context) error {
+		return s.driver.PutContent(ctx, folderOf(d)+"/"+holdingName(h), content)
 	})
 }
 
 // Write uploads content unless it is there, and reports whether it did. Nothing shows unless it matches d.
-func (b *Bucket) Write(ctx context.Context, d oci.Digest, content io.Reader, size int64) (wrote bool, err error) {
-	err = b.do(ctx, uploadPatience+time.Duration(size/slowestUpload)*time.Second, func(ctx context.Context) error {
-		if info, err := b.driver.Stat(ctx, dataOf(d)); err == nil && info.Size() == size || ignoreAbsent(err) != nil {
+func (s *ObjectStore) Write(ctx context.Context, d oci.Digest, content io.Reader, size int64) (wrote bool, err error) {
+	err = s.do(ctx, uploadPatience+time.Duration(size/slowestUpload)*time.Second, func(ctx context.Context) error {
+		if info, err := s.driver.Stat(ctx, dataOf(d)); err == nil && info.Size() == size || ignoreAbsent(err) != nil {
 			return err
 		}
 		wrote = true
 		if size > oci.MaxManifestSize {
-			return b.upload(ctx, d, content)
+			return s.upload(ctx, d, content)
 		}
 		whole, err := io.ReadAll(content)
 		if err != nil || d.Algorithm().FromBytes(whole) != d {
 			return errors.Join(errWrongBytes, err)
 		}
-		return b.driver.PutContent(ctx, dataOf(d), whole)
+		return s.driver.PutContent(ctx, dataOf(d), whole)
 	})
 	return wrote && err == nil, err
 }
 
-func (b *Bucket) upload(ctx context.Context, d oci.Digest, content io.Reader) error {
+func (s *ObjectStore) upload(ctx context.Context, d oci.Digest, content io.Reader) error {
 	name := dataOf(d)
-	if b.staged {
+	if s.staged {
 		name = uploadsFolder + "/" + rand.Text()
 	}
-	w, err := b.driver.Writer(ctx, name, false)
+	w, err := s.driver.Writer(ctx, name, false)
 	if err != nil {
 		return err
 	}
@@ -151,10 +151,10 @@ func (b *Bucket) upload(ctx context.Context, d oci.Digest, content io.Reader) er
 		_, _ = w.Cancel(ctx), w.Close()
 		return err
 	}
-	if err := w.Close(); err != nil || !b.staged {
+	if err := w.Close(); err != nil || !s.staged {
 		return err
 	}
-	return b.driver.Move(ctx, name, dataOf(d))
+	return s.driver.Move(ctx, name, dataOf(d))
 }
 
 func copyVerified(to io.Writer, from io.Reader, d oci.Digest) error {
@@ -169,16 +169,16 @@ func copyVerified(to io.Writer, from io.Reader, d oci.Digest) error {
 }
 
 // Verify hashes an object, and deletes its bytes if they are wrong.
-func (b *Bucket) Verify(ctx context.Context, d oci.Digest) (sound bool, err error) {
-	err = b.do(ctx, time.Hour, func(ctx context.Context) error {
-		body, err := b.Read(ctx, d, 0)
+func (s *ObjectStore) Verify(ctx context.Context, d oci.Digest) (sound bool, err error) {
+	err = s.do(ctx, time.Hour, func(ctx context.Context) error {
+		body, err := s.Read(ctx, d, 0)
 		if err != nil {
 			return err
 		}
 		defer body.Close() //nolint:errcheck // Only read.
 		err = copyVerified(io.Discard, body, d)
 		if sound = err == nil; errors.Is(err, errWrongBytes) {
-			return b.driver.Delete(ctx, dataOf(d))
+			return s.driver.Delete(ctx, dataOf(d))
 		}
 		return err
 	})
@@ -186,17 +186,17 @@ func (b *Bucket) Verify(ctx context.Context, d oci.Digest) (sound bool, err erro
 }
 
 // Release ends repo's holdings of d, unless a list pins it. With the last one the bytes go too.
-func (b *Bucket) Release(ctx context.Context, repo oci.Repo, d oci.Digest) error {
-	pins, err := b.Pins(ctx)
+func (s *ObjectStore) Release(ctx context.Context, repo oci.Repo, d oci.Digest) error {
+	pins, err := s.Pins(ctx)
 	if err != nil || pins.Digests[d] {
 		return err
 	}
-	return ignoreAbsent(b.do(ctx, uploadPatience, func(ctx context.Context) error {
-		names, err := b.driver.List(ctx, folderOf(d))
+	return ignoreAbsent(s.do(ctx, uploadPatience, func(ctx context.Context) error {
+		names, err := s.driver.List(ctx, folderOf(d))
 		others := false
 		for _, name := range names {
 			if strings.HasSuffix(name, "."+shortHash(repo.String())) {
-				err = errors.Join(err, ignoreAbsent(b.driver.Delete(ctx, name)))
+				err = errors.Join(err, ignoreAbsent(s.driver.Delete(ctx, name)))
 			} else if path.Base(name) != dataName {
 				others = true
 			}
@@ -204,6 +204,6 @@ func (b *Bucket) Release(ctx context.Context, repo oci.Repo, d oci.Digest) error
 		if err != nil || others {
 			return err
 		}
-		return b.driver.Delete(ctx, folderOf(d))
+		return s.driver.Delete(ctx, folderOf(d))
 	}))
 }

@@ -60,42 +60,42 @@ type pinCache struct {
 func pinsOf(list string) string { return pinsFolder + "/" + shortHash(list) }
 
 // SavePins replaces a list's pins. With none, it deletes them.
-func (b *Bucket) SavePins(ctx context.Context, list string, pins SavedPins) error {
+func (s *ObjectStore) SavePins(ctx context.Context, list string, pins SavedPins) error {
 	content, _ := json.Marshal(pins) // Strings and times always encode.
-	err := b.do(ctx, uploadPatience, func(ctx context.Context) error {
+	err := s.do(ctx, uploadPatience, func(ctx context.Context) error {
 		if len(pins.Pins) == 0 {
-			return ignoreAbsent(b.driver.Delete(ctx, pinsOf(list)))
+			return ignoreAbsent(s.driver.Delete(ctx, pinsOf(list)))
 		}
-		return b.driver.PutContent(ctx, pinsOf(list), content)
+		return s.driver.PutContent(ctx, pinsOf(list), content)
 	})
-	b.pins.mu.Lock()
-	defer b.pins.mu.Unlock()
-	b.pins.read = time.Time{}
+	s.pins.mu.Lock()
+	defer s.pins.mu.Unlock()
+	s.pins.read = time.Time{}
 	return err
 }
 
 // Pins reads what has changed since the last call, unless that was a moment ago.
-func (b *Bucket) Pins(ctx context.Context) (Pins, error) {
-	if err := b.Trouble(); err != nil {
+func (s *ObjectStore) Pins(ctx context.Context) (Pins, error) {
+	if err := s.Err(); err != nil {
 		return Pins{}, err
 	}
-	b.pins.mu.Lock()
-	defer b.pins.mu.Unlock()
-	if time.Since(b.pins.read) < pinsTrusted {
-		return b.pins.Pins, nil
+	s.pins.mu.Lock()
+	defer s.pins.mu.Unlock()
+	if time.Since(s.pins.read) < pinsTrusted {
+		return s.pins.Pins, nil
 	}
 	files, changed := map[string]pinFile{}, false
-	err := b.do(ctx, uploadPatience, func(ctx context.Context) error {
-		err := b.walk(ctx, pinsFolder, func(info driver.FileInfo) {
+	err := s.do(ctx, uploadPatience, func(ctx context.Context) error {
+		err := s.walk(ctx, pinsFolder, func(info driver.FileInfo) {
 			if time.Since(info.ModTime()) < PinLife && !strings.Contains(info.Path(), ".") {
 				files[info.Path()] = pinFile{written: info.ModTime(), size: info.Size(), settled: time.Since(info.ModTime()) > pinsTrusted}
 			}
 		})
 		for name, file := range files {
-			if old := b.pins.files[name]; old.settled && old.written.Equal(file.written) && old.size == file.size {
+			if old := s.pins.files[name]; old.settled && old.written.Equal(file.written) && old.size == file.size {
 				files[name] = old
 			} else if changed = true; err == nil {
-				file.saved, err = b.readPins(ctx, name)
+				file.saved, err = s.readPins(ctx, name)
 				files[name] = file
 			}
 		}
@@ -104,19 +104,19 @@ func (b *Bucket) Pins(ctx context.Context) (Pins, error) {
 	if err != nil {
 		return Pins{}, err
 	}
-	if b.pins.read = time.Now(); changed || len(files) != len(b.pins.files) {
-		b.pins.Pins = index(files)
+	if s.pins.read = time.Now(); changed || len(files) != len(s.pins.files) {
+		s.pins.Pins = index(files)
 	}
-	return b.pins.Pins, nil
+	return s.pins.Pins, nil
 }
 
-func (b *Bucket) readPins(ctx context.Context, name string) (pins SavedPins, err error) {
-	content, err := b.driver.GetContent(ctx, name)
+func (s *ObjectStore) readPins(ctx context.Context, name string) (pins SavedPins, err error) {
+	content, err := s.driver.GetContent(ctx, name)
 	if err != nil {
 		return pins, ignoreAbsent(err)
 	}
 	if err := json.Unmarshal(content, &pins); err != nil {
-		b.log.Error("a list's pins in the object store are damaged; its next pass writes them again", "object", name, "cause", err)
+		s.log.Error("a list's pins in the object store are damaged; its next pass writes them again", "object", name, "cause", err)
 		return SavedPins{}, nil
 	}
 	return pins, nil

@@ -59,7 +59,7 @@ func (s *Server) wireFleet(ctx context.Context, store *storage.Store, meter metr
 		}
 	}
 	if f.objectStore != "" {
-		if c.Bucket, err = shared.NewBucket(ctx, f.objectStore, s.log); err != nil {
+		if c.Bucket, err = shared.NewObjectStore(ctx, f.objectStore, s.log); err != nil {
 			return nil, err
 		}
 	}

@@ -26,9 +26,9 @@ const (
 	lookUpPatience = 2 * time.Second
 )
 
-// Bucket is the object store. After a call has failed, the others fail at once,
-// until [Bucket.Probe] succeeds. A nil Bucket is always down.
-type Bucket struct {
+// ObjectStore is the storage that replicas share. After a call has failed, the others fail at once,
+// until [ObjectStore.Probe] succeeds. A nil ObjectStore is always down.
+type ObjectStore struct {
 	driver driver.StorageDriver
 	// staged is set where a file shows while it is being written.
 	staged bool
@@ -46,24 +46,24 @@ var ErrForeign = errors.New("the object store is not one that this Larder can us
 
 var errUnprobed = errors.New("the object store has not answered yet")
 
-// NewBucket checks the URL. It contacts nobody.
-func NewBucket(ctx context.Context, rawURL string, log *slog.Logger) (*Bucket, error) {
-	b := &Bucket{log: log, trouble: errUnprobed}
+// NewObjectStore checks the URL. It contacts nobody.
+func NewObjectStore(ctx context.Context, rawURL string, log *slog.Logger) (*ObjectStore, error) {
+	s := &ObjectStore{log: log, trouble: errUnprobed}
 	u, err := url.Parse(rawURL)
 	switch {
 	case err == nil && u.User != nil:
 		err = errors.New("give the keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, not in the URL")
 	case err == nil && u.Scheme == "file" && u.Host == "" && len(u.Path) > 1:
-		b.driver, b.staged = filesystem.New(filesystem.DriverParameters{RootDirectory: u.Path, MaxThreads: 100}), true
+		s.driver, s.staged = filesystem.New(filesystem.DriverParameters{RootDirectory: u.Path, MaxThreads: 100}), true
 	case err == nil && u.Scheme == "s3" && u.Host != "":
-		b.driver, err = s3Driver(ctx, u)
+		s.driver, err = s3Driver(ctx, u)
 	default:
 		err = errors.New("it must be s3://BUCKET[/PREFIX][?OPTIONS] or file:///FOLDER")
 	}
 	if err != nil {
 		return nil, fmt.Errorf("--object-store: %w", err)
 	}
-	return b, nil
+	return s, nil
 }
 
 func s3Driver(ctx context.Context, u *url.URL) (driver.StorageDriver, error) {
@@ -85,59 +85,59 @@ func s3Driver(ctx context.Context, u *url.URL) (driver.StorageDriver, error) {
 	})
 }
 
-// Trouble says why the object store is not in use, or is nil.
-func (b *Bucket) Trouble() error {
-	if b == nil {
+// Err says why the object store is not in use, or is nil.
+func (s *ObjectStore) Err() error {
+	if s == nil {
 		return errUnprobed
 	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.trouble
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.trouble
 }
 
 // Changes counts the times that the object store has gone or come back.
-func (b *Bucket) Changes() int64 {
-	if b == nil {
+func (s *ObjectStore) Changes() int64 {
+	if s == nil {
 		return 0
 	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.changes
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.changes
 }
 
 // Probe checks the format, writing it into an empty store, and puts the store to use.
-func (b *Bucket) Probe(ctx context.Context, patience time.Duration) error {
+func (s *ObjectStore) Probe(ctx context.Context, patience time.Duration) error {
 	limited, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	err := b.checkFormat(limited)
+	err := s.checkFormat(limited)
 	if ctx.Err() == nil {
-		b.setTrouble(err)
+		s.setTrouble(err)
 	}
 	return err
 }
 
-func (b *Bucket) checkFormat(ctx context.Context) error {
-	content, err := b.driver.GetContent(ctx, "/format")
-	b.mu.Lock()
-	vanished := b.formatted && isAbsent(err)
-	b.formatted = b.formatted || err == nil
-	b.mu.Unlock()
+func (s *ObjectStore) checkFormat(ctx context.Context) error {
+	content, err := s.driver.GetContent(ctx, "/format")
+	s.mu.Lock()
+	vanished := s.formatted && isAbsent(err)
+	s.formatted = s.formatted || err == nil
+	s.mu.Unlock()
 	if vanished { // A volume may have been unmounted.
 		return errors.New("its format file has gone; if it was emptied on purpose, restart a replica")
 	}
 	if isAbsent(err) {
 		// Larder deletes objects under its own names, so it must not adopt another program's.
 		for _, folder := range []string{contentFolder, pinsFolder, uploadsFolder} {
-			if names, _ := b.driver.List(ctx, folder); len(names) > 0 {
+			if names, _ := s.driver.List(ctx, folder); len(names) > 0 {
 				return fmt.Errorf("%w: it has %s but no format file; choose another prefix", ErrForeign, folder)
 			}
 		}
-		if err := b.driver.PutContent(ctx, "/format", fmt.Appendf(nil, bucketFormatLine, bucketFormat)); err != nil {
+		if err := s.driver.PutContent(ctx, "/format", fmt.Appendf(nil, bucketFormatLine, bucketFormat)); err != nil {
 			return err
 		}
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		b.formatted = true
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.formatted = true
 		return nil
 	} else if err != nil {
 		return err
@@ -149,37 +149,37 @@ func (b *Bucket) checkFormat(ctx context.Context) error {
 	return nil
 }
 
-func (b *Bucket) setTrouble(err error) {
-	b.mu.Lock()
-	before := b.trouble
-	if b.trouble = err; (before == nil) != (err == nil) {
-		b.changes++
+func (s *ObjectStore) setTrouble(err error) {
+	s.mu.Lock()
+	before := s.trouble
+	if s.trouble = err; (before == nil) != (err == nil) {
+		s.changes++
 	}
-	b.mu.Unlock()
+	s.mu.Unlock()
 	switch first := errors.Is(before, errUnprobed); {
 	case err != nil && (before == nil || first):
-		b.log.Error("the object store cannot be used; pulls go on without it", "cause", err)
+		s.log.Error("the object store cannot be used; pulls go on without it", "cause", err)
 	case err == nil && before != nil && !first:
-		b.log.Info("the object store is back")
+		s.log.Info("the object store is back")
 	}
 }
 
 // do makes calls that must end within patience.
-func (b *Bucket) do(ctx context.Context, patience time.Duration, calls func(context.Context) error) error {
-	if err := b.Trouble(); err != nil {
+func (s *ObjectStore) do(ctx context.Context, patience time.Duration, calls func(context.Context) error) error {
+	if err := s.Err(); err != nil {
 		return err
 	}
 	limited, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	var err error
-	if b.staged { // Writing to a folder that has gone would make a new one.
-		err = b.checkFormat(limited)
+	if s.staged { // Writing to a folder that has gone would make a new one.
+		err = s.checkFormat(limited)
 	}
 	if err == nil {
 		err = calls(limited)
 	}
 	if err != nil && !isAbsent(err) && !errors.Is(err, errWrongBytes) && ctx.Err() == nil {
-		b.setTrouble(err)
+		s.setTrouble(err)
 	}
 	return err
 }
@@ -197,13 +197,13 @@ func ignoreAbsent(err error) error {
 }
 
 // walk visits the files under a folder, which need not exist.
-func (b *Bucket) walk(ctx context.Context, folder string, visit func(driver.FileInfo)) error {
+func (s *ObjectStore) walk(ctx context.Context, folder string, visit func(driver.FileInfo)) error {
 	var options []func(*driver.WalkOptions)
-	if !b.staged {
+	if !s.staged {
 		// The driver would start after the store's prefix, to which SeaweedFS answers with nothing.
 		options = append(options, driver.WithStartAfterHint(folder+"/-"))
 	}
-	return ignoreAbsent(b.driver.Walk(ctx, folder, func(info driver.FileInfo) error {
+	return ignoreAbsent(s.driver.Walk(ctx, folder, func(info driver.FileInfo) error {
 		if !info.IsDir() {
 			visit(info)
 		}
