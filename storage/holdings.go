@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"cmp"
 	"container/list"
 	"errors"
 	"fmt"
@@ -53,11 +54,13 @@ func (hs holdings) with(h Holding) holdings {
 // entry is one committed file.
 type entry struct {
 	blobRecord
-	digest  oci.Digest
-	readers int
-	backed  bool          // an object store has it, so no pin keeps it here
-	place   *list.Element // in Store.unpinned; nil while pinned
+	digest   oci.Digest
+	readers  int
+	uploaded bool          // the object store has it
+	place    *list.Element // in Store.unpinned; nil while pinned
 }
+
+func byLastUse(a, b *entry) int { return cmp.Compare(a.LastUse, b.LastUse) }
 
 // Holding returns repo's holding of d, and counts as a use of it. It reads no file.
 func (s *Store) Holding(repo oci.Repo, d oci.Digest, role Role) (Holding, bool) {

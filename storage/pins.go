@@ -114,17 +114,55 @@ func (s *Store) Pinned(d oci.Digest) bool {
 	return s.pins.counts[d] != pinCount{}
 }
 
-// SetBacked says whether an object store has d, which lets it be evicted although
-// it is pinned. It is forgotten at a restart.
-func (s *Store) SetBacked(d oci.Digest, backed bool) {
+// SetUploaded records whether the object store has d. While the object store is up, uploaded content
+// can be evicted although it is pinned. The mark is forgotten at a restart.
+func (s *Store) SetUploaded(d oci.Digest, uploaded bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if e := s.entries[d]; e != nil && e.backed != backed {
-		s.delist(e)
-		e.backed = backed
+
+	e := s.entries[d]
+	if e == nil || e.uploaded == uploaded {
+		return
+	}
+	s.delist(e)
+	e.uploaded = uploaded
+	s.enlist(e)
+}
+
+// SetBacked is the former name of SetUploaded.
+//
+// Deprecated: Use [Store.SetUploaded].
+func (s *Store) SetBacked(d oci.Digest, backed bool) { s.SetUploaded(d, backed) }
+
+// SetObjectStoreUp records whether the object store can be read, which a new Store assumes.
+// While it cannot, pins protect uploaded content like any other.
+func (s *Store) SetObjectStoreUp(up bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+
+	down := !up
+	if s.objectStoreDown == down {
+		return
+	}
+
+	var affected []*entry
+	for d := range s.pins.counts {
+		e := s.entries[d]
+		if e != nil && e.uploaded {
+			s.delist(e)
+			affected = append(affected, e)
+		}
+	}
+
+	s.objectStoreDown = down
+	slices.SortFunc(affected, byLastUse)
+	for _, e := range affected {
 		s.enlist(e)
 	}
 }
+
+// inObjectStore reports whether e could be read from the object store now, so that no pin needs it on disk.
+func (s *Store) inObjectStore(e *entry) bool { return e.uploaded && !s.objectStoreDown }
 
 // Unpin removes the pin of that name, if there is one.
 func (s *Store) Unpin(name string) {
@@ -190,7 +228,7 @@ func (s *Store) yieldPins(need int64) (freed []*entry, enough bool) {
 	for i, name := range names {
 		for _, d := range s.pins.byName[name].Digests {
 			released[d]++
-			if e := s.entries[d]; need > 0 && e != nil && e.readers == 0 && !e.backed && s.pins.counts[d] == (pinCount{lapsing: released[d]}) {
+			if e := s.entries[d]; need > 0 && e != nil && e.readers == 0 && !s.inObjectStore(e) && s.pins.counts[d] == (pinCount{lapsing: released[d]}) {
 				freed = append(freed, e)
 				need -= Footprint(e.Size)
 			}

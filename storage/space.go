@@ -78,7 +78,7 @@ func (s *Store) remove(e *entry) {
 // enlist files e by its pins; delist undoes that, and must come before they change.
 func (s *Store) enlist(e *entry) {
 	switch count := s.pins.counts[e.digest]; {
-	case e.backed:
+	case s.inObjectStore(e):
 		e.place = s.unpinned.PushFront(e)
 	case count.firm > 0:
 		s.usage.Pinned += Footprint(e.Size)
@@ -88,7 +88,7 @@ func (s *Store) enlist(e *entry) {
 }
 
 func (s *Store) delist(e *entry) {
-	if s.pins.counts[e.digest].firm > 0 && !e.backed {
+	if s.pins.counts[e.digest].firm > 0 && !s.inObjectStore(e) {
 		s.usage.Pinned -= Footprint(e.Size)
 	}
 	if e.place != nil {

@@ -3,7 +3,6 @@
 package storage
 
 import (
-	"cmp"
 	"container/list"
 	"context"
 	"errors"
@@ -37,14 +36,15 @@ type Store struct {
 	layout sync.Mutex
 	saving sync.Mutex
 
-	mu       sync.Mutex
-	entries  map[oci.Digest]*entry
-	unpinned list.List // of *entry, most recently used first
-	fills    map[oci.Digest]*Fill
-	tags     map[TagName]oci.Digest
-	pins     pinTable
-	usage    Usage
-	unsaved  changes
+	mu              sync.Mutex
+	entries         map[oci.Digest]*entry
+	unpinned        list.List // of *entry, most recently used first
+	fills           map[oci.Digest]*Fill
+	tags            map[TagName]oci.Digest
+	pins            pinTable
+	usage           Usage
+	unsaved         changes
+	objectStoreDown bool
 
 	wake    chan struct{}
 	closing chan struct{}
@@ -114,7 +114,7 @@ func (s *Store) load() error {
 	for d := range records {
 		s.unsaved.blobs[d] = true
 	}
-	slices.SortFunc(found, func(a, b *entry) int { return cmp.Compare(a.LastUse, b.LastUse) })
+	slices.SortFunc(found, byLastUse)
 	for _, e := range found {
 		s.insert(e)
 	}

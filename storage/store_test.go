@@ -31,6 +31,8 @@ func mustOpen(t require.TestingT, dir string, maxSize int64) *Store {
 	return s
 }
 
+func mustClose(t require.TestingT, s *Store) { require.NoError(t, s.Close()) }
+
 // content is size bytes that no other id gives.
 func content(id, size int) (oci.Digest, []byte) {
 	b := make([]byte, size)

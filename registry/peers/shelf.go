@@ -132,7 +132,7 @@ func (f *Fleet) Upload(ctx context.Context, repo oci.Repo, d oci.Digest, role st
 	if c := f.Shelved(ctx, want); c == nil || c.Size != item.Size {
 		err = f.put(ctx, d, repo, role)
 	}
-	f.Store.SetBacked(d, err == nil && role == storage.AsBlob && !f.avoids(fromBucket, d))
+	f.Store.SetUploaded(d, err == nil && role == storage.AsBlob && !f.avoids(fromBucket, d))
 	return err
 }
 
