@@ -10,50 +10,79 @@ import (
 // Each kind has a bucket of its own.
 func documentsBucket(kind string) []byte { return []byte("documents/" + kind) }
 
-// SaveDocument writes a document, or deletes it if content is nil. It is durable on return.
+// SaveDocument writes a document, or deletes it if content is nil. It is durable on return,
+// and so is its second copy if [Store.KeepCopies] has asked for one.
 func (s *Store) SaveDocument(kind, key string, content []byte) error {
-	// Make room first. If there is none, the document still matters more than the margin.
+	s.saving.Lock()
+	defer s.saving.Unlock()
+
+	d := document{kind: kind, key: key, content: content}
+	copied := s.needsCopy(d)
 	room := 2 * int64(len(content))
-	s.layout.Lock()
-	err := s.reserve(room)
-	s.layout.Unlock()
-	if err == nil {
-		defer s.unreserve(room)
+	var files int64
+	if copied && content != nil {
+		room += Footprint(int64(len(content)))
+		files = 1
 	}
-	err = s.db.Update(func(tx *bolt.Tx) error {
-		bucket, err := tx.CreateBucketIfNotExists(documentsBucket(kind))
-		if err != nil {
-			return err
-		}
-		if content == nil {
-			return bucket.Delete([]byte(key))
-		}
-		return bucket.Put([]byte(key), content)
-	})
+	release := s.reserveForRecords(room, files)
+	defer release()
+
+	save := func() error { return s.disk.Update(s.db, d.write) }
+	var err error
+	if copied {
+		err = s.writeWithCopy(d, save)
+	} else {
+		err = save()
+	}
+	s.countRecords()
 	if err != nil {
 		return s.diskFault(err)
 	}
-	size := s.folder.recordsSize()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.usage.Records = max(s.usage.Records, size)
 	return nil
+}
+
+func (d document) write(tx *bolt.Tx) error {
+	bucket, err := tx.CreateBucketIfNotExists(documentsBucket(d.kind))
+	if err != nil {
+		return err
+	}
+	if d.content == nil {
+		return bucket.Delete([]byte(d.key))
+	}
+	return bucket.Put([]byte(d.key), d.content)
+}
+
+// reserveForRecords makes room for a write to the records, until release. If there is none the write goes ahead
+// all the same, since records matter more than the margin; [Store.CheckRoom] lets a caller refuse it first.
+func (s *Store) reserveForRecords(n, files int64) (release func()) {
+	s.layout.Lock()
+	defer s.layout.Unlock()
+
+	if err := s.reserve(n, files); err != nil {
+		return func() {}
+	}
+	return func() { s.unreserve(n) }
 }
 
 // Documents reads all the documents of a kind, by key.
 func (s *Store) Documents(kind string) (documents map[string][]byte, err error) {
-	documents = map[string][]byte{}
-	err = guardRecords(s.folder.records(), func() error {
-		return s.db.View(func(tx *bolt.Tx) error {
-			bucket := tx.Bucket(documentsBucket(kind))
-			if bucket == nil {
-				return nil
-			}
-			return bucket.ForEach(func(key, content []byte) error {
-				documents[string(key)] = bytes.Clone(content)
-				return nil
-			})
+	s.saving.Lock()
+	defer s.saving.Unlock()
+	return s.readDocuments(kind)
+}
+
+func (s *Store) readDocuments(kind string) (map[string][]byte, error) {
+	documents := map[string][]byte{}
+	read := func(tx *bolt.Tx) error {
+		bucket := tx.Bucket(documentsBucket(kind))
+		if bucket == nil {
+			return nil
+		}
+		return bucket.ForEach(func(key, content []byte) error {
+			documents[string(key)] = bytes.Clone(content)
+			return nil
 		})
-	})
+	}
+	err := guardRecords(s.folder.records(), func() error { return s.db.View(read) })
 	return documents, err
 }

@@ -14,18 +14,20 @@ var zeros [extentSize]byte
 
 // extents makes the first write to each extent of a file a whole one.
 type extents struct {
+	disk   disk
 	mu     sync.Mutex
 	opened []bool
 }
 
-func newExtents(size int64) *extents { return &extents{opened: make([]bool, max(0, size)/extentSize)} }
+func newExtents(d disk, size int64) *extents {
+	return &extents{disk: d, opened: make([]bool, max(0, size)/extentSize)}
+}
 
 func (e *extents) writeAt(file *os.File, p []byte, off int64) error {
 	if err := e.open(file, off, off+int64(len(p))); err != nil {
 		return err
 	}
-	_, err := file.WriteAt(p, off)
-	return err
+	return e.disk.WriteAt(file, p, off)
 }
 
 func (e *extents) open(file *os.File, start, end int64) error {
@@ -33,7 +35,7 @@ func (e *extents) open(file *os.File, start, end int64) error {
 	defer e.mu.Unlock()
 	for i := start / extentSize; i*extentSize < end && i < int64(len(e.opened)); i++ {
 		if covered := start <= i*extentSize && (i+1)*extentSize <= end; !e.opened[i] && !covered {
-			if _, err := file.WriteAt(zeros[:], i*extentSize); err != nil {
+			if err := e.disk.WriteAt(file, zeros[:], i*extentSize); err != nil {
 				return err
 			}
 		}

@@ -21,19 +21,23 @@ const (
 var algorithms = []string{"sha256", "sha512"}
 
 // folder knows where things are in a data folder.
-type folder string
+type folder struct {
+	dir  string
+	disk disk
+}
 
-func (f folder) path(name ...string) string { return filepath.Join(string(f), filepath.Join(name...)) }
+func (f folder) path(name ...string) string { return filepath.Join(f.dir, filepath.Join(name...)) }
 func (f folder) records() string            { return f.path("records.db") }
 func (f folder) partial() string            { return f.path("partial") }
+func (f folder) copies() string             { return f.path("copies") }
 
 func (f folder) blob(d oci.Digest) string {
-	return string(f) + "/blobs/" + strings.Replace(string(d), ":", "/", 1)
+	return f.dir + "/blobs/" + strings.Replace(string(d), ":", "/", 1)
 }
 
 // claim locks the folder and makes it ready for use.
 func (f folder) claim() (*flock.Flock, error) {
-	if err := os.MkdirAll(string(f), 0o700); err != nil {
+	if err := os.MkdirAll(f.dir, 0o700); err != nil {
 		return nil, err
 	}
 	lock := flock.New(f.path("lock"))
@@ -62,7 +66,7 @@ func (f folder) prepare() error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(syncPath(f.path("blobs")), syncPath(string(f)))
+	return errors.Join(syncPath(f.disk, f.path("blobs")), syncPath(f.disk, f.dir))
 }
 
 func (f folder) checkFormat() error {
@@ -93,7 +97,7 @@ func (f folder) writeFormat() error {
 	if err := os.WriteFile(draft, fmt.Appendf(nil, formatLine, formatVersion), 0o600); err != nil {
 		return err
 	}
-	return publish(draft, f.path("format"))
+	return publish(f.disk, draft, f.path("format"))
 }
 
 // blobSizes lists the committed files. Strangers among them are left alone.
@@ -117,29 +121,23 @@ func (f folder) blobSizes() (map[oci.Digest]int64, error) {
 	return sizes, nil
 }
 
-func (f folder) recordsSize() int64 {
-	info, err := os.Stat(f.records())
+// ensure creates a folder directly inside the data folder, durably, unless it exists.
+func (f folder) ensure(path string) error {
+	err := os.Mkdir(path, 0o700)
+	if errors.Is(err, fs.ErrExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	return syncPath(f.disk, f.dir)
+}
+
+// sizeOf is 0 for a file that does not exist.
+func sizeOf(path string) int64 {
+	info, err := os.Stat(path)
 	if err != nil {
 		return 0
 	}
 	return info.Size()
-}
-
-// publish makes a finished file appear under its name, whole or not at all.
-func publish(draft, name string) error {
-	if err := syncPath(draft); err != nil {
-		return err
-	}
-	if err := os.Rename(draft, name); err != nil {
-		return err
-	}
-	return syncPath(filepath.Dir(name))
-}
-
-func syncPath(path string) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(file.Sync(), file.Close())
 }

@@ -221,19 +221,19 @@ func (s *Store) countPin(pin Pin, delta int) {
 }
 
 // yieldPins gives up the pins nearest to lapsing until what they alone kept
-// frees need bytes. If they cannot free that much, it gives up none.
-func (s *Store) yieldPins(need int64) (freed []*entry, enough bool) {
+// frees enough room. If they cannot free that much, it gives up none.
+func (s *Store) yieldPins(need room) (freed []*entry, enough bool) {
 	names := s.pins.lapsingOrder()
 	released := map[oci.Digest]int{}
 	for i, name := range names {
 		for _, d := range s.pins.byName[name].Digests {
 			released[d]++
-			if e := s.entries[d]; need > 0 && e != nil && e.readers == 0 && !s.inObjectStore(e) && s.pins.counts[d] == (pinCount{lapsing: released[d]}) {
+			if e := s.entries[d]; !need.freed() && e != nil && e.readers == 0 && !s.inObjectStore(e) && s.pins.counts[d] == (pinCount{lapsing: released[d]}) {
 				freed = append(freed, e)
-				need -= Footprint(e.Size)
+				need = need.without(e)
 			}
 		}
-		if need <= 0 {
+		if need.freed() {
 			for _, name := range names[:i+1] {
 				s.unpin(name)
 			}

@@ -30,6 +30,20 @@ type blobRecord struct {
 	Holdings holdings `json:"holdings"`
 }
 
+// recordSizes holds the sizes of what counts as records besides records.db.
+type recordSizes struct {
+	copies int64
+}
+
+// countRecords brings Usage.Records up to date. The caller holds s.saving.
+func (s *Store) countRecords() {
+	total := sizeOf(s.folder.records()) + s.recordSizes.copies
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.usage.Records = total
+}
+
 const privateSuffix = " private"
 
 func (n TagName) key() string {
@@ -111,7 +125,7 @@ func (s *Store) createRecords() error {
 	if err := db.Close(); err != nil {
 		return err
 	}
-	return publish(draft, s.folder.records())
+	return publish(s.disk, draft, s.folder.records())
 }
 
 func eachRecord[T any](tx *bolt.Tx, bucket string, use func(key string, record T)) error {

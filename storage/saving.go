@@ -15,6 +15,7 @@ const (
 	saveDelay      = 50 * time.Millisecond // gathers a burst of changes into one write
 	saveRetryDelay = time.Second
 	tidyInterval   = 30 * time.Second
+	upkeepInterval = 10 * time.Second // how soon the doings of other programs on the volume are noticed
 )
 
 // changes names the records that differ between memory and disk.
@@ -39,12 +40,17 @@ func (s *Store) saveSoon() {
 func (s *Store) keepSaving() {
 	tick := time.NewTicker(tidyInterval)
 	defer tick.Stop()
+	upkeep := time.NewTicker(upkeepInterval)
+	defer upkeep.Stop()
+
 	for delay := saveDelay; ; {
 		select {
 		case <-s.closing:
 			return
 		case <-s.wake:
 			time.Sleep(delay)
+		case <-upkeep.C:
+			s.refreshVolume()
 		case now := <-tick.C:
 			s.mu.Lock()
 			s.tidy(now)
@@ -82,11 +88,10 @@ func (s *Store) Sync() error {
 		return nil
 	}
 
-	err := s.db.Update(b.write)
-	size := s.folder.recordsSize()
+	err := s.disk.Update(s.db, b.write)
+	s.countRecords()
 
 	s.mu.Lock()
-	s.usage.Records = size
 	if err != nil {
 		maps.Copy(s.unsaved.blobs, taken.blobs)
 		maps.Copy(s.unsaved.tags, taken.tags)

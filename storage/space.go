@@ -4,10 +4,6 @@ import (
 	"errors"
 	"io/fs"
 	"os"
-
-	"github.com/dustin/go-humanize"
-
-	"github.com/larder/larder/registry/oci"
 )
 
 const (
@@ -29,24 +25,47 @@ type Usage struct {
 	Stored   int64 // committed content
 	Pinned   int64 // the part of Stored under pins that never yield
 	Reserved int64 // downloads under way
-	Records  int64
+	Records  int64 // records.db and the files that go with it
 	Blobs    int
 
 	// Counts since the store was opened.
 	Evictions, EvictedBytes, Damaged, DiskFaults, Yields, VerifiedBytes int64
+
+	// ReadOnly is set while the data folder cannot be written.
+	ReadOnly bool
+
+	volume      volume
+	files       int64 // blobs and downloads
+	pinnedFiles int64 // the blobs that Pinned counts
 }
 
-// free is the room for new content once everything that may go has gone.
-func (u Usage) free() int64 { return u.Pinnable() - u.Reserved }
+// free is the room for new content once everything that can be evicted has been.
+func (u Usage) free() int64 { return max(0, u.capacity()-allowance-u.Records-u.Pinned) - u.Reserved }
 
 // Used is the space that content, downloads and records take.
 func (u Usage) Used() int64 { return u.Stored + u.Reserved + u.Records }
 
-// Pinnable is the room that more pins could take, once the downloads under way have passed.
-func (u Usage) Pinnable() int64 { return max(0, u.Limit-allowance-u.Records-u.Pinned) }
+// Pinnable is the room that more pins could take, within the size limit and the volume,
+// once the downloads under way have passed.
+func (u Usage) Pinnable() int64 {
+	if u.ReadOnly || u.pinsTakeAllFiles() {
+		return 0
+	}
+	return max(0, u.capacity()-allowance-u.Records-u.Pinned)
+}
 
-// Unused is the room that can be had without evicting anything.
-func (u Usage) Unused() int64 { return u.Limit - allowance - u.Used() }
+// Unused is the room that can be had, within the size limit and the volume, without evicting anything.
+func (u Usage) Unused() int64 {
+	if u.ReadOnly || u.unusedFiles() <= 0 {
+		return min(0, u.unusedBytes())
+	}
+	return u.unusedBytes()
+}
+
+func (u Usage) unusedBytes() int64 { return u.capacity() - allowance - u.Used() }
+
+// overLimit is positive when the size limit is exceeded, whatever the volume has.
+func (u Usage) overLimit() int64 { return u.Used() + allowance - u.Limit }
 
 // Usage says how the space is used now.
 func (s *Store) Usage() Usage {
@@ -57,7 +76,9 @@ func (s *Store) Usage() Usage {
 
 func (s *Store) currentUsage() Usage {
 	u := s.usage
-	u.Limit, u.Blobs = s.maxSize, len(s.entries)
+	u.Limit = s.maxSize
+	u.Blobs = len(s.entries)
+	u.files = int64(len(s.entries) + len(s.fills))
 	return u
 }
 
@@ -82,6 +103,7 @@ func (s *Store) enlist(e *entry) {
 		e.place = s.unpinned.PushFront(e)
 	case count.firm > 0:
 		s.usage.Pinned += Footprint(e.Size)
+		s.usage.pinnedFiles++
 	case count.lapsing == 0:
 		e.place = s.unpinned.PushFront(e)
 	}
@@ -90,6 +112,7 @@ func (s *Store) enlist(e *entry) {
 func (s *Store) delist(e *entry) {
 	if s.pins.counts[e.digest].firm > 0 && !s.inObjectStore(e) {
 		s.usage.Pinned -= Footprint(e.Size)
+		s.usage.pinnedFiles--
 	}
 	if e.place != nil {
 		s.unpinned.Remove(e.place)
@@ -97,20 +120,35 @@ func (s *Store) delist(e *entry) {
 	}
 }
 
-// reserve claims n bytes, evicting what it must. It evicts nothing in vain.
-// The caller holds s.layout.
-func (s *Store) reserve(n int64) error {
+// room is an amount of space that eviction still has to free.
+type room struct{ bytes, files int64 }
+
+func (r room) freed() bool { return r.bytes <= 0 && r.files <= 0 }
+
+func (r room) without(e *entry) room {
+	return room{bytes: r.bytes - Footprint(e.Size), files: r.files - 1}
+}
+
+// reserve claims n bytes and makes sure of inodes for so many new files, evicting what it must.
+// It evicts nothing in vain. The caller holds s.layout.
+func (s *Store) reserve(n, files int64) error {
+	s.measureVolume()
+
 	s.mu.Lock()
 	usage := s.currentUsage()
+	need := room{bytes: n - usage.unusedBytes()}
+	if files > 0 {
+		need.files = files - usage.unusedFiles()
+	}
+
 	var victims []*entry
-	fits := n <= usage.free()
+	fits := !usage.ReadOnly && n <= usage.free()
 	if fits {
-		victims, fits = s.chooseVictims(n - usage.Unused())
+		victims, fits = s.chooseVictims(need)
 	}
 	if !fits {
 		s.mu.Unlock()
-		return oci.Errorf(oci.NoSpace, "no room for %s: the limit is %s, and the rest is pinned, being read or being downloaded",
-			humanize.IBytes(uint64(n)), humanize.IBytes(uint64(s.maxSize)))
+		return usage.noRoom(n)
 	}
 	s.usage.Reserved += n
 	s.evictAndUnlock(victims)
@@ -123,17 +161,17 @@ func (s *Store) unreserve(n int64) {
 	s.usage.Reserved -= n
 }
 
-// chooseVictims picks the least recently used content that frees need bytes,
+// chooseVictims picks the least recently used content that frees enough room,
 // giving up lapsing pins if it has to, and reports whether that was enough.
-func (s *Store) chooseVictims(need int64) ([]*entry, bool) {
+func (s *Store) chooseVictims(need room) ([]*entry, bool) {
 	var victims []*entry
-	for place := s.unpinned.Back(); place != nil && need > 0; place = place.Prev() {
+	for place := s.unpinned.Back(); place != nil && !need.freed(); place = place.Prev() {
 		if e := place.Value.(*entry); e.readers == 0 {
 			victims = append(victims, e)
-			need -= Footprint(e.Size)
+			need = need.without(e)
 		}
 	}
-	if need <= 0 {
+	if need.freed() {
 		return victims, true
 	}
 	freed, enough := s.yieldPins(need)
@@ -161,7 +199,7 @@ func (s *Store) unlink(e *entry) {
 
 // enforceLimit evicts after the records have grown or the limit has shrunk.
 func (s *Store) enforceLimit() {
-	if over := -s.Usage().Unused(); over > 0 {
+	if over := s.Usage().overLimit(); over > 0 {
 		s.shed(over, true)
 	}
 }
@@ -171,7 +209,7 @@ func (s *Store) shed(n int64, partly bool) {
 	s.layout.Lock()
 	defer s.layout.Unlock()
 	s.mu.Lock()
-	victims, enough := s.chooseVictims(n)
+	victims, enough := s.chooseVictims(room{bytes: n})
 	if !enough && !partly {
 		victims = nil
 	}

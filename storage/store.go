@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -24,17 +25,26 @@ const minSize = 1 << 20
 
 // Store is a data folder in use. Its methods are safe for concurrent use.
 type Store struct {
-	folder  folder
-	maxSize int64
-	log     *slog.Logger
-	lock    *flock.Flock
-	db      *bolt.DB
+	folder         folder
+	disk           disk
+	maxSize        int64
+	log            *slog.Logger
+	lock           *flock.Flock
+	openedReadOnly bool
 
 	// layout is held while space is claimed and while files enter or leave
 	// blobs/, so a late delete cannot hit a fresh copy. Hits never take it.
 	// Lock order: saving, layout, Fill.mu, mu.
 	layout sync.Mutex
-	saving sync.Mutex
+
+	// saving is held for every use of the records on disk, and guards the fields below it.
+	saving      sync.Mutex
+	db          *bolt.DB
+	copyRules   []copyRule
+	recordSizes recordSizes
+
+	// arrived is the part of usage.Reserved that fills have written, and that the volume no longer reports as free.
+	arrived atomic.Int64
 
 	mu              sync.Mutex
 	entries         map[oci.Digest]*entry
@@ -53,11 +63,16 @@ type Store struct {
 
 // Open locks dir, creating it if need be, and reads what it holds.
 func Open(dir string, maxSize int64, log *slog.Logger) (*Store, error) {
+	return open(dir, maxSize, log, osDisk{})
+}
+
+func open(dir string, maxSize int64, log *slog.Logger, d disk) (*Store, error) {
 	if maxSize < minSize {
 		return nil, fmt.Errorf("a size limit of %d bytes is too small: the least is %s", maxSize, humanize.IBytes(minSize))
 	}
 	s := &Store{
-		folder:  folder(dir),
+		folder:  folder{dir: dir, disk: d},
+		disk:    d,
 		maxSize: maxSize,
 		log:     log,
 		entries: map[oci.Digest]*entry{},
@@ -76,7 +91,7 @@ func Open(dir string, maxSize int64, log *slog.Logger) (*Store, error) {
 		return nil, errors.Join(fmt.Errorf("data folder %s: %w", dir, err), s.release())
 	}
 	s.enforceLimit()
-	if s.Usage().Unused() < 0 {
+	if s.Usage().overLimit() > 0 {
 		log.Warn("the data folder is over its size limit, because what is left is pinned", "pinned", s.Usage().Pinned, "limit", maxSize)
 	}
 	s.saver.GoRestarting(context.Background(), s.keepSaving)
@@ -118,7 +133,12 @@ func (s *Store) load() error {
 	for _, e := range found {
 		s.insert(e)
 	}
-	s.usage.Records = s.folder.recordsSize()
+	s.recordSizes.copies, err = s.folder.copiesFootprint()
+	if err != nil {
+		return err
+	}
+	s.countRecords()
+	s.refreshVolume()
 	s.tidy(time.Now())
 	return nil
 }

@@ -1,0 +1,94 @@
+package storage
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/larder/larder/registry/oci"
+)
+
+const (
+	kib = 1 << 10
+	mib = 1 << 20
+	gib = 1 << 30
+)
+
+func pin(s *Store, digests ...oci.Digest) { s.SetPin(string(digests[0]), Pin{Digests: digests}) }
+
+func requireNoSpace(t *testing.T, err error, cause string) {
+	t.Helper()
+	require.ErrorContains(t, err, cause)
+	require.Equal(t, oci.NoSpace, oci.KindOf(err))
+}
+
+func TestCheckRoomCountsWhatCanBeEvicted(t *testing.T) {
+	s := (&fakeDisk{size: gib}).open(t, mib)
+	defer mustClose(t, s)
+	d := put(t, s, 1, 600*kib)
+	require.NoError(t, s.CheckRoom(500*kib))
+	require.True(t, stored(s, d))
+
+	pin(s, d)
+	require.NoError(t, s.CheckRoom(100*kib))
+	requireNoSpace(t, s.CheckRoom(500*kib), "--max-size is 1.0 MiB; pinned content takes 601 KiB")
+	require.Empty(t, s.Usage().Constraint())
+}
+
+func TestAVolumeSmallerThanTheLimitEvictsAndNamesItsSize(t *testing.T) {
+	s := (&fakeDisk{size: 2 * mib}).open(t, 20*gib)
+	defer mustClose(t, s)
+	var last oci.Digest
+	for id := range 5 {
+		last = put(t, s, id, 700*kib)
+	}
+	require.Equal(t, 2, s.Usage().Blobs)
+	require.Zero(t, s.Usage().DiskFaults)
+
+	pin(s, last)
+	require.InDelta(t, 1150*kib, s.Usage().Pinnable(), 100*kib)
+	require.InDelta(t, 450*kib, s.Usage().Unused(), 100*kib)
+	const cause = "the volume has only 2.0 MiB in all"
+	require.Contains(t, s.Usage().Constraint(), cause)
+	requireNoSpace(t, s.CheckRoom(1500*kib), cause)
+	d, body := content(9, 1500*kib)
+	requireNoSpace(t, s.Put(d, body, byApp), cause)
+	require.Equal(t, 2, s.Usage().Blobs, "evicted in vain")
+}
+
+func TestADownloadUnderWayIsCountedOnce(t *testing.T) {
+	s := (&fakeDisk{size: 4 * mib}).open(t, gib)
+	defer mustClose(t, s)
+	d, body := content(1, 2*mib)
+	f, err := s.Create(d, 2*mib, byApp)
+	require.NoError(t, err)
+	_, err = f.WriteAt(body[:mib], 0)
+	require.NoError(t, err)
+
+	s.refreshVolume()
+	require.InDelta(t, 2*mib-allowance, s.Usage().Unused(), 100*kib)
+	f.Abort(ErrFilling)
+	s.refreshVolume()
+	require.InDelta(t, 4*mib-allowance, s.Usage().Unused(), 100*kib)
+}
+
+func TestAVolumeOutOfInodesEvictsAndSaysSo(t *testing.T) {
+	s := (&fakeDisk{size: gib, inodes: 12}).open(t, 10*mib)
+	defer mustClose(t, s)
+	for id := range 20 {
+		put(t, s, id, 100)
+	}
+	usage := s.Usage()
+	require.Less(t, usage.Blobs, 12-spareInodes)
+	require.Positive(t, usage.Pinnable())
+	require.Zero(t, usage.Unused())
+
+	const cause = "the volume is out of inodes"
+	require.Equal(t, cause, usage.Constraint())
+	pin(s, s.digests()...)
+	require.Zero(t, s.Usage().Pinnable())
+	requireNoSpace(t, s.CheckRoom(1), cause)
+	d, body := content(99, 100)
+	requireNoSpace(t, s.Put(d, body, byApp), cause)
+	require.NoError(t, s.Sync())
+}
