@@ -13,7 +13,6 @@ import (
 	"github.com/larder/larder/registry/upstream/internal/credentials"
 	"github.com/larder/larder/registry/upstream/internal/outbound"
 	"github.com/larder/larder/registry/upstream/internal/ratelimit"
-	"github.com/larder/larder/registry/upstream/internal/slots"
 )
 
 const maxLimiters = 256
@@ -35,7 +34,7 @@ type endpoint struct {
 	speed      speed
 	failureLog rate.Sometimes
 	noBlobHead atomic.Bool
-	quotaTurn  *slots.Pool
+	quota      *quotaTracker
 }
 
 // template is an Upstream with its files read.
@@ -78,7 +77,7 @@ func newEndpoint(u *upstream, at address, own endpointTemplate, t template, isHo
 		failureLog: rate.Sometimes{Interval: time.Minute},
 		logins:     newLogins(),
 		limiters:   bounded.NewLRU[Credential, *ratelimit.Limiter](maxLimiters),
-		quotaTurn:  slots.NewPool(1),
+		quota:      newQuotaTracker(u.name),
 	}
 	if len(t.endpoints) > 1 {
 		e.log = e.log.With("url", at.apiURL())

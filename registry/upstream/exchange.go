@@ -122,9 +122,13 @@ func (e *endpoint) send(ctx context.Context, r request, authorization string) (*
 		}
 	}
 	started := time.Now()
+	quotaBefore := e.quota.current()
 	resp, err := e.roundTrip(req, r.watch)
 	if err == nil && outbound.SameSite(r.url, e.api) { // A CDN that answers says nothing of the registry.
-		e.health.noteAnswer(resp.Header, time.Since(started), r.client == anonymous)
+		e.health.noteAnswer(time.Since(started))
+		if r.client == anonymous {
+			e.quota.observe(resp.Header, quotaBefore)
+		}
 	}
 	return resp, err
 }

@@ -1,10 +1,8 @@
 package upstream
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"net/http"
 	"sync"
 	"time"
 
@@ -28,8 +26,7 @@ type health struct {
 	mu         sync.Mutex
 	lastAnswer time.Time
 	latency    time.Duration // of the slowest recent answers
-	quota      *Quota
-	failure    error // the last, unless a call has gone well since
+	failure    error         // the last, unless a call has gone well since
 
 	lastPing    time.Time
 	silentSince time.Time // when the first ping went out that no answer has followed; zero if there is none
@@ -39,7 +36,7 @@ type health struct {
 	noteRecovery  context.CancelFunc
 }
 
-func (h *health) noteAnswer(header http.Header, took time.Duration, ownLogin bool) {
+func (h *health) noteAnswer(took time.Duration) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.silence() > pingPatience && took < pingAfter && h.noteRecovery != nil {
@@ -48,9 +45,6 @@ func (h *health) noteAnswer(header http.Header, took time.Duration, ownLogin boo
 	h.lastAnswer = time.Now()
 	h.latency = max(took, h.latency/2)
 	h.endSilence()
-	if ownLogin {
-		h.quota = cmp.Or(quotaOf(header), h.quota)
-	}
 }
 
 // onRecovery calls abandon if a hung endpoint comes back before stop is called. A request

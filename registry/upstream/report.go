@@ -34,7 +34,7 @@ func (e *endpoint) status() Status {
 	defer e.health.mu.Unlock()
 	status := Status{
 		Name: e.upstream.name, URL: e.apiURL(),
-		Health: "ok", LastAnswer: e.health.lastAnswer, Quota: e.health.quota,
+		Health: "ok", LastAnswer: e.health.lastAnswer, Quota: e.quota.current(),
 	}
 	if err := e.health.failure; err != nil {
 		status.Health, status.Detail, status.RetryAt = string(oci.KindOf(err)), err.Error(), oci.RetryAt(err)
