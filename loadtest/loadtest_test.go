@@ -15,13 +15,26 @@ import (
 	"github.com/larder/larder/registry/registrytest"
 )
 
-func run(t *testing.T, plan Plan) Report {
+func start(t *testing.T, plan Plan) *Test {
 	plan.PullTimeout, plan.Upstream.ImageSize = time.Minute, 100<<10
 	plan.Platform = oci.Platform{OS: "linux", Architecture: "amd64", Variant: "v1"}
 	require.NoError(t, plan.Complete())
 	test, err := Start(plan)
 	require.NoError(t, err)
-	defer test.Close()
+	t.Cleanup(test.Close)
+	return test
+}
+
+func run(t *testing.T, plan Plan) Report {
+	report, err := start(t, plan).Run(t.Context(), plan.Targets)
+	require.NoError(t, err)
+	return report
+}
+
+// runOnRig runs a plan over the in-memory network of a rig in virtual time.
+func runOnRig(t *testing.T, r *rig.Rig, plan Plan) Report {
+	test := start(t, plan)
+	test.dial = r.Dial
 	report, err := test.Run(t.Context(), plan.Targets)
 	require.NoError(t, err)
 	return report
@@ -31,8 +44,16 @@ func run(t *testing.T, plan Plan) Report {
 func known(t *testing.T, options registrytest.Options) (*registrytest.Upstream, registrytest.Image, Plan) {
 	t.Parallel()
 	up := rig.Upstream(t, options)
-	return up, up.AddImage("app", "v1", 10_000), Plan{
-		Scenario: rollout, Targets: []string{up.URL}, Nodes: 1, Pulls: 100, Images: []oci.Reference{{Repo: rig.Repo("app"), Tag: "v1"}},
+	return up, up.AddImage("app", "v1", 10_000), hundredPulls(up)
+}
+
+func hundredPulls(up *registrytest.Upstream) Plan {
+	return Plan{
+		Scenario: rollout,
+		Targets:  []string{up.URL},
+		Nodes:    1,
+		Pulls:    100,
+		Images:   []oci.Reference{{Repo: rig.Repo("app"), Tag: "v1"}},
 	}
 }
 
@@ -61,16 +82,20 @@ func TestCountsMatchAServerWithKnownFailures(t *testing.T) {
 }
 
 func TestPercentilesMatchAServerWithKnownDelays(t *testing.T) {
-	up, image, plan := known(t, registrytest.Options{Latency: 5 * time.Millisecond})
-	up.Inject(registrytest.Fault{Match: registrytest.Match{Path: string(image.Layers[0].Digest)}, Delay: 2 * time.Second, Every: 50})
-	plan.Thresholds.MaxP99 = time.Second
-	result := run(t, plan).Targets[0]
-	for _, p := range []Percentiles{result.Pull, result.FirstByte} {
-		require.GreaterOrEqual(t, p.P50, 0.015, "three answers in a row")
-		require.Less(t, p.P95, 2.0, "only two in a hundred were delayed")
-		require.GreaterOrEqual(t, p.P99, 2.0)
-	}
-	require.Len(t, result.Breaches, 1)
+	options := rig.Options{Upstream: registrytest.Options{Latency: 5 * time.Millisecond}}
+	rig.InVirtualTime(t, options, func(t *testing.T, r *rig.Rig) {
+		image := r.Up.AddImage("app", "v1", 10_000)
+		plan := hundredPulls(r.Up)
+		r.Up.Inject(registrytest.Fault{Match: registrytest.Match{Path: string(image.Layers[0].Digest)}, Delay: 2 * time.Second, Every: 50})
+		plan.Thresholds.MaxP99 = time.Second
+		result := runOnRig(t, r, plan).Targets[0]
+		for _, p := range []Percentiles{result.Pull, result.FirstByte} {
+			require.GreaterOrEqual(t, p.P50, 0.015, "three answers in a row")
+			require.Less(t, p.P95, 2.0, "only two in a hundred were delayed")
+			require.GreaterOrEqual(t, p.P99, 2.0)
+		}
+		require.Len(t, result.Breaches, 1)
+	})
 }
 
 func TestPercentilesAreExactAndLeaveFailuresOut(t *testing.T) {
@@ -83,17 +108,20 @@ func TestPercentilesAreExactAndLeaveFailuresOut(t *testing.T) {
 }
 
 func TestFixedRateDoesNotWaitForSlowPulls(t *testing.T) {
-	up, _, plan := known(t, registrytest.Options{})
-	release := up.Inject(registrytest.Fault{Hang: true})
-	plan.Rate, plan.Pulls = 200, 20
-	go func() {
-		defer release()
-		rig.Eventually(t, "all have started, though none has ended", func() bool { return up.Count(registrytest.Match{}) == 20 })
-	}()
-	result := run(t, plan).Targets[0]
-	require.Equal(t, []int{20, 0}, []int{result.Pulls, result.Failed})
-	require.LessOrEqual(t, result.PullsPerSecond, 200.0)
-	require.GreaterOrEqual(t, result.Pull.Max, 0.095, "the first waited for the last to be due")
+	rig.InVirtualTime(t, rig.Options{}, func(t *testing.T, r *rig.Rig) {
+		r.Up.AddImage("app", "v1", 10_000)
+		plan := hundredPulls(r.Up)
+		release := r.Up.Inject(registrytest.Fault{Hang: true})
+		plan.Rate, plan.Pulls = 200, 20
+		go func() {
+			defer release()
+			rig.Eventually(t, "all have started, though none has ended", func() bool { return r.Up.Count(registrytest.Match{}) == 20 })
+		}()
+		result := runOnRig(t, r, plan).Targets[0]
+		require.Equal(t, []int{20, 0}, []int{result.Pulls, result.Failed})
+		require.LessOrEqual(t, result.PullsPerSecond, 200.0)
+		require.GreaterOrEqual(t, result.Pull.Max, 0.095, "the first waited for the last to be due")
+	})
 }
 
 func TestLateStartCountsAgainstThePullAndTheGenerator(t *testing.T) {

@@ -3,6 +3,7 @@ package loadtest
 import (
 	"context"
 	"fmt"
+	"net"
 	"sync/atomic"
 	"time"
 
@@ -15,6 +16,8 @@ import (
 type Test struct {
 	plan Plan
 	up   *registrytest.Upstream // nil with real images
+	// dial, if set, makes the nodes' connections. Tests in virtual time use it.
+	dial func(ctx context.Context, network, address string) (net.Conn, error)
 
 	stage                   atomic.Pointer[string]
 	pulls, failed, received atomic.Int64
@@ -76,9 +79,17 @@ func (t *Test) round(ctx context.Context, tally *tally, stage string) error {
 		return context.Cause(ctx)
 	}
 	p := t.plan
-	r := &round{Test: t, tally: tally, images: p.Images, options: node.Options{
-		Target: tally.url, ByPath: p.ByPath && !tally.origin, Platform: p.Platform, Username: p.Username, Password: p.Password, NoVerify: p.NoVerify,
-	}}
+	options := node.Options{
+		Target:   tally.url,
+		ByPath:   p.ByPath && !tally.origin,
+		Platform: p.Platform,
+		Username: p.Username,
+		Password: p.Password,
+		NoVerify: p.NoVerify,
+		Dial:     t.dial,
+	}
+	r := &round{Test: t, tally: tally, images: p.Images, options: options}
+
 	t.stage.Store(new(stage + ": preparing"))
 	if t.up != nil {
 		r.images = p.Upstream.generate(t.up, p.Platform)

@@ -117,19 +117,20 @@ func TestCutsCostNoExtraBytes(t *testing.T) {
 }
 
 func TestOnlyFruitlessTriesEndADownload(t *testing.T) {
-	r := start(t, rig.Options{})
-	blob := r.Up.AddBlob("app", mib)
-	for at := int64(1); at <= 20; at++ {
-		r.Up.Inject(fault{CutAt: at * 10 * kib, Times: 1})
-	}
-	r.PullBlob("app", blob)
+	rig.InVirtualTime(t, rig.Options{}, func(t *testing.T, r *rig.Rig) {
+		blob := r.Up.AddBlob("app", mib)
+		for at := int64(1); at <= 20; at++ {
+			r.Up.Inject(fault{CutAt: at * 10 * kib, Times: 1})
+		}
+		r.PullBlob("app", blob)
 
-	doomed := r.Up.AddBlob("app", mib)
-	r.Up.Inject(fault{CutAt: 500 * kib})
-	require.ErrorIs(t, open(r, doomed).Finish().Err, io.ErrUnexpectedEOF)
-	require.NoFileExists(t, rig.BlobFile(r.Dir, doomed.Digest))
-	require.Empty(t, rig.Partials(r.Dir))
-	rig.Eventually(t, "its space is given back", func() bool { return r.Store.Usage().Reserved == 0 })
+		doomed := r.Up.AddBlob("app", mib)
+		r.Up.Inject(fault{CutAt: 500 * kib})
+		require.ErrorIs(t, open(r, doomed).Finish().Err, io.ErrUnexpectedEOF)
+		require.NoFileExists(t, rig.BlobFile(r.Dir, doomed.Digest))
+		require.Empty(t, rig.Partials(r.Dir))
+		rig.Eventually(t, "its space is given back", func() bool { return r.Store.Usage().Reserved == 0 })
+	})
 }
 
 func TestResumingWorksWhereRangeIsIgnored(t *testing.T) {
@@ -200,20 +201,22 @@ func TestPullIsStreamedThroughWhenTheDiskFails(t *testing.T) {
 func TestClientsFinishWhenSpaceRunsOutMidDownload(t *testing.T) {
 	for name, corruptAt := range map[string]int64{"sound": 0, "corrupt before the switch": 100} {
 		t.Run(name, func(t *testing.T) {
-			r := start(t, rig.Options{MaxSize: mib, Upstream: upConfig{Quirks: quirks{UnknownLength: true}}})
-			blob := r.Up.AddBlob("app", 3*mib)
-			r.Up.Inject(fault{CorruptAt: corruptAt, Times: 1})
-			release := r.Up.Inject(fault{StallAt: 64 * kib})
-			replies := []*rig.Reply{open(r, blob).Take(kib), open(r, blob).Take(kib)}
-			release()
-			for _, reply := range replies {
-				reply.Finish()
-				if corruptAt == 0 {
-					r.Want(reply, blob.Digest)
-				} else {
-					require.ErrorIs(t, reply.Err, io.ErrUnexpectedEOF)
+			options := rig.Options{MaxSize: mib, Upstream: upConfig{Quirks: quirks{UnknownLength: true}}}
+			rig.InVirtualTime(t, options, func(t *testing.T, r *rig.Rig) {
+				blob := r.Up.AddBlob("app", 3*mib)
+				r.Up.Inject(fault{CorruptAt: corruptAt, Times: 1})
+				release := r.Up.Inject(fault{StallAt: 64 * kib})
+				replies := []*rig.Reply{open(r, blob).Take(kib), open(r, blob).Take(kib)}
+				release()
+				for _, reply := range replies {
+					reply.Finish()
+					if corruptAt == 0 {
+						r.Want(reply, blob.Digest)
+					} else {
+						require.ErrorIs(t, reply.Err, io.ErrUnexpectedEOF)
+					}
 				}
-			}
+			})
 		})
 	}
 }
@@ -253,26 +256,29 @@ func TestLayerThatAManifestNamesIsReusedWithTheUpstreamDown(t *testing.T) {
 }
 
 func TestDownloadSurvivesARestartOfTheUpstream(t *testing.T) {
-	r := start(t, rig.Options{})
-	blob := r.Up.AddBlob("app", mib)
-	r.Up.Inject(fault{StallAt: kib, Times: 1})
-	reply := open(r, blob).Take(kib)
-	r.Up.Stop()
-	time.Sleep(2 * time.Second)
-	require.NoError(t, r.Up.Resume())
-	r.Want(reply.Finish(), blob.Digest)
+	rig.InVirtualTime(t, rig.Options{}, func(t *testing.T, r *rig.Rig) {
+		blob := r.Up.AddBlob("app", mib)
+		r.Up.Inject(fault{StallAt: kib, Times: 1})
+		reply := open(r, blob).Take(kib)
+		r.Up.Stop()
+		time.Sleep(2 * time.Second)
+		require.NoError(t, r.Up.Resume())
+		r.Want(reply.Finish(), blob.Digest)
+	})
 }
 
 func TestUpstreamRequestsAreLimitedAndOverloadIs503(t *testing.T) {
-	r := start(t, rig.Options{Configure: func(c *upstream.Config) { c.Upstreams[0].MaxRequests = 4 }})
-	image := r.Up.AddImage("app", "v1", mib, mib, mib, mib)
-	release := r.Up.Inject(fault{Match: match{Path: "/blobs/"}, StallAt: kib})
-	for _, layer := range image.Layers[:3] {
-		open(r, layer)
-	}
-	require.Equal(t, http.StatusServiceUnavailable, open(r, image.Layers[3]).Finish().Status)
-	require.Equal(t, 3, r.Up.Count(match{}))
-	r.Want(r.Get(rig.ManifestPath("app", "v1")), image.Digest) // Downloads leave room for this.
-	release()
-	r.Pull("app", "v1", image)
+	options := rig.Options{Configure: func(c *upstream.Config) { c.Upstreams[0].MaxRequests = 4 }}
+	rig.InVirtualTime(t, options, func(t *testing.T, r *rig.Rig) {
+		image := r.Up.AddImage("app", "v1", mib, mib, mib, mib)
+		release := r.Up.Inject(fault{Match: match{Path: "/blobs/"}, StallAt: kib})
+		for _, layer := range image.Layers[:3] {
+			open(r, layer)
+		}
+		require.Equal(t, http.StatusServiceUnavailable, open(r, image.Layers[3]).Finish().Status)
+		require.Equal(t, 3, r.Up.Count(match{}))
+		r.Want(r.Get(rig.ManifestPath("app", "v1")), image.Digest) // Downloads leave room for this.
+		release()
+		r.Pull("app", "v1", image)
+	})
 }

@@ -32,22 +32,24 @@ func TestRejectedLoginIsLoudAndPullsGoOn(t *testing.T) {
 	for name, login := range logins {
 		t.Run(name, func(t *testing.T) {
 			password := rig.File(t, "\ufeffhunter2\r\n")
-			r := start(t, rig.Options{Upstream: login, Configure: withPassword(password)})
-			r.Up.SetAccount("robot", "hunter2", "app")
-			image := r.Up.AddImage("app", "v1", kib)
-			r.Pull("app", "v1", image)
+			options := rig.Options{Upstream: login, Configure: withPassword(password)}
+			rig.InVirtualTime(t, options, func(t *testing.T, r *rig.Rig) {
+				r.Up.SetAccount("robot", "hunter2", "app")
+				image := r.Up.AddImage("app", "v1", kib)
+				r.Pull("app", "v1", image)
 
-			r.Up.SetAccount("robot", "rotated-password", "app")
-			r.Up.ExpireTokens()
-			r.Pull("app", "v1", image)
-			r.Pull("public", "v1", r.Up.AddImage("public", "v1", kib))
-			fresh := r.Up.AddImage("app", "v2", kib)
-			require.Equal(t, http.StatusForbidden, r.Get(rig.ManifestPath("app", "v2")).Status)
-			require.Regexp(t, "ERROR.*rejected the configured credentials", r.Logs.String())
-			require.NotContains(t, r.Logs.String(), "hunter2")
+				r.Up.SetAccount("robot", "rotated-password", "app")
+				r.Up.ExpireTokens()
+				r.Pull("app", "v1", image)
+				r.Pull("public", "v1", r.Up.AddImage("public", "v1", kib))
+				fresh := r.Up.AddImage("app", "v2", kib)
+				require.Equal(t, http.StatusForbidden, r.Get(rig.ManifestPath("app", "v2")).Status)
+				require.Regexp(t, "ERROR.*rejected the configured credentials", r.Logs.String())
+				require.NotContains(t, r.Logs.String(), "hunter2")
 
-			require.NoError(t, os.WriteFile(password, []byte("rotated-password"), 0o600))
-			r.Pull("app", "v2", fresh)
+				require.NoError(t, os.WriteFile(password, []byte("rotated-password"), 0o600))
+				r.Pull("app", "v2", fresh)
+			})
 		})
 	}
 }
@@ -55,13 +57,15 @@ func TestRejectedLoginIsLoudAndPullsGoOn(t *testing.T) {
 func TestRepositoryDeniedToAGoodLoginIsRefusedNotStale(t *testing.T) {
 	for name, login := range logins {
 		t.Run(name, func(t *testing.T) {
-			r := start(t, rig.Options{Upstream: login, Configure: withPassword(rig.File(t, "pw"))})
-			r.Up.SetAccount("robot", "pw", "app")
-			r.Pull("app", "v1", r.Up.AddImage("app", "v1"))
-			r.Up.SetAccount("robot", "pw")
-			r.Up.ExpireTokens()
-			require.Equal(t, http.StatusForbidden, r.Get(v1).Status)
-			require.NotContains(t, r.Logs.String(), "rejected")
+			options := rig.Options{Upstream: login, Configure: withPassword(rig.File(t, "pw"))}
+			rig.InVirtualTime(t, options, func(t *testing.T, r *rig.Rig) {
+				r.Up.SetAccount("robot", "pw", "app")
+				r.Pull("app", "v1", r.Up.AddImage("app", "v1"))
+				r.Up.SetAccount("robot", "pw")
+				r.Up.ExpireTokens()
+				require.Equal(t, http.StatusForbidden, r.Get(v1).Status)
+				require.NotContains(t, r.Logs.String(), "rejected")
+			})
 		})
 	}
 }

@@ -24,17 +24,18 @@ func largeLayer(r *rig.Rig) registrytest.Blob {
 }
 
 func TestLargeBlobComesAsBoundedRangesOverSeveralConnections(t *testing.T) {
-	r := start(t, rig.Options{})
-	layer := largeLayer(r)
-	release := r.Up.Inject(fault{StallAt: kib})
-	reply := open(r, layer).Take(kib)
-	rig.Eventually(t, "the rest arrives behind the stalled front", func() bool { return r.Up.BytesSent(match{}) > 23*mib })
-	release()
-	r.Want(reply.Finish(), layer.Digest)
-	require.Equal(t, layer.Size, r.Up.BytesSent(match{}))
-	for _, request := range r.Up.Requests(match{}) {
-		require.Regexp(t, regexp.MustCompile(`^bytes=\d+-\d+$`), request.Header.Get("Range"))
-	}
+	rig.InVirtualTime(t, rig.Options{}, func(t *testing.T, r *rig.Rig) {
+		layer := largeLayer(r)
+		release := r.Up.Inject(fault{StallAt: kib})
+		reply := open(r, layer).Take(kib)
+		rig.Eventually(t, "the rest arrives behind the stalled front", func() bool { return r.Up.BytesSent(match{}) > 23*mib })
+		release()
+		r.Want(reply.Finish(), layer.Digest)
+		require.Equal(t, layer.Size, r.Up.BytesSent(match{}))
+		for _, request := range r.Up.Requests(match{}) {
+			require.Regexp(t, regexp.MustCompile(`^bytes=\d+-\d+$`), request.Header.Get("Range"))
+		}
+	})
 }
 
 func TestSmallBlobsStayOneRequest(t *testing.T) {
@@ -59,13 +60,15 @@ func TestFaultsInTheMiddleOfAParallelDownload(t *testing.T) {
 		"cut, no Range":  {quirks: quirks{IgnoreRange: true}, faults: []fault{{CutAt: 9 * mib, Times: 1}}, wasted: true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := start(t, rig.Options{Upstream: upConfig{Quirks: c.quirks}, Configure: func(c *upstream.Config) { c.StallTimeout = 5 * time.Second }})
-			layer := largeLayer(r)
-			for _, f := range c.faults {
-				r.Up.Inject(f)
-			}
-			r.PullBlob("app", layer)
-			require.Equal(t, c.wasted, r.Up.BytesSent(match{}) > layer.Size)
+			options := rig.Options{Upstream: upConfig{Quirks: c.quirks}, Configure: func(c *upstream.Config) { c.StallTimeout = 5 * time.Second }}
+			rig.InVirtualTime(t, options, func(t *testing.T, r *rig.Rig) {
+				layer := largeLayer(r)
+				for _, f := range c.faults {
+					r.Up.Inject(f)
+				}
+				r.PullBlob("app", layer)
+				require.Equal(t, c.wasted, r.Up.BytesSent(match{}) > layer.Size)
+			})
 		})
 	}
 }
@@ -73,53 +76,60 @@ func TestFaultsInTheMiddleOfAParallelDownload(t *testing.T) {
 func TestBadRangeFailsTheWholeDownloadAndKeepsNothing(t *testing.T) {
 	for name, f := range map[string]fault{"corrupt": {CorruptAt: 13 * mib}, "always cut": {CutAt: 13*mib + 1}} {
 		t.Run(name, func(t *testing.T) {
-			r := start(t, rig.Options{Configure: func(c *upstream.Config) { c.StallTimeout = 3 * time.Second }})
-			layer := largeLayer(r)
-			heal := r.Up.Inject(f)
-			if reply := open(r, layer).Finish(); reply.Status == http.StatusOK {
-				require.ErrorIs(t, reply.Err, io.ErrUnexpectedEOF)
-			}
-			require.NoFileExists(t, rig.BlobFile(r.Dir, layer.Digest))
-			require.Empty(t, rig.Partials(r.Dir))
-			heal()
-			r.PullBlob("app", layer)
+			options := rig.Options{Configure: func(c *upstream.Config) { c.StallTimeout = 3 * time.Second }}
+			rig.InVirtualTime(t, options, func(t *testing.T, r *rig.Rig) {
+				layer := largeLayer(r)
+				heal := r.Up.Inject(f)
+				if reply := open(r, layer).Finish(); reply.Status == http.StatusOK {
+					require.ErrorIs(t, reply.Err, io.ErrUnexpectedEOF)
+				}
+				require.NoFileExists(t, rig.BlobFile(r.Dir, layer.Digest))
+				require.Empty(t, rig.Partials(r.Dir))
+				heal()
+				r.PullBlob("app", layer)
+			})
 		})
 	}
 }
 
 func TestRefusedFurtherConnectionsDoNotFailTheDownload(t *testing.T) {
-	r := start(t, rig.Options{})
-	layer := largeLayer(r)
-	release := r.Up.Inject(fault{StallAt: kib})
-	r.Up.Inject(fault{Status: 403, Every: 2, Times: 3})
-	reply := open(r, layer).Take(kib)
-	rig.Eventually(t, "the refusals have come", func() bool { return r.Up.Count(match{}) >= 6 })
-	release()
-	r.Want(reply.Finish(), layer.Digest)
+	rig.InVirtualTime(t, rig.Options{}, func(t *testing.T, r *rig.Rig) {
+		layer := largeLayer(r)
+		release := r.Up.Inject(fault{StallAt: kib})
+		r.Up.Inject(fault{Status: 403, Every: 2, Times: 3})
+		reply := open(r, layer).Take(kib)
+		rig.Eventually(t, "the refusals have come", func() bool { return r.Up.Count(match{}) >= 6 })
+		release()
+		r.Want(reply.Finish(), layer.Digest)
+	})
 }
 
 func TestSignedURLIsReusedUntilItExpires(t *testing.T) {
-	r := start(t, rig.Options{Upstream: upConfig{Auth: registrytest.Bearer, Quirks: quirks{RedirectBlobs: true}}})
-	r.PullBlob("app", largeLayer(r))
-	require.Equal(t, 1, r.Up.Count(match{Path: "/blobs/"}))
-	require.Greater(t, r.Up.Count(match{Path: "/cdn/"}), 8)
+	options := rig.Options{Upstream: upConfig{Auth: registrytest.Bearer, Quirks: quirks{RedirectBlobs: true}}}
+	rig.InVirtualTime(t, options, func(t *testing.T, r *rig.Rig) {
+		r.PullBlob("app", largeLayer(r))
+		require.Equal(t, 1, r.Up.Count(match{Path: "/blobs/"}))
+		require.Greater(t, r.Up.Count(match{Path: "/cdn/"}), 8)
 
-	layer := largeLayer(r)
-	release := r.Up.Inject(fault{Match: match{Path: "/cdn/"}, Hang: true, Every: 2})
-	reply := open(r, layer).Take(kib)
-	r.Up.ExpireSignedURLs()
-	release()
-	r.Want(reply.Finish(), layer.Digest)
-	require.Equal(t, layer.Size, r.Up.BytesSent(match{}))
-	require.Greater(t, r.Up.Count(match{Path: "/blobs/"}), 1)
+		layer := largeLayer(r)
+		release := r.Up.Inject(fault{Match: match{Path: "/cdn/"}, Hang: true, Every: 2})
+		reply := open(r, layer).Take(kib)
+		r.Up.ExpireSignedURLs()
+		release()
+		r.Want(reply.Finish(), layer.Digest)
+		require.Equal(t, layer.Size, r.Up.BytesSent(match{}))
+		require.Greater(t, r.Up.Count(match{Path: "/blobs/"}), 1)
+	})
 }
 
 func TestBandwidthLimitHoldsADownloadBack(t *testing.T) {
-	r := start(t, rig.Options{Configure: func(c *upstream.Config) { c.Upstreams[0].MaxBandwidth = "1KiB/s" }})
-	blob := r.Up.AddBlob("app", mib)
-	reply := open(r, blob).Take(17 * kib) // Past the first burst. The rest would take a quarter of an hour.
-	require.NoError(t, reply.Err)
-	require.Zero(t, r.Store.Usage().Blobs)
+	options := rig.Options{Configure: func(c *upstream.Config) { c.Upstreams[0].MaxBandwidth = "1KiB/s" }}
+	rig.InVirtualTime(t, options, func(t *testing.T, r *rig.Rig) {
+		blob := r.Up.AddBlob("app", mib)
+		reply := open(r, blob).Take(17 * kib) // Past the first burst. The rest would take a quarter of an hour.
+		require.NoError(t, reply.Err)
+		require.Zero(t, r.Store.Usage().Blobs)
+	})
 }
 
 func TestOverloadSendsOnlyContainerdToAnOriginThatCanServeIt(t *testing.T) {

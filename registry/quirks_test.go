@@ -117,15 +117,17 @@ func TestWildcardCannotLeadToAPrivateAddressUnlessItsRangeIsAllowed(t *testing.T
 }
 
 func TestSignedURLsStayOutOfErrors(t *testing.T) {
-	r := start(t, rig.Options{Upstream: upConfig{Quirks: quirks{RedirectBlobs: true}}, Configure: func(c *upstream.Config) { c.StallTimeout = time.Second }})
-	for _, f := range []fault{{Status: 403}, {Hang: true}, {Status: 307, Location: "ht tp://bad?" + registrytest.Signature}} {
-		f.Path = "/cdn/"
-		lift := r.Up.Inject(f)
-		reply := open(r, r.Up.AddBlob("app", kib)).Finish()
-		lift()
-		require.Contains(t, []int{http.StatusBadGateway, http.StatusGatewayTimeout}, reply.Status)
-		require.NotContains(t, string(reply.Body)+r.Logs.String(), registrytest.Signature)
-	}
+	options := rig.Options{Upstream: upConfig{Quirks: quirks{RedirectBlobs: true}}, Configure: func(c *upstream.Config) { c.StallTimeout = time.Second }}
+	rig.InVirtualTime(t, options, func(t *testing.T, r *rig.Rig) {
+		for _, f := range []fault{{Status: 403}, {Hang: true}, {Status: 307, Location: "ht tp://bad?" + registrytest.Signature}} {
+			f.Path = "/cdn/"
+			lift := r.Up.Inject(f)
+			reply := open(r, r.Up.AddBlob("app", kib)).Finish()
+			lift()
+			require.Contains(t, []int{http.StatusBadGateway, http.StatusGatewayTimeout}, reply.Status)
+			require.NotContains(t, string(reply.Body)+r.Logs.String(), registrytest.Signature)
+		}
+	})
 }
 
 func TestUpstreamThatMishandlesRangeGetsAPlainGet(t *testing.T) {
@@ -168,11 +170,13 @@ func TestOddAnswersThatDirectClientsPutUpWith(t *testing.T) {
 		"408 five times":        {fault: fault{Status: 408, Times: 5}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := start(t, rig.Options{Upstream: upConfig{Quirks: c.quirks}})
-			r.Up.Inject(c.fault)
-			r.Pull("app", "v1", r.Up.AddImage("app", "v1", 5*mib))
-			r.Pull("app", "v1", r.Up.AddImage("app", "v1", kib))
-			require.NotContains(t, r.Logs.String(), "WARN")
+			options := rig.Options{Upstream: upConfig{Quirks: c.quirks}}
+			rig.InVirtualTime(t, options, func(t *testing.T, r *rig.Rig) {
+				r.Up.Inject(c.fault)
+				r.Pull("app", "v1", r.Up.AddImage("app", "v1", 5*mib))
+				r.Pull("app", "v1", r.Up.AddImage("app", "v1", kib))
+				require.NotContains(t, r.Logs.String(), "WARN")
+			})
 		})
 	}
 }

@@ -49,21 +49,22 @@ func TestRangesAreTheSameInEveryState(t *testing.T) {
 }
 
 func TestLazyPullersDoNotWaitForTheDownload(t *testing.T) {
-	r := start(t, rig.Options{})
-	blob := r.Up.AddBlob("app", mib)
-	release := r.Up.Inject(fault{StallAt: 4 * kib})
-	whole := open(r, blob).Take(4 * kib)
+	rig.InVirtualTime(t, rig.Options{}, func(t *testing.T, r *rig.Rig) {
+		blob := r.Up.AddBlob("app", mib)
+		release := r.Up.Inject(fault{StallAt: 4 * kib})
+		whole := open(r, blob).Take(4 * kib)
 
-	require.Equal(t, blob.Bytes()[10:20], open(r, blob, "Range", "bytes=10-19").Finish().Body)
-	require.Equal(t, 1, r.Up.Count(match{}), "a range that has arrived needs no request")
-	require.Equal(t, blob.Bytes()[mib-50:], open(r, blob, "Range", "bytes=-50").Finish().Body)
-	require.Equal(t, blob.Bytes()[9000:9010], open(r, blob, "Range", "bytes=9000-9009").Finish().Body)
+		require.Equal(t, blob.Bytes()[10:20], open(r, blob, "Range", "bytes=10-19").Finish().Body)
+		require.Equal(t, 1, r.Up.Count(match{}), "a range that has arrived needs no request")
+		require.Equal(t, blob.Bytes()[mib-50:], open(r, blob, "Range", "bytes=-50").Finish().Body)
+		require.Equal(t, blob.Bytes()[9000:9010], open(r, blob, "Range", "bytes=9000-9009").Finish().Body)
 
-	resumed := open(r, blob, "Range", "bytes=500000-")
-	require.Equal(t, 3, r.Up.Count(match{}), "an open-ended range shares the download")
-	release()
-	require.Equal(t, blob.Bytes()[500000:], resumed.Finish().Body)
-	r.Want(whole.Finish(), blob.Digest)
+		resumed := open(r, blob, "Range", "bytes=500000-")
+		require.Equal(t, 3, r.Up.Count(match{}), "an open-ended range shares the download")
+		release()
+		require.Equal(t, blob.Bytes()[500000:], resumed.Finish().Body)
+		r.Want(whole.Finish(), blob.Digest)
+	})
 }
 
 func TestRangesThatCannotBeHonouredColdGiveTheWholeBlob(t *testing.T) {

@@ -40,10 +40,11 @@ func TestBlockPageIsAnOutageUnderEveryLogin(t *testing.T) {
 }
 
 func TestPageForOneRepositoryAloneIsADenial(t *testing.T) {
-	r := start(t, rig.Options{})
-	r.Pull("app", "v1", r.Up.AddImage("app", "v1"))
-	r.Up.Inject(fault{Match: match{Path: "/app/"}, Status: 403, Page: true})
-	require.Equal(t, http.StatusForbidden, r.Get(v1).Status)
+	rig.InVirtualTime(t, rig.Options{}, func(t *testing.T, r *rig.Rig) {
+		r.Pull("app", "v1", r.Up.AddImage("app", "v1"))
+		r.Up.Inject(fault{Match: match{Path: "/app/"}, Status: 403, Page: true})
+		require.Equal(t, http.StatusForbidden, r.Get(v1).Status)
+	})
 }
 
 func TestPolicyRefusalIsADenialWithTheRegistrysMessage(t *testing.T) {

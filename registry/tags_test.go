@@ -84,13 +84,14 @@ func TestHungUpstreamIsUsedAgainOnceItAnswers(t *testing.T) {
 func TestOneBadObjectDoesNotMakeTheUpstreamSick(t *testing.T) {
 	for name, bad := range map[string]fault{"hung": {Hang: true}, "denied": {Status: 403}, "failing": {Status: 500}, "corrupt": {CorruptAt: 1}} {
 		t.Run(name, func(t *testing.T) {
-			r := start(t, rig.Options{})
-			blob := r.Up.AddBlob("app", kib)
-			bad.Path = string(blob.Digest)
-			r.Up.Inject(bad)
-			reply := open(r, blob).Finish()
-			require.True(t, reply.Status != http.StatusOK || reply.Err != nil)
-			r.Pull("app", "v1", r.Up.AddImage("app", "v1", kib))
+			rig.InVirtualTime(t, rig.Options{}, func(t *testing.T, r *rig.Rig) {
+				blob := r.Up.AddBlob("app", kib)
+				bad.Path = string(blob.Digest)
+				r.Up.Inject(bad)
+				reply := open(r, blob).Finish()
+				require.True(t, reply.Status != http.StatusOK || reply.Err != nil)
+				r.Pull("app", "v1", r.Up.AddImage("app", "v1", kib))
+			})
 		})
 	}
 }
@@ -116,53 +117,57 @@ func TestTagIsTrustedThenRevalidatedByOneSharedHead(t *testing.T) {
 }
 
 func TestMovedTagIsTheSameForEveryClientAndTheOldDigestStays(t *testing.T) {
-	r := start(t, rig.Options{TagTTL: 50 * time.Millisecond})
-	old := r.Up.AddImage("app", "v1", kib)
-	r.Pull("app", "v1", old)
-	moved := r.Up.AddImage("app", "v1", kib)
-	r.Up.Delete("app", string(old.Digest))
-	rig.Eventually(t, "the tag moves", func() bool { return r.Head(v1).Header.Get("Docker-Content-Digest") == string(moved.Digest) })
-	r.Up.Stop()
-	r.Want(r.Get(v1), moved.Digest)
-	r.Pull("app", string(old.Digest), old)
+	options := rig.Options{TagTTL: 50 * time.Millisecond}
+	rig.InVirtualTime(t, options, func(t *testing.T, r *rig.Rig) {
+		old := r.Up.AddImage("app", "v1", kib)
+		r.Pull("app", "v1", old)
+		moved := r.Up.AddImage("app", "v1", kib)
+		r.Up.Delete("app", string(old.Digest))
+		rig.Eventually(t, "the tag moves", func() bool { return r.Head(v1).Header.Get("Docker-Content-Digest") == string(moved.Digest) })
+		r.Up.Stop()
+		r.Want(r.Get(v1), moved.Digest)
+		r.Pull("app", string(old.Digest), old)
+	})
 }
 
 func TestRefusedTagStaysRefusedButItsDigestIsServed(t *testing.T) {
 	for upstreamSays, want := range map[int]int{404: 404, 401: 403, 403: 403, 412: 403} {
 		t.Run(http.StatusText(upstreamSays), func(t *testing.T) {
-			r := start(t, rig.Options{})
-			image := r.Up.AddImage("app", "v1", kib)
-			r.Pull("app", "v1", image)
-			r.Up.Inject(fault{Status: upstreamSays})
-			require.Equal(t, want, r.Get(v1).Status)
+			rig.InVirtualTime(t, rig.Options{}, func(t *testing.T, r *rig.Rig) {
+				image := r.Up.AddImage("app", "v1", kib)
+				r.Pull("app", "v1", image)
+				r.Up.Inject(fault{Status: upstreamSays})
+				require.Equal(t, want, r.Get(v1).Status)
 
-			r.Up.ResetCounts()
-			r.Pull("app", string(image.Digest), image)
-			require.Zero(t, r.Up.Count(match{}))
+				r.Up.ResetCounts()
+				r.Pull("app", string(image.Digest), image)
+				require.Zero(t, r.Up.Count(match{}))
 
-			r.Up.Stop()
-			require.Equal(t, http.StatusBadGateway, r.Get(v1).Status, "an outage must not bring the tag back")
+				r.Up.Stop()
+				require.Equal(t, http.StatusBadGateway, r.Get(v1).Status, "an outage must not bring the tag back")
+			})
 		})
 	}
 }
 
 func TestPinnedTagFallsBackToTheDigestHeldWhole(t *testing.T) {
-	r := start(t, rig.Options{TagTTL: time.Hour})
-	whole := r.Up.AddImage("app", "v1", kib)
-	r.Pull("app", "v1", whole)
-	r.Store.SetPin("list", storage.Pin{
-		Digests: []oci.Digest{whole.Digest},
-		Tags:    []storage.PinnedTag{{TagName: storage.TagName{Repo: rig.Repo("app"), Tag: "v1"}, Digest: whole.Digest}},
-	})
-	r.Restart()
-	moved := r.Up.AddImage("app", "v1", kib)
-	r.Want(r.Get(v1), moved.Digest)
+	rig.InVirtualTime(t, rig.Options{TagTTL: time.Hour}, func(t *testing.T, r *rig.Rig) {
+		whole := r.Up.AddImage("app", "v1", kib)
+		r.Pull("app", "v1", whole)
+		r.Store.SetPin("list", storage.Pin{
+			Digests: []oci.Digest{whole.Digest},
+			Tags:    []storage.PinnedTag{{TagName: storage.TagName{Repo: rig.Repo("app"), Tag: "v1"}, Digest: whole.Digest}},
+		})
+		r.Restart()
+		moved := r.Up.AddImage("app", "v1", kib)
+		r.Want(r.Get(v1), moved.Digest)
 
-	r.Up.Stop()
-	r.Pull("app", "v1", whole)
-	require.NoError(t, r.Up.Resume())
-	r.Up.Delete("app", "v1")
-	r.Pull("app", "v1", whole)
+		r.Up.Stop()
+		r.Pull("app", "v1", whole)
+		require.NoError(t, r.Up.Resume())
+		r.Up.Delete("app", "v1")
+		r.Pull("app", "v1", whole)
+	})
 }
 
 func TestMissingTagIsRememberedOnlyBriefly(t *testing.T) {

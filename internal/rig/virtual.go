@@ -25,6 +25,11 @@ func InVirtualTime(t *testing.T, options Options, test func(*testing.T, *Rig)) {
 	})
 }
 
+// Dial connects to an address on the in-memory network of a rig in virtual time.
+func (r *Rig) Dial(ctx context.Context, network, address string) (net.Conn, error) {
+	return r.options.pipes.dial(ctx, network, address)
+}
+
 // pipes is a network in memory.
 type pipes struct {
 	mu        sync.Mutex

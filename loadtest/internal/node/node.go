@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"strings"
@@ -40,6 +41,8 @@ type Options struct {
 	ResolveOnly bool
 	// Received, if set, counts bytes as they arrive.
 	Received *atomic.Int64
+	// Dial, if set, makes the connections.
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 }
 
 // Outcome is what one pull did.
@@ -65,7 +68,12 @@ type pull struct {
 
 // Pull pulls one image.
 func Pull(ctx context.Context, options Options, ref oci.Reference) Outcome {
-	transport := &http.Transport{DisableCompression: true, MaxIdleConnsPerHost: blobsAtOnce, Proxy: http.ProxyFromEnvironment}
+	transport := &http.Transport{
+		DialContext:         options.Dial,
+		DisableCompression:  true,
+		MaxIdleConnsPerHost: blobsAtOnce,
+		Proxy:               http.ProxyFromEnvironment,
+	}
 	defer transport.CloseIdleConnections()
 	p := &pull{Options: options, client: &http.Client{Transport: transport}, ref: ref}
 	err := p.run(ctx)
