@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -80,12 +81,13 @@ func TestRateLimitCutsNoRunningDownload(t *testing.T) {
 	for name, f := range map[string]fault{
 		"another repository's": {Match: match{Path: "/busy/"}, Status: 429, RetryAfter: "3600"},
 		"another blob's":       {Match: match{Path: string(registrytest.BlobOf(nil).Digest)}, Status: 429, RetryAfter: "3600"},
-		"its own":              {Status: 429, RetryAfter: "40", Times: 12},
+		"its own":              {Status: 429, RetryAfter: "40", Times: 7}, // Within a download's 4 minutes.
 	} {
 		t.Run(name, func(t *testing.T) {
 			rig.InVirtualTime(t, rig.Options{Upstream: upConfig{ConnBandwidth: mib}}, func(t *testing.T, r *rig.Rig) {
 				layer := largeLayer(r)
 				reply := open(r, layer).Take(kib)
+				synctest.Wait() // The extra connections are open, so the main one meets the refusals.
 				r.Up.Inject(f)
 				r.Get(rig.ManifestPath("busy", "v1"))
 				open(r, registrytest.BlobOf(nil)).Finish()
