@@ -180,8 +180,12 @@ func File(t testing.TB, content string) string {
 // Eventually waits for a condition, far longer than it should ever take.
 func Eventually(t testing.TB, what string, condition func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(30 * time.Second); !condition(); time.Sleep(5 * time.Millisecond) {
-		require.True(t, time.Now().Before(deadline), "gave up waiting until %s", what)
+	started := time.Now()
+	for !condition() {
+		waited := time.Since(started)
+		require.Less(t, waited, 30*time.Second, "gave up waiting until %s", what)
+		// In virtual time a pause is free but a look is not, so a long wait looks less often.
+		time.Sleep(min(max(waited/20, 5*time.Millisecond), 250*time.Millisecond))
 	}
 }
 

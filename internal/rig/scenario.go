@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"time"
 
+	"github.com/larder/larder/internal/bounded"
 	"github.com/larder/larder/registry/registrytest"
 )
 
@@ -92,7 +93,7 @@ func randomFault(random *rand.Rand) registrytest.Fault {
 func (s Scenario) Apply(up *registrytest.Upstream) {
 	var layers []registrytest.Blob
 	for i, size := range s.LayerSizes {
-		layers = append(layers, TarLayer(uint64(i), size))
+		layers = append(layers, scenarioLayer(layerKey{seed: uint64(i), size: size}))
 	}
 	up.AddIndex(ScenarioRepo, "v1", up.PutImage(ScenarioRepo, "", "linux/"+runtime.GOARCH, layers...))
 	if s.Private {
@@ -101,6 +102,23 @@ func (s Scenario) Apply(up *registrytest.Upstream) {
 	for _, f := range s.Faults {
 		up.Inject(f)
 	}
+}
+
+type layerKey struct {
+	seed uint64
+	size int64
+}
+
+// scenarioLayers spares hundreds of scenarios building and hashing the same few layers.
+var scenarioLayers = bounded.NewLRU[layerKey, registrytest.Blob](8)
+
+func scenarioLayer(key layerKey) registrytest.Blob {
+	layer, known := scenarioLayers.Get(key)
+	if !known {
+		layer = TarLayer(key.seed, key.size)
+		scenarioLayers.Add(key, layer)
+	}
+	return layer
 }
 
 // TarLayer makes a layer that a runtime can unpack, of one file with the given size.

@@ -13,6 +13,7 @@ import (
 	"github.com/opencontainers/image-spec/specs-go"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
+	"github.com/larder/larder/internal/bounded"
 	"github.com/larder/larder/registry/oci"
 )
 
@@ -51,9 +52,19 @@ func BlobOf(content []byte) Blob {
 // seed and size always give the same bytes.
 func GenerateBlob(seed uint64, size int64) Blob {
 	b := Blob{Size: size, Content: generated(seed)}
-	b.Digest, _ = digest.FromReader(b.Reader()) // Generated content cannot fail to read.
+	if known, ok := generatedDigests.Get(b); ok {
+		b.Digest = known
+		return b
+	}
+
+	sum, _ := digest.FromReader(b.Reader()) // Generated content cannot fail to read.
+	generatedDigests.Add(b, sum)
+	b.Digest = sum
 	return b
 }
+
+// generatedDigests spares each upstream in a process hashing the same content again. Its keys have no digest.
+var generatedDigests = bounded.NewLRU[Blob, oci.Digest](4096)
 
 // Reader reads the blob from its start.
 func (b Blob) Reader() *io.SectionReader { return io.NewSectionReader(b.Content, 0, b.Size) }
