@@ -53,6 +53,15 @@ func TestDockerConfigWithNothingInItIsAnonymous(t *testing.T) {
 	}
 }
 
+func TestUndecodableAuthIsNamedButNotQuoted(t *testing.T) {
+	for _, auth := range []string{"robot:hunter2", "aHVudGVyMg=="} { // The second has no user.
+		path := file(t, `{"auths": {"a.test": {"auth": "aHViOnB3"}, "b.test": {"auth": "`+auth+`"}}}`)
+		_, err := ReadDockerConfig(path)
+		want := "reading the Docker config " + path + `: the "auth" of "b.test" must be USER:PASSWORD in base64`
+		require.EqualError(t, err, want)
+	}
+}
+
 func TestLongestKeyOfAPluginsAnswerWinsForEachRepository(t *testing.T) {
 	answer := file(t, `{"cacheKeyType": "Registry", "auth": {"a.test": {"username": "all"}, "*.test": {"username": "any"},
 		"*.test/red": {"username": "red"}, "a.test/red/app": {"username": "app"}, "a.test/blue/": {"username": "blue"}}}`)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/base64"
 	"fmt"
 	"maps"
 	"slices"
@@ -113,7 +114,20 @@ func ReadDockerConfig(path string) (*configfile.ConfigFile, error) {
 	}
 	file, err := config.LoadFromReader(bytes.NewReader(content))
 	if err != nil {
-		return nil, fmt.Errorf("reading the Docker config %s: %w", path, err)
+		return nil, fmt.Errorf("reading the Docker config %s: %w", path, cmp.Or(checkAuths(file), err))
 	}
 	return file, nil
+}
+
+// checkAuths names an entry whose auth cannot be decoded, which the error of Docker's library does not.
+func checkAuths(file *configfile.ConfigFile) error {
+	for _, name := range slices.Sorted(maps.Keys(file.AuthConfigs)) {
+		auth := file.AuthConfigs[name].Auth
+		decoded, err := base64.StdEncoding.DecodeString(auth)
+		hasUser := bytes.IndexByte(decoded, ':') > 0
+		if auth != "" && (err != nil || !hasUser) {
+			return fmt.Errorf(`the "auth" of %.200q must be USER:PASSWORD in base64`, name)
+		}
+	}
+	return nil
 }
