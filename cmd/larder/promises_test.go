@@ -159,7 +159,7 @@ func eachSourceFile(t *testing.T, visit func(path string)) {
 		switch {
 		case err != nil:
 			return err
-		case entry.Name() == ".tools" || entry.Name() == ".git":
+		case entry.IsDir() && (entry.Name() == ".tools" || entry.Name() == ".git"):
 			return fs.SkipDir
 		case strings.HasSuffix(path, ".go") && !strings.HasSuffix(path, "_test.go"):
 			visit(path)
