@@ -59,6 +59,8 @@ type Controller struct {
 	namespaces, workloads labels.Selector
 	custom                []k8s.Resource
 	accounts              *k8s.Memo[[]string]
+	// Tests shorten these.
+	loopEvery, upkeepEvery time.Duration
 
 	ctx     context.Context
 	stop    context.CancelFunc
@@ -90,6 +92,7 @@ type views struct {
 // New checks the configuration. It contacts nobody.
 func New(config Config) (c *Controller, err error) {
 	c = &Controller{Config: config, accounts: k8s.NewMemo[[]string](5 * time.Minute)}
+	c.loopEvery, c.upkeepEvery = loopEvery, upkeepEvery
 	if c.namespaces, err = labels.Parse(config.NamespaceSelector); err != nil {
 		return nil, fmt.Errorf("--discover-namespaces: %w", err)
 	}
@@ -173,7 +176,7 @@ const (
 
 // run works everything out afresh after each change, and writes only what differs.
 func (c *Controller) run() {
-	for counted, spent := (time.Time{}), time.Duration(0); pause.For(c.ctx, loopEvery+min(4*spent, 5*time.Second)); {
+	for counted, spent := (time.Time{}), time.Duration(0); pause.For(c.ctx, c.loopEvery+min(4*spent, 5*time.Second)); {
 		start := time.Now()
 		if c.dirty.Swap(false) || time.Since(counted) > recountEvery {
 			counted, c.refused = start, map[warmers.Key]error{}

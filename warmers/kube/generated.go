@@ -41,7 +41,7 @@ func (c *Controller) Generate(secret, service, configuration string) *Generated 
 	g := &Generated{Controller: c, secret: secret, service: service, configuration: configuration}
 	c.running.GoRestarting(c.ctx, func() {
 		var last string
-		for wait := time.Duration(0); pause.For(c.ctx, wait); wait = upkeepEvery {
+		for wait := time.Duration(0); pause.For(c.ctx, wait); wait = c.upkeepEvery {
 			if err := g.keep(); err != nil && err.Error() != last && c.ctx.Err() == nil {
 				last = err.Error()
 				c.Log.Error("the generated token and certificate cannot be kept", "secret", secret, "cause", err)

@@ -66,9 +66,29 @@ type Agent struct {
 	runtime runtime
 	node    *k8s.View[node]
 	started time.Time
+	every   intervals
 
 	mirror atomic.Pointer[string] // the URL that the node's files name; nil while there are none
 	state  atomic.Pointer[state]
+}
+
+// intervals say how often the agent does each thing. Tests shorten them.
+type intervals struct {
+	probe      time.Duration // of the mirror; also between tries of a failed API call
+	poll       time.Duration // of the node's taints and the jobs, which are in memory
+	proof      time.Duration
+	retryProof time.Duration
+	recheck    time.Duration // of a pulled image, since the kubelet may have removed it
+	retryPull  time.Duration
+}
+
+var defaultIntervals = intervals{
+	probe:      2 * time.Second,
+	poll:       time.Second,
+	proof:      5 * time.Minute,
+	retryProof: 10 * time.Second,
+	recheck:    5 * time.Minute,
+	retryPull:  30 * time.Second,
 }
 
 type node struct {
@@ -79,7 +99,7 @@ type node struct {
 
 // New checks the configuration. It contacts nobody.
 func New(c Config) (a *Agent, err error) {
-	a = &Agent{Config: c, started: time.Now()}
+	a = &Agent{Config: c, started: time.Now(), every: defaultIntervals}
 	a.state.Store(new(starting))
 	switch _, err := a.plan(cmp.Or(c.Hosts.Mirror, "https://mirror.invalid")); {
 	case err != nil:
@@ -151,7 +171,7 @@ func (a *Agent) warn(ctx context.Context, reason, topic, message string) {
 }
 
 func (a *Agent) liftStartupTaint(ctx context.Context) {
-	for a.StartupTaint != "" && pause.For(ctx, time.Second) {
+	for a.StartupTaint != "" && pause.For(ctx, a.every.poll) {
 		n, _ := a.thisNode()
 		rest := slices.DeleteFunc(slices.Clone(n.taints), func(t corev1.Taint) bool { return t.Key == a.StartupTaint })
 		isProven := *a.state.Load() == proven

@@ -26,9 +26,6 @@ import (
 )
 
 const (
-	// An image is looked for again this often, since the kubelet may have removed it.
-	recheckEvery = 5 * time.Minute
-	retryAfter   = 30 * time.Second
 	pullPatience = time.Hour
 	maxFailures  = 5
 )
@@ -58,14 +55,14 @@ func (a *Agent) keepPulling(ctx context.Context) {
 		_ = json.Unmarshal([]byte(content), &jobs) // There are none at first.
 		return jobs
 	}, func() {})
-	pause.Until(ctx, probeEvery, func() bool {
+	pause.Until(ctx, a.every.probe, func() bool {
 		var err error
 		if p.pod, err = k8s.Get[corev1.Pod](ctx, a.client, k8s.Pods, a.client.Namespace, a.Pod); err != nil {
 			a.Log.Warn("pre-pulling waits, since the agent cannot read its own pod", "cause", err)
 		}
 		return err == nil
 	})
-	for sent := ""; pause.For(ctx, time.Second); {
+	for sent := ""; pause.For(ctx, a.every.poll); {
 		n, known := a.thisNode()
 		if !known || !jobs.Synced() {
 			continue
@@ -78,7 +75,7 @@ func (a *Agent) keepPulling(ctx context.Context) {
 			sent = string(report)
 		} else if ctx.Err() == nil {
 			a.Log.Warn("the outcome of pre-pulling could not be reported", "cause", err)
-			pause.For(ctx, probeEvery)
+			pause.For(ctx, a.every.probe)
 		}
 	}
 }
@@ -132,8 +129,8 @@ func (p *puller) start(ctx context.Context, job k8s.Job, image k8s.JobImage, sta
 			err := background.Catch(func() error { return p.pull(ctx, job, image, mayBeThere) })
 			p.mu.Lock()
 			defer p.mu.Unlock()
-			if *state = (pull{tried: true, next: time.Now().Add(recheckEvery)}); err != nil {
-				state.failure, state.next = fmt.Sprintf("%.500s", status.Convert(err).Message()), time.Now().Add(retryAfter)
+			if *state = (pull{tried: true, next: time.Now().Add(p.every.recheck)}); err != nil {
+				state.failure, state.next = fmt.Sprintf("%.500s", status.Convert(err).Message()), time.Now().Add(p.every.retryPull)
 			}
 		})
 	}

@@ -21,8 +21,6 @@ import (
 )
 
 const (
-	proveEvery    = 5 * time.Minute
-	proveAgain    = 10 * time.Second
 	proofPatience = 20 * time.Second
 )
 
@@ -40,12 +38,12 @@ func dialRuntime(socket string) (runtime, error) {
 }
 
 func (a *Agent) keepProving(ctx context.Context) {
-	for due, last := (time.Time{}), ""; pause.For(ctx, 250*time.Millisecond); {
+	for due, last := (time.Time{}), ""; pause.For(ctx, a.every.poll/4); {
 		mirror := *cmp.Or(a.mirror.Load(), new(""))
 		if mirror != "" && (mirror != last || time.Now().After(due)) {
 			s, message := a.prove(ctx, mirror)
-			if due = time.Now().Add(proveAgain); s == proven {
-				due = time.Now().Add(proveEvery)
+			if due = time.Now().Add(a.every.retryProof); s == proven {
+				due = time.Now().Add(a.every.proof)
 			}
 			if a.mirror.Load() != nil && ctx.Err() == nil {
 				a.setState(ctx, s, message)
