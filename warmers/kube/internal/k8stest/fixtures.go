@@ -1,0 +1,53 @@
+package k8stest
+
+import (
+	"encoding/base64"
+	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/otel/metric"
+	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
+	"go.opentelemetry.io/otel/sdk/metric/metricdata"
+)
+
+// PullSecret returns the document of a Secret with a login for a registry.
+func PullSecret(namespace, name, host, user, password string) string {
+	config := fmt.Appendf(nil, `{"auths": {%q: {"username": %q, "password": %q}}}`, host, user, password)
+	return fmt.Sprintf(
+		`{apiVersion: v1, kind: Secret, metadata: {namespace: %s, name: %s}, data: {.dockerconfigjson: %s}}`,
+		namespace, name, base64.StdEncoding.EncodeToString(config))
+}
+
+// Metrics is a meter whose gauges a test can read.
+type Metrics struct {
+	Meter metric.Meter
+
+	t      testing.TB
+	reader *sdkmetric.ManualReader
+}
+
+// NewMetrics returns a meter with no instruments.
+func NewMetrics(t testing.TB) Metrics {
+	reader := sdkmetric.NewManualReader()
+	return Metrics{Meter: sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader)).Meter("test"), t: t, reader: reader}
+}
+
+// Gauge returns the values of a gauge that has one label, by that label's value.
+func (m Metrics) Gauge(name string) map[string]int64 {
+	var collected metricdata.ResourceMetrics
+	require.NoError(m.t, m.reader.Collect(m.t.Context(), &collected))
+	values := map[string]int64{}
+	for _, scope := range collected.ScopeMetrics {
+		for _, instrument := range scope.Metrics {
+			if instrument.Name != name {
+				continue
+			}
+			for _, point := range instrument.Data.(metricdata.Gauge[int64]).DataPoints {
+				label, _ := point.Attributes.Get(0)
+				values[label.Value.AsString()] = point.Value
+			}
+		}
+	}
+	return values
+}
