@@ -5,11 +5,6 @@ import (
 	"log/slog"
 )
 
-// Bucket is the object store.
-//
-// Deprecated: Use [ObjectStore].
-type Bucket = ObjectStore
-
 // NewBucket checks the URL of an object store.
 //
 // Deprecated: Use [NewObjectStore].

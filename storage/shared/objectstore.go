@@ -28,7 +28,11 @@ const (
 
 // ObjectStore is the storage that replicas share. After a call has failed, the others fail at once,
 // until [ObjectStore.Probe] succeeds. A nil ObjectStore is always down.
-type ObjectStore struct {
+type ObjectStore = Bucket
+
+// Bucket is the first name of [ObjectStore], which new code should use. It stays the declared
+// type because apidiff reports the fields of a renamed type in other packages as changed.
+type Bucket struct {
 	driver driver.StorageDriver
 	// staged is set where a file shows while it is being written.
 	staged bool
