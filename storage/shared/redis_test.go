@@ -1,0 +1,200 @@
+package shared
+
+import (
+	"crypto/tls"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/alicebob/miniredis/v2"
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/require"
+
+	"github.com/larder/larder/registry/oci"
+	"github.com/larder/larder/registry/registrytest"
+)
+
+var discard = slog.New(slog.DiscardHandler)
+
+func connect(t *testing.T, config RedisConfig) *Redis {
+	t.Helper()
+	client, err := NewRedis(config, discard)
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, client.Close()) })
+	return client
+}
+
+// startRedis returns a server that ends with the test, and a client of it.
+func startRedis(t *testing.T) (*miniredis.Miniredis, *Redis) {
+	t.Helper()
+	server := miniredis.RunT(t)
+	return server, connect(t, RedisConfig{URL: "redis://" + server.Addr(), Prefix: "test"})
+}
+
+func tempFile(t *testing.T, content string) string {
+	t.Helper()
+	name := filepath.Join(t.TempDir(), "file")
+	require.NoError(t, os.WriteFile(name, []byte(content), 0o600))
+	return name
+}
+
+func beat(t *testing.T, client *Redis, member string, life time.Duration) Pulse {
+	t.Helper()
+	pulse, err := client.Beat(t.Context(), member, life)
+	require.NoError(t, err)
+	return pulse
+}
+
+func TestRedisURLs(t *testing.T) {
+	for url, want := range map[string]redis.UniversalOptions{
+		"redis://one.test": {Addrs: []string{"one.test:6379"}},
+		"rediss://me:secret@one.test:7000/3": {
+			Addrs:     []string{"one.test:7000"},
+			Username:  "me",
+			Password:  "secret",
+			DB:        3,
+			TLSConfig: &tls.Config{MinVersion: tls.VersionTLS12},
+		},
+		"redis+cluster://one.test:1?addr=two.test:2": {
+			Addrs:         []string{"one.test:1", "two.test:2"},
+			IsClusterMode: true,
+		},
+		"redis+sentinel://:outer@one.test:1/2?master_name=main&password=inner": {
+			Addrs:            []string{"one.test:1"},
+			MasterName:       "main",
+			DB:               2,
+			Password:         "inner",
+			SentinelPassword: "outer",
+		},
+	} {
+		got, err := parseRedisURL(url)
+		require.NoError(t, err, url)
+		require.Equal(t, want, *got, url)
+	}
+}
+
+func TestBadRedisSettingsAreRefusedWithoutQuotingThePassword(t *testing.T) {
+	missing := filepath.Join(t.TempDir(), "missing")
+	for config, want := range map[RedisConfig]string{
+		{URL: "one.test"}:                                     "it must look like",
+		{URL: "redis://me:secret@one.test:port"}:              "it must look like",
+		{URL: "http://me:secret@one.test"}:                    "invalid URL scheme",
+		{URL: "redis+ring://me:secret@one.test"}:              "neither sentinel nor cluster",
+		{URL: "redis+cluster://me:secret@one.test?what=1"}:    "unexpected option",
+		{URL: "redis+sentinel://me:secret@one.test"}:          "master_name",
+		{URL: "redis://one.test", PasswordFile: missing}:      "--redis-password-file",
+		{URL: "redis://one.test", CAFile: missing}:            "starts with rediss",
+		{URL: "rediss://one.test", CAFile: tempFile(t, "no")}: "PEM certificates",
+	} {
+		_, err := NewRedis(config, discard)
+		require.ErrorContains(t, err, want)
+		require.NotContains(t, err.Error(), "secret")
+	}
+}
+
+func TestRedisWithTLSAndAPasswordFile(t *testing.T) {
+	authority, err := registrytest.NewAuthority()
+	require.NoError(t, err)
+	cert, key, err := authority.Issue("127.0.0.1")
+	require.NoError(t, err)
+	pair, err := tls.X509KeyPair(cert, key)
+	require.NoError(t, err)
+	server, err := miniredis.RunTLS(&tls.Config{Certificates: []tls.Certificate{pair}})
+	require.NoError(t, err)
+	t.Cleanup(server.Close)
+	server.RequireAuth("secret")
+
+	config := RedisConfig{URL: "rediss://" + server.Addr(), PasswordFile: tempFile(t, "secret\n")}
+	_, err = connect(t, config).Beat(t.Context(), "a", time.Minute)
+	require.ErrorContains(t, err, "certificate")
+
+	config.CAFile = tempFile(t, string(authority.PEM()))
+	require.Equal(t, []string{"a"}, beat(t, connect(t, config), "a", time.Minute).Members)
+}
+
+func TestAfterAFailureOnlyAHeartbeatReachesRedis(t *testing.T) {
+	server, client := startRedis(t)
+	server.SetError("ERR broken")
+	_, err := client.Holder(t.Context(), "key")
+	require.Equal(t, oci.Overloaded, oci.KindOf(err))
+	require.False(t, client.Up())
+	require.Contains(t, client.Health(), "broken")
+
+	server.SetError("")
+	sent := client.Commands()
+	_, err = client.Holder(t.Context(), "key")
+	require.Error(t, err)
+	require.Equal(t, sent, client.Commands())
+
+	beat(t, client, "a", time.Minute)
+	require.True(t, client.Up())
+	require.Equal(t, "ok", client.Health())
+}
+
+func TestMembersExpireByTheClockOfRedis(t *testing.T) {
+	server, client := startRedis(t)
+	start := time.Now()
+	server.SetTime(start)
+	beat(t, client, "brief", time.Second)
+	require.ElementsMatch(t, []string{"brief", "lasting"}, beat(t, client, "lasting", time.Hour).Members)
+
+	server.SetTime(start.Add(2 * time.Second))
+	require.ElementsMatch(t, []string{"lasting", "leaving"}, beat(t, client, "leaving", time.Hour).Members)
+	require.Equal(t, []string{"lasting"}, beat(t, client, "leaving", 0).Members)
+}
+
+func TestEpochChangesOnlyWhenRedisIsEmptied(t *testing.T) {
+	server, client := startRedis(t)
+	first := beat(t, client, "a", time.Minute).Epoch
+	require.Equal(t, first, beat(t, client, "b", time.Minute).Epoch)
+
+	server.FlushAll()
+	require.NotEqual(t, first, beat(t, client, "a", time.Minute).Epoch)
+}
+
+func TestPrefixKeepsFleetsApart(t *testing.T) {
+	server, client := startRedis(t)
+	beat(t, client, "ours", time.Minute)
+	require.True(t, server.Exists("{test}:1:members"), "released replicas read this key")
+
+	other := connect(t, RedisConfig{URL: "redis://" + server.Addr(), Prefix: "other"})
+	require.Equal(t, []string{"theirs"}, beat(t, other, "theirs", time.Minute).Members)
+}
+
+func TestLeaseHasOneHolder(t *testing.T) {
+	server, client := startRedis(t)
+	claim := func(holder, replaces string) Lease {
+		lease, err := client.Claim(t.Context(), "key", holder, replaces, time.Minute)
+		require.NoError(t, err)
+		return lease
+	}
+	holder := func() string {
+		name, err := client.Holder(t.Context(), "key")
+		require.NoError(t, err)
+		return name
+	}
+
+	require.Equal(t, Lease{Holder: "a", Left: time.Minute}, claim("a", ""))
+	server.FastForward(20 * time.Second)
+	require.Equal(t, Lease{Holder: "a", Left: 40 * time.Second}, claim("b", ""))
+	require.Equal(t, Lease{Holder: "a", Left: time.Minute}, claim("a", ""), "its holder renews it")
+	require.Equal(t, "a", claim("b", "c").Holder)
+	require.Equal(t, "b", claim("b", "a").Holder, "a named holder is replaced")
+
+	client.Release(t.Context(), "key", "a")
+	require.Equal(t, "b", holder())
+	client.Release(t.Context(), "key", "b")
+	require.Empty(t, holder())
+
+	claim("a", "")
+	require.NoError(t, client.Seize(t.Context(), "key", "c", time.Minute))
+	require.Equal(t, "c", holder())
+	client.Release(t.Context(), "key", "")
+	require.Empty(t, holder())
+
+	claim("a", "")
+	server.FastForward(time.Minute)
+	require.Empty(t, holder())
+}
