@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -13,6 +14,7 @@ import (
 	"github.com/alicebob/miniredis/v2"
 	"github.com/stretchr/testify/require"
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
+	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 
 	"github.com/larder/larder/internal/rig"
 	"github.com/larder/larder/registry"
@@ -156,4 +158,31 @@ func (c *cluster) meet(all ...*replica) {
 			return r.Redis.Up() && len(r.Answering()) == len(all)-1
 		})
 	}
+}
+
+// downloads counts the times that the upstream has been asked for a blob's bytes.
+func (c *cluster) downloads(blob registrytest.Blob) int {
+	return c.up.Count(registrytest.Match{Method: http.MethodGet, Path: string(blob.Digest)})
+}
+
+// metric adds up the series of a metric, which must exist.
+func (r *replica) metric(t *testing.T, name string) (sum int64) {
+	t.Helper()
+	var collected metricdata.ResourceMetrics
+	require.NoError(t, r.metrics.Collect(t.Context(), &collected))
+	all := collected.ScopeMetrics[0].Metrics
+	i := slices.IndexFunc(all, func(m metricdata.Metrics) bool { return m.Name == name })
+	require.NotEqual(t, -1, i, "there is no metric %s", name)
+
+	var points []metricdata.DataPoint[int64]
+	switch data := all[i].Data.(type) {
+	case metricdata.Gauge[int64]:
+		points = data.DataPoints
+	case metricdata.Sum[int64]:
+		points = data.DataPoints
+	}
+	for _, point := range points {
+		sum += point.Value
+	}
+	return sum
 }
