@@ -14,14 +14,14 @@ const (
 	allowanceLife = 15 * time.Minute
 )
 
-// allowance is what an endpoint has been found to allow a download: ranges, and how many connections.
+// allowance records what an endpoint has been found to allow a download: ranges, and how many connections.
 // Its zero value allows everything.
 type allowance struct {
 	mu      sync.Mutex
 	serving int // blob responses that are being read now
 
 	limit        int
-	refused      time.Time // when a connection last was
+	refused      time.Time // when a connection was last refused
 	rangeRefused time.Time
 }
 
@@ -45,8 +45,8 @@ func (a *allowance) responses() int {
 }
 
 // noteRefusedConnection lowers the limit to the number of responses that were being served
-// beside the refused request, which was before when it was sent. If there were none, the
-// number of connections was not the reason.
+// beside the refused request. before is that number at the time the request was sent. If there
+// were none, the number of connections was not the reason.
 func (a *allowance) noteRefusedConnection(before int) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -71,7 +71,8 @@ func (a *allowance) noteRefusedRange() {
 func (a *allowance) connections() int {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	switch age := time.Since(a.refused); {
+	age := time.Since(a.refused)
+	switch {
 	case time.Since(a.rangeRefused) < allowanceLife:
 		return 1
 	case age < allowanceLife:

@@ -48,7 +48,7 @@ func statusOf(err error) int { return answerOf(err).status }
 
 // readAnswer consumes a response to a request that was sent to asked.
 func readAnswer(resp *http.Response, asked *url.URL) answer {
-	body, _ := readUpTo(resp, maxErrorBody) // Without it, the status still tells.
+	body, _ := readUpTo(resp, maxErrorBody) // Without a body, the status is enough.
 	from := resp.Request.URL
 	a := answer{
 		status:    resp.StatusCode,
@@ -57,18 +57,21 @@ func readAnswer(resp *http.Response, asked *url.URL) answer {
 		isPage:    strings.HasPrefix(http.DetectContentType(body), "text/html"),
 		challenge: challenge.Parse(resp.Header.Values("Www-Authenticate")),
 	}
+
 	if quota := quotaOf(resp.Header); quota != nil {
 		a.quotaSpent = quota.Remaining == 0
 	}
 	if !outbound.SameSite(asked, from) {
 		a.redirectedTo = from
 	}
+
 	var parsed struct {
 		Errors []struct{ Code, Message string }
 	}
 	_ = json.Unmarshal(body, &parsed) // A field of another type, such as a numeric code, leaves the rest readable.
 	if len(parsed.Errors) > 0 {
-		a.fromRegistry, a.code = true, parsed.Errors[0].Code
+		a.fromRegistry = true
+		a.code = parsed.Errors[0].Code
 		a.text += fmt.Sprintf(" (%.600q)", parsed.Errors[0].Code+": "+parsed.Errors[0].Message)
 	}
 	return a

@@ -30,10 +30,12 @@ func (e *endpoint) statBlob(ctx context.Context, r request) (int64, error) {
 	if !e.noBlobHead.Load() {
 		var size int64
 		size, headErr = e.headBlob(ctx, r)
-		if size != UnknownSize || headErr != nil && !headUnhelpful(headErr) {
+		conclusive := size != UnknownSize || headErr != nil && !headUnhelpful(headErr)
+		if conclusive {
 			return size, headErr
 		}
 	}
+
 	r.method = http.MethodGet
 	conn, err := blobRequest{request: r, wanted: span{end: 1}, size: UnknownSize}.connect(ctx)
 	if err != nil {
@@ -43,6 +45,7 @@ func (e *endpoint) statBlob(ctx context.Context, r request) (int64, error) {
 	if !conn.rangeIgnored {
 		_, _ = conn.content.Read(make([]byte, 1)) // Read to its end, the connection can be reused.
 	}
+
 	if status := statusOf(headErr); status/100 == 4 || status == http.StatusNotImplemented {
 		e.noBlobHead.Store(true)
 	}

@@ -11,9 +11,9 @@ import (
 )
 
 const (
-	// slotPatience leaves time to tell a client of our own overload, as such.
-	slotPatience    = 5 * time.Second
-	minSlotPatience = 500 * time.Millisecond
+	// slotTimeout leaves time to tell a client that the cause is our own overload.
+	slotTimeout    = 5 * time.Second
+	minSlotTimeout = 500 * time.Millisecond
 	// A queue is moving if blob bytes have come within movingWithin.
 	movingWithin = 3 * time.Second
 	// extrasPause leaves room for a request that extra connections have crowded out.
@@ -44,8 +44,10 @@ type extra struct{ interrupt context.CancelCauseFunc }
 
 func newCapacity(maxRequests int) *capacity {
 	return &capacity{
-		maxRequests: maxRequests, extras: map[*extra]struct{}{},
-		all: slots.NewPool(maxRequests), blobs: slots.NewPool(maxRequests * 3 / 4),
+		maxRequests: maxRequests,
+		extras:      map[*extra]struct{}{},
+		all:         slots.NewPool(maxRequests),
+		blobs:       slots.NewPool(maxRequests * 3 / 4),
 	}
 }
 
@@ -53,19 +55,23 @@ func newCapacity(maxRequests int) *capacity {
 func (c *capacity) take(ctx context.Context, r request, latency time.Duration) (release func(), err error) {
 	// Our own queue is no reason to lose a download that is under way.
 	if r.role == opening || r.role == extraRange {
-		patience := slotPatience
+		timeout := slotTimeout
 		if r.bulk {
 			// A download that cannot have its answer in time does better to be queued.
-			patience = max(minSlotPatience, slotPatience-latency)
+			timeout = max(minSlotTimeout, slotTimeout-latency)
 		}
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, patience, oci.Errorf(oci.Overloaded,
-			"no slot came free under this upstream's max-requests of %d, of which blobs may take three quarters", c.maxRequests))
+		overloaded := oci.Errorf(oci.Overloaded,
+			"no slot came free under this upstream's max-requests of %d, of which blobs may take three quarters",
+			c.maxRequests)
+		ctx, cancel = context.WithTimeoutCause(ctx, timeout, overloaded)
 		defer cancel()
 	}
+
 	if !r.bulk {
 		return c.all.Take(ctx, r.repo)
 	}
+
 	releaseBlob, err := c.blobs.Take(ctx, r.repo)
 	if err != nil {
 		return nil, err
@@ -88,13 +94,16 @@ func (c *capacity) tryExtra(ctx context.Context, urgent bool) (_ context.Context
 	if !urgent {
 		most /= 2
 	}
+
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	// An extra connection that has only just been granted has no slot yet.
 	open := max(c.blobs.Used(), len(c.extras)+1)
-	if len(c.extras) >= most || open > c.maxRequests/2 || open >= c.allowance.connections() || time.Now().Before(c.pausedUntil) {
+	full := len(c.extras) >= most || open > c.maxRequests/2 || open >= c.allowance.connections()
+	if full || time.Now().Before(c.pausedUntil) {
 		return nil, nil, false
 	}
+
 	ctx, interrupt := context.WithCancelCause(ctx)
 	granted := &extra{interrupt: interrupt}
 	c.extras[granted] = struct{}{}

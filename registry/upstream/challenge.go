@@ -16,7 +16,7 @@ import (
 // maxLogins bounds the tokens that are tried for one request.
 const maxLogins = 4
 
-// resource is what one scope is good for. ACR has another for tag lists than for pulls.
+// resource is what one token scope covers. ACR uses a different scope for tag lists than for pulls.
 type resource struct {
 	repo    string
 	tagList bool
@@ -64,7 +64,7 @@ func challengesToTry(asked challenge.Challenge, r request) (candidates []challen
 	return candidates
 }
 
-// handshake is the sending of one request under one credential, with as many logins as that takes.
+// handshake sends one request under one credential, with as many logins as that takes.
 type handshake struct {
 	endpoint   *endpoint
 	request    request
@@ -79,8 +79,11 @@ type handshake struct {
 // authenticate sends r with the login that it is expected to need, and again if the answer calls for another.
 func (e *endpoint) authenticate(ctx context.Context, r request, c Credential) (*http.Response, error) {
 	h := &handshake{
-		endpoint: e, request: r, credential: c,
-		refusals: map[string]*oci.Error{}, failedLogins: map[challenge.Challenge]error{},
+		endpoint:     e,
+		request:      r,
+		credential:   c,
+		refusals:     map[string]*oci.Error{},
+		failedLogins: map[challenge.Challenge]error{},
 	}
 	expected := e.logins.expectedChallenge(r)
 	// If this login fails, the token service may have moved, which only the registry can tell.
@@ -88,10 +91,12 @@ func (e *endpoint) authenticate(ctx context.Context, r request, c Credential) (*
 	if kind := oci.KindOf(err); kind == oci.RateLimited || kind == oci.Timeout || ctx.Err() != nil {
 		return nil, cmp.Or(err, context.Cause(ctx))
 	}
+
 	resp, err := h.send(ctx, first.header)
 	if err == nil {
 		return resp, nil
 	}
+
 	refusal := answerOf(err)
 	switch {
 	case refusal.status == 0:
@@ -101,6 +106,7 @@ func (e *endpoint) authenticate(ctx context.Context, r request, c Credential) (*
 	case !h.loginMayHelp(refusal, first):
 		return nil, err
 	}
+
 	asked := refusal.challenge
 	if asked.Scheme == "" {
 		asked = h.findChallenge(ctx, first, expected)
@@ -108,6 +114,7 @@ func (e *endpoint) authenticate(ctx context.Context, r request, c Credential) (*
 	if asked.Scheme == "" {
 		return nil, err
 	}
+
 	// A token made for this very request is not worth replacing.
 	if first.issued.After(r.created) {
 		first = token{}
@@ -142,6 +149,7 @@ func (h *handshake) findChallenge(ctx context.Context, sent token, expected chal
 	if expected.Scheme != "bearer" {
 		return expected
 	}
+
 	bare := h.request
 	bare.method = http.MethodHead // It costs no quota.
 	resp, err := h.endpoint.send(ctx, bare, "")
@@ -167,6 +175,7 @@ func (h *handshake) retryWithLogin(ctx context.Context, asked challenge.Challeng
 		if err == nil {
 			resp, err = h.send(ctx, t.header)
 		}
+
 		kind := oci.KindOf(err)
 		switch {
 		case answerOf(err).redirectedTo != nil:
@@ -200,6 +209,7 @@ func (h *handshake) tryOtherMethod(ctx context.Context, asked challenge.Challeng
 	if err != nil || !registryRefused || asked.Scheme != "bearer" || c.Password == "" || c.refreshToken() != "" {
 		return nil
 	}
+
 	service := tokenService{endpoint: h.endpoint, realm: realm, service: asked.Service}
 	method := service.methodsFor(c)[1]
 	t, err := service.ask(ctx, method, c, asked.Scope)

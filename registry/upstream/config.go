@@ -30,7 +30,7 @@ var builtIn = []string{
 	"public.ecr.aws", "quay.io", "registry.access.redhat.com", "registry.gitlab.com", "registry.k8s.io",
 }
 
-// Config says which upstreams may be contacted, and how.
+// Config holds the upstreams that may be contacted, and the settings for reaching them.
 type Config struct {
 	Upstreams   []Upstream
 	Credentials []NamedCredential
@@ -91,7 +91,7 @@ func (c Config) Names() []string {
 	return names
 }
 
-// all lists the configured upstreams, and then the built-in ones that they leave.
+// all lists the configured upstreams, and then the built-in ones that they do not override.
 func (c Config) all() []Upstream {
 	all := slices.Clone(c.Upstreams)
 	for i := range all {
@@ -123,6 +123,8 @@ func (u Upstream) validate() error {
 	if _, err := u.bandwidth(); err != nil {
 		return fmt.Errorf("max-bandwidth is bytes a second, and %q is %w", u.MaxBandwidth, err)
 	}
+
+	commonLoginIsAmbiguous := len(u.URLs) > 1 || len(u.URLs) == 1 && u.URLs[0].hasLogin()
 	switch {
 	case !oci.ValidHost(strings.ReplaceAll(u.Name, "*", "x")):
 		return errors.New("the name must be a host as it stands in image names, such as quay.io or *.example.com")
@@ -130,13 +132,14 @@ func (u Upstream) validate() error {
 		return errors.New("a wildcard cannot have a URL")
 	case u.URL != "" && len(u.URLs) > 0:
 		return errors.New("give url or urls, not both")
-	case u.common().hasLogin() && (len(u.URLs) > 1 || len(u.URLs) == 1 && u.URLs[0].hasLogin()):
+	case u.common().hasLogin() && commonLoginIsAmbiguous:
 		return errors.New("with urls, a login goes in the entry of the URL that it is for, so that no other URL gets it")
 	case slices.ContainsFunc(u.URLs, func(e EndpointConfig) bool { return e.URL == "" }):
 		return errors.New("each entry of urls needs a url")
 	case u.MaxRequests < 0:
 		return errors.New("max-requests cannot be negative")
 	}
+
 	for _, e := range append(u.endpoints(), u.common()) {
 		if err := e.validate(); err != nil {
 			return err

@@ -35,7 +35,7 @@ func (s span) header() string {
 
 var errBadRange = errors.New("the range was not served properly")
 
-// rejectsRange reports whether the failure of a request with a Range is that header's doing.
+// rejectsRange reports whether a request failed because of its Range header.
 func rejectsRange(err error) bool {
 	return errors.Is(err, errBadRange) || slices.Contains([]int{
 		http.StatusBadRequest, http.StatusMethodNotAllowed, http.StatusNotAcceptable,
@@ -76,11 +76,14 @@ func (r blobRequest) connect(ctx context.Context) (*connection, error) {
 	if err == nil || r.rangeHeader == "" || r.role == extraRange || ctx.Err() != nil {
 		return conn, err
 	}
-	// Any failure may be the Range's doing. At the blob's start it costs no bytes to find out.
+
+	// Any failure may be caused by the Range. At the blob's start it costs no bytes to find out.
 	kind := oci.KindOf(err)
-	if !rejectsRange(err) && (r.wanted.start > 0 || kind != oci.Unreachable && kind != oci.Denied) {
+	cheapToFindOut := r.wanted.start <= 0 && (kind == oci.Unreachable || kind == oci.Denied)
+	if !rejectsRange(err) && !cheapToFindOut {
 		return nil, err
 	}
+
 	r.rangeHeader = ""
 	conn, plainErr := r.get(ctx)
 	// Every registry rejects a Range on an empty blob, so that proves nothing.
@@ -96,8 +99,12 @@ func (r blobRequest) get(ctx context.Context) (*connection, error) {
 		return nil, err
 	}
 	conn := &connection{
-		source: r.source, watch: r.watch, ctx: ctx, labels: r.endpoint.upstream.attributes(),
-		body: resp.Body, content: resp.Body,
+		source:  r.source,
+		watch:   r.watch,
+		ctx:     ctx,
+		labels:  r.endpoint.upstream.attributes(),
+		body:    resp.Body,
+		content: resp.Body,
 	}
 	if err := r.describe(ctx, conn, resp); err != nil {
 		conn.close()
@@ -112,12 +119,15 @@ func (r blobRequest) describe(ctx context.Context, conn *connection, resp *http.
 	if err := r.endpoint.checkNotAPage(ctx, resp); err != nil {
 		return err
 	}
-	conn.size, conn.ahead = resp.ContentLength, span{end: resp.ContentLength}
+
+	conn.size = resp.ContentLength
+	conn.ahead = span{end: resp.ContentLength}
 	partial := resp.StatusCode == http.StatusPartialContent
 	if partial {
 		conn.ahead, conn.size, err = parseContentRange(resp.Header.Get("Content-Range"))
 	}
 	conn.rangeIgnored = !partial && r.wanted.header() != ""
+
 	// An object store may label a layer's own compression as an encoding.
 	encoded := gzipped(resp) && (conn.size == UnknownSize || conn.size != r.size)
 	switch {
@@ -154,7 +164,8 @@ func parseContentRange(header string) (part span, size int64, err error) {
 	if err == nil && total != "*" {
 		size, err = strconv.ParseInt(total, 10, 64)
 	}
-	if err != nil || part.start < 0 || last < part.start || total != "*" && size <= last {
+	exceedsSize := total != "*" && size <= last
+	if err != nil || part.start < 0 || last < part.start || exceedsSize {
 		return span{}, 0, fmt.Errorf("the malformed Content-Range %.100q", header)
 	}
 	part.end = last + 1
@@ -183,6 +194,7 @@ func (c *connection) read(p []byte) (int, error) {
 	if limit != nil {
 		p = p[:min(len(p), limit.Burst())]
 	}
+
 	n, err := c.content.Read(p)
 	c.ahead.start += int64(n)
 	if n > 0 {

@@ -39,7 +39,12 @@ func (c Credential) Fingerprint() Fingerprint {
 var anonymous Credential
 
 func credentialOf(c credentials.Credential) Credential {
-	return Credential{Username: c.Username, Password: c.Password, IdentityToken: c.IdentityToken, registryToken: c.RegistryToken}
+	return Credential{
+		Username:      c.Username,
+		Password:      c.Password,
+		IdentityToken: c.IdentityToken,
+		registryToken: c.RegistryToken,
+	}
 }
 
 // newCredentials chooses where the mirror's own login for the endpoint comes from.
@@ -49,6 +54,7 @@ func (e *endpoint) newCredentials(settings EndpointConfig, isHome bool) *credent
 	if isHome {
 		names = slices.Compact(append(names, credentials.Name{Host: e.upstream.name}))
 	}
+
 	var from credentials.Source
 	var file string
 	switch {
@@ -64,6 +70,7 @@ func (e *endpoint) newCredentials(settings EndpointConfig, isHome bool) *credent
 	default:
 		return nil
 	}
+
 	return credentials.NewCache(from, file, e.set.owner, func(ctx context.Context, err error) {
 		e.set.metrics.countRejectedLogin(ctx, e.upstream)
 		e.log.Error("no usable credentials; trying anonymously", "cause", err)

@@ -11,7 +11,7 @@ import (
 	"github.com/larder/larder/registry/oci"
 )
 
-// fetchDocument reads a manifest or a list whole.
+// fetchDocument reads a manifest or a list into memory.
 func (e *endpoint) fetchDocument(ctx context.Context, r request, limit int64) ([]byte, http.Header, error) {
 	body, header, err := e.readWhole(limit, func(w watch) (*http.Response, error) {
 		r.watch = w
@@ -33,7 +33,8 @@ func (e *endpoint) readWhole(limit int64, open func(watch) (*http.Response, erro
 		body, err := readUpTo(resp, limit+1)
 		switch {
 		case int64(len(body)) > limit:
-			return nil, nil, oci.Errorf(oci.Unsupported, "%s sent more than the limit of %d MiB", resp.Request.URL.Host, limit>>20)
+			return nil, nil, oci.Errorf(oci.Unsupported, "%s sent more than the limit of %d MiB",
+				resp.Request.URL.Host, limit>>20)
 		case errors.Is(err, errTooSlow):
 			e.log.Warn("asking again", "cause", err)
 			w.slowReconnects++

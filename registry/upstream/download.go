@@ -22,8 +22,8 @@ const (
 	connections = 8
 	minRange    = 512 << 10
 	maxRange    = 64 << 20
-	// A blob of up to oneRequest is not split. If no manifest has told its size,
-	// the first request asks for twice that, and its answer tells.
+	// A blob of up to oneRequest is not split. If no manifest has given its size,
+	// the first request asks for twice that, and the response gives the size.
 	oneRequest = 4 << 20
 	// Where an answer takes longer than slowAnswer, each connection gets one range and no more.
 	slowAnswer = 2 * time.Second
@@ -64,7 +64,9 @@ type Download struct {
 
 // StartDownload asks for a blob whose size is expected, or [UnknownSize], from byte start on.
 // The caller must call CopyTo or Close.
-func (o *Origin) StartDownload(ctx context.Context, repo oci.Repo, digest oci.Digest, start, expected int64) (*Download, error) {
+func (o *Origin) StartDownload(
+	ctx context.Context, repo oci.Repo, digest oci.Digest, start, expected int64,
+) (*Download, error) {
 	d := &Download{blob: o.newRemoteBlob(repo, digest, expected)}
 	d.changed.L = &d.mu
 	d.ctx, d.fail = context.WithCancelCause(ctx)
@@ -125,7 +127,7 @@ func (d *Download) queue(first span) {
 // It reports false if the download has too many sources to take this one.
 func (d *Download) AddSource(o *Origin, repo oci.Repo) bool { return d.blob.add(o.sources(repo)) }
 
-// Distrust says that the bytes were wrong. The blob's next download prefers other endpoints, and is not split.
+// Distrust records that the bytes were wrong. The blob's next download prefers other endpoints, and is not split.
 func (d *Download) Distrust() { d.blob.distrust() }
 
 // Close abandons a download that has not been copied.
@@ -144,6 +146,7 @@ func (d *Download) CopyTo(sink Sink) error {
 			d.fail(err)
 			break
 		}
+
 		d.mu.Lock()
 		d.reviewExtras()
 		d.mu.Unlock()
@@ -174,11 +177,12 @@ func (d *Download) advanceMain() bool {
 	return true
 }
 
-// reviewExtras sets how many extra connections to try, from how the main one has fared. The caller holds d.mu.
+// reviewExtras sets how many extra connections to try, from how the main one is doing. The caller holds d.mu.
 func (d *Download) reviewExtras() {
 	from := d.blob.preferred()
 	if from != d.reviewed {
-		d.reviewed, d.maxExtras = from, connections-1
+		d.reviewed = from
+		d.maxExtras = connections - 1
 	}
 	if d.main.RangeIgnored || d.main.plain || from.limited.Load() {
 		d.maxExtras = 0
@@ -195,7 +199,8 @@ func (d *Download) awaitExtras() {
 
 // takeRange removes the next range from what is missing. The caller holds d.mu.
 func (d *Download) takeRange() span {
-	taken, from := d.missing[0], d.blob.preferred().endpoint
+	taken := d.missing[0]
+	from := d.blob.preferred().endpoint
 	if d.maxExtras > 0 && from.capacity.allowance.splits() {
 		length := rangeAt(taken.start, d.Size)
 		if from.health.usualLatency() > slowAnswer {
@@ -252,11 +257,13 @@ func (d *Download) copyExtra(sink Sink, stream *Stream, giveBack func()) {
 		readErr, err = copyRange(sink, stream)
 		return err
 	})
+
 	refused := readErr != nil && stream.pos == start && stream.ctx.Err() == nil
 	giveBack()
 	if writeErr != nil {
 		d.fail(writeErr)
 	}
+
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if readErr != nil {
@@ -281,7 +288,8 @@ func copyRange(sink Sink, stream *Stream) (readErr, writeErr error) {
 		n, err := stream.Read(buffer[:])
 		if errors.Is(err, io.EOF) {
 			return nil, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err, nil
 		}
 		if _, err := sink.WriteAt(buffer[:n], pos); err != nil {

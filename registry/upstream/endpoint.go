@@ -68,10 +68,17 @@ func newTemplate(u Upstream, configured bool) (template, error) {
 
 func newEndpoint(u *upstream, at address, own endpointTemplate, t template, isHome bool) *endpoint {
 	e := &endpoint{
-		address: at, upstream: u, set: u.set, log: u.log,
+		address:  at,
+		upstream: u,
+		set:      u.set,
+		log:      u.log,
 		network: outbound.New(outbound.Config{
-			Home: at.api, Trusted: t.trusted, TLS: own.tls,
-			Allowed: u.set.config.AllowNetworks, Proxy: u.set.proxy, Dial: u.set.config.Dial,
+			Home:    at.api,
+			Trusted: t.trusted,
+			TLS:     own.tls,
+			Allowed: u.set.config.AllowNetworks,
+			Proxy:   u.set.proxy,
+			Dial:    u.set.config.Dial,
 		}),
 		capacity:   newCapacity(t.maxRequests()),
 		failureLog: rate.Sometimes{Interval: time.Minute},

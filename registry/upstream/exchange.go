@@ -37,6 +37,7 @@ func (e *endpoint) doOnce(ctx context.Context, r request) (*http.Response, error
 	if err != nil {
 		return nil, err
 	}
+
 	suspicion := time.AfterFunc(pingAfter, func() { e.pingInBackground(ctx) })
 	defer suspicion.Stop()
 	resp, err := e.sendSigned(ctx, r)
@@ -44,6 +45,7 @@ func (e *endpoint) doOnce(ctx context.Context, r request) (*http.Response, error
 		release()
 		return resp, err
 	}
+
 	if r.bulk {
 		resp.Body = releasingBody{ReadCloser: resp.Body, release: e.capacity.allowance.beginResponse()}
 	}
@@ -78,11 +80,13 @@ func (e *endpoint) sendSigned(ctx context.Context, r request) (*http.Response, e
 		resp, err := e.send(ctx, direct, "")
 		if err == nil && succeeded(resp) {
 			return resp, nil
-		} else if err == nil {
+		}
+		if err == nil {
 			discard(resp)
 		}
 		r.signed.CompareAndSwap(known, nil)
 	}
+
 	resp, err := e.sendToRegistry(ctx, r)
 	if err == nil && !outbound.SameSite(r.url, resp.Request.URL) && resp.Request.Header.Get("Authorization") == "" {
 		r.signed.Store(resp.Request.URL)
@@ -116,7 +120,8 @@ func (e *endpoint) send(ctx context.Context, r request, authorization string) (*
 	if err != nil {
 		return nil, networkError(r.url, err)
 	}
-	for name, value := range map[string]string{"Accept": r.accept, "Range": r.rangeHeader, "Authorization": authorization} {
+	headers := map[string]string{"Accept": r.accept, "Range": r.rangeHeader, "Authorization": authorization}
+	for name, value := range headers {
 		if value != "" {
 			req.Header.Set(name, value)
 		}

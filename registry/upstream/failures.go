@@ -24,7 +24,7 @@ func (s source) noteFailure(ctx context.Context, err error) error {
 	if _, isHead := errors.AsType[headError](err); isHead && headUnhelpful(err) {
 		return err
 	}
-	if s.client == anonymous { // One client's trouble is not the endpoint's.
+	if s.client == anonymous { // One client's failure is not the endpoint's.
 		e.health.noteFailure(err)
 		// Another URL may well serve the pull, and then nothing else would tell.
 		if len(e.upstream.endpoints) > 1 && !oci.Refused(err) {
@@ -37,7 +37,8 @@ func (s source) noteFailure(ctx context.Context, err error) error {
 
 // noteFailure remembers a failure of the upstream as a whole, until a call works.
 func (h *health) noteFailure(err error) {
-	if kind := oci.KindOf(err); kind == oci.Unreachable || kind == oci.Timeout || kind == oci.RateLimited || kind == oci.LoginRejected {
+	switch oci.KindOf(err) {
+	case oci.Unreachable, oci.Timeout, oci.RateLimited, oci.LoginRejected:
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		h.failure = err

@@ -13,16 +13,18 @@ import (
 func (a answer) lacksRegistryMarkers() bool { return !a.fromRegistry && a.challenge.Scheme == "" }
 
 // confirmRefusal tells a registry's refusal from that of a firewall, a proxy, an ingress with
-// nothing behind it or a wrong URL. Those answer alike at /v2/, and say nothing about the image.
+// no backend or a wrong URL. Those give the same answer at /v2/, and say nothing about the image.
 func (e *endpoint) confirmRefusal(ctx context.Context, r request, refusal *oci.Error) *oci.Error {
 	a := answerOf(refusal)
 	mayBePolicy := r.method == http.MethodHead && slices.Contains(policyStatuses, a.status)
-	if !oci.Refused(refusal) && !mayBePolicy || !a.lacksRegistryMarkers() {
+	isRefusal := oci.Refused(refusal) || mayBePolicy
+	if !isRefusal || !a.lacksRegistryMarkers() {
 		return refusal
 	}
 	if refusal.Kind == oci.NotFound && r.method == http.MethodHead {
 		return refusal // No 404 to a HEAD has a body. The GET that follows it will tell.
 	}
+
 	atRoot, err := e.ping(ctx)
 	switch {
 	case err != nil:
@@ -36,7 +38,7 @@ func (e *endpoint) confirmRefusal(ctx context.Context, r request, refusal *oci.E
 		e.api, a.status, http.StatusText(a.status))
 }
 
-// blocked reports whether a token service's refusal is a firewall's: a page that a stranger gets too.
+// blocked reports whether a token service's refusal is a firewall's: a page that an anonymous client gets too.
 func (s tokenService) blocked(ctx context.Context, refusal answer) bool {
 	if refusal.status != http.StatusForbidden || refusal.isJSON {
 		return false

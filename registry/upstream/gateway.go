@@ -20,6 +20,7 @@ func (e *endpoint) followToOtherRegistry(ctx context.Context, r request, refusal
 	if other.status != http.StatusUnauthorized || other.challenge.Scheme == "" {
 		return nil, refusal
 	}
+
 	r.url = other.redirectedTo
 	login := anonymous
 	if r.client == anonymous && !r.anonymous {
@@ -28,6 +29,7 @@ func (e *endpoint) followToOtherRegistry(ctx context.Context, r request, refusal
 	if login == anonymous && other.challenge.Scheme != "bearer" {
 		return nil, refusal
 	}
+
 	asked := challengesToTry(other.challenge, r)[0]
 	var spent token
 	for {
@@ -36,9 +38,11 @@ func (e *endpoint) followToOtherRegistry(ctx context.Context, r request, refusal
 		if oci.KindOf(err) == oci.LoginRejected && login != anonymous {
 			login = anonymous // That says nothing about the gateway's own login.
 			continue
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
 		}
+
 		resp, err := e.send(ctx, r, t.header)
 		if err != nil || succeeded(resp) {
 			return resp, err

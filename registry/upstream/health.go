@@ -11,11 +11,11 @@ import (
 )
 
 // A request that has waited pingAfter sets off a ping. If nothing at all is answered for
-// pingPatience more, the endpoint hangs, rather than one object, and new requests fail at
+// pingTimeout more, the endpoint hangs, rather than one object, and new requests fail at
 // once. Those under way go on, since it may only be slow. Quick failures need no remembering.
 const (
-	pingAfter    = 3 * time.Second
-	pingPatience = 6 * time.Second
+	pingAfter   = 3 * time.Second
+	pingTimeout = 6 * time.Second
 	// pingEvery lets a new ping go beside one whose connection may be dead.
 	pingEvery = 4 * time.Second
 	// silenceLife is how long after the last ping an endpoint is given a fresh start.
@@ -39,7 +39,7 @@ type health struct {
 func (h *health) noteAnswer(took time.Duration) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.silence() > pingPatience && took < pingAfter && h.noteRecovery != nil {
+	if h.silence() > pingTimeout && took < pingAfter && h.noteRecovery != nil {
 		h.noteRecovery()
 	}
 	h.lastAnswer = time.Now()
@@ -91,7 +91,7 @@ func (h *health) hung() (hung, certain bool) {
 	defer h.mu.Unlock()
 	silence := h.silence()
 	certain = silence > 0 && h.pingExpired
-	return certain || silence > max(pingPatience, 2*h.latency), certain
+	return certain || silence > max(pingTimeout, 2*h.latency), certain
 }
 
 func (h *health) beginPing() (due bool) {

@@ -77,7 +77,7 @@ func (e *endpoint) admit(r request, c Credential) error {
 	return nil
 }
 
-// noteRateLimit draws the consequences of a 429, and returns the failure to report.
+// noteRateLimit reacts to a 429, and returns the failure to report.
 func (e *endpoint) noteRateLimit(r request, c Credential, sent time.Time, err error) error {
 	if r.role == extraRange {
 		return err
@@ -97,13 +97,18 @@ func (e *endpoint) isBackedOff(r request, c Credential) bool {
 	return limiter != nil && limiter.BacksOff(r.limitScope())
 }
 
-// backOff holds back the like of a request that got a 429.
+// backOff holds back further requests like the one that got a 429.
 func (e *endpoint) backOff(r request, c Credential, err error) error {
 	limiter := ratelimit.New()
 	if existing, found, _ := e.limiters.PeekOrAdd(c, limiter); found {
 		limiter = existing
 	}
-	refusal := ratelimit.Refusal{Cause: err, Wait: max(0, time.Until(oci.RetryAt(err))), Wide: answerOf(err).quotaSpent}
+
+	refusal := ratelimit.Refusal{
+		Cause: err,
+		Wait:  max(0, time.Until(oci.RetryAt(err))),
+		Wide:  answerOf(err).quotaSpent,
+	}
 	limited, held := limiter.Refused(r.limitScope(), refusal)
 	// A shorter back-off would be over before the others heard of it.
 	if e.set.limits != nil && r.client == anonymous && time.Until(limited.RetryAt) > time.Second {

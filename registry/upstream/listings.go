@@ -47,12 +47,14 @@ func (e *endpoint) eachPage(ctx context.Context, r request, limit int64, read fu
 		if err := read(body); err != nil {
 			return oci.Errorf(oci.Unreachable, "%s sent a list that cannot be read: %w", r.url.Host, err)
 		}
+
 		link := nextLink.FindStringSubmatch(strings.Join(header.Values("Link"), ", "))
 		if link == nil {
 			return nil
 		}
 		next, err := r.url.Parse(link[1])
-		if left -= int64(len(body)); err != nil || left < 0 {
+		left -= int64(len(body))
+		if err != nil || left < 0 {
 			break
 		}
 		// Only the cursor is taken. A registry behind a proxy gets its own
@@ -61,5 +63,6 @@ func (e *endpoint) eachPage(ctx context.Context, r request, limit int64, read fu
 		page.RawQuery = next.RawQuery
 		r.url = &page
 	}
-	return oci.Errorf(oci.Unsupported, "the list from %s does not end within %d pages and %d MiB", r.url.Host, maxPages, limit>>20)
+	return oci.Errorf(oci.Unsupported, "the list from %s does not end within %d pages and %d MiB",
+		r.url.Host, maxPages, limit>>20)
 }

@@ -35,7 +35,7 @@ type logins struct {
 	challenges *lru.Cache[resource, challenge.Challenge]
 	// postFirst is set if the token service has been found to heed a password only by POST.
 	postFirst atomic.Bool
-	// rejected says until when a credential is left alone.
+	// rejected holds, for each rejected credential, the time until which it is not tried again.
 	rejected *lru.Cache[rejection, time.Time]
 }
 
@@ -71,6 +71,7 @@ func (e *endpoint) sendLoggedIn(ctx context.Context, r request) (*http.Response,
 	if oci.KindOf(err) != oci.LoginRejected {
 		return resp, err
 	}
+
 	resp, anonymousErr := e.sendAs(ctx, r, anonymous)
 	switch oci.KindOf(anonymousErr) {
 	case oci.Denied:
@@ -91,6 +92,7 @@ func (e *endpoint) sendWithOwnLogin(ctx context.Context, r request) (*http.Respo
 	if e.logins.recentlyRejected(own, r.repo) {
 		return nil, oci.Errorf(oci.LoginRejected, "%s rejected the configured credentials a moment ago", e.api.Host)
 	}
+
 	resp, err := e.sendAs(ctx, r, own)
 	if oci.KindOf(err) != oci.LoginRejected {
 		return resp, err
@@ -103,6 +105,7 @@ func (e *endpoint) sendWithOwnLogin(ctx context.Context, r request) (*http.Respo
 			return resp, err
 		}
 	}
+
 	rejected := rejection{credential: own}
 	if errors.Is(err, errMayBeOneRepo) {
 		rejected.repo = r.repo

@@ -19,7 +19,9 @@ var acceptManifests = strings.Join([]string{
 }, ", ")
 
 // vagueTypes say nothing about what a manifest is.
-var vagueTypes = []string{"", "text/plain", "text/html", "application/json", "application/octet-stream", "binary/octet-stream"}
+var vagueTypes = []string{
+	"", "text/plain", "text/html", "application/json", "application/octet-stream", "binary/octet-stream",
+}
 
 func (s source) manifestRequest(method string, ref oci.Reference) request {
 	r := s.newRequest(method, "manifests", ref.Target())
@@ -44,10 +46,12 @@ func (s source) resolve(ctx context.Context, ref oci.Reference) (oci.Digest, err
 	resp, err := s.endpoint.do(ctx, s.manifestRequest(http.MethodHead, ref))
 	if status := statusOf(err); status == http.StatusMethodNotAllowed || status == http.StatusNotImplemented {
 		return "", nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return "", headError{err}
 	}
 	discard(resp)
+
 	d, _ := oci.ParseDigest(resp.Header.Get("Docker-Content-Digest"))
 	if d == "" {
 		return "", s.endpoint.checkNotAPage(ctx, resp)
@@ -81,12 +85,16 @@ func (s source) manifest(ctx context.Context, ref oci.Reference) (oci.Manifest, 
 	if err != nil {
 		return oci.Manifest{}, err
 	}
+
 	m := oci.Manifest{Body: body, Digest: ref.Digest}
-	if m.MediaType, _, _ = mime.ParseMediaType(header.Get("Content-Type")); slices.Contains(vagueTypes, m.MediaType) {
-		if m.MediaType = oci.InferMediaType(body); m.MediaType == "" {
+	m.MediaType, _, _ = mime.ParseMediaType(header.Get("Content-Type"))
+	if slices.Contains(vagueTypes, m.MediaType) {
+		m.MediaType = oci.InferMediaType(body)
+		if m.MediaType == "" {
 			return oci.Manifest{}, s.notAManifest(header)
 		}
 	}
+
 	// A signed schema 1 manifest's stated digest leaves out its signature.
 	if m.Digest == "" && !m.Schema1() {
 		m.Digest, _ = oci.ParseDigest(header.Get("Docker-Content-Digest"))
@@ -97,9 +105,11 @@ func (s source) manifest(ctx context.Context, ref oci.Reference) (oci.Manifest, 
 		}
 		m.Digest = oci.DigestOf(body)
 	}
+
 	if got := m.Digest.Algorithm().FromBytes(body); got != m.Digest {
 		if m.Schema1() {
-			return oci.Manifest{}, oci.Errorf(oci.Unsupported, "%s is a signed schema 1 manifest, which cannot be verified", m.Digest)
+			return oci.Manifest{}, oci.Errorf(oci.Unsupported,
+				"%s is a signed schema 1 manifest, which cannot be verified", m.Digest)
 		}
 		mismatch := oci.Errorf(oci.Corrupt, "the bytes sent for manifest %s hash to %s", m.Digest, got)
 		if ref.Digest != "" || !json.Valid(body) {
@@ -128,12 +138,18 @@ func (s source) notAManifest(header http.Header) error {
 		s.endpoint.api.Host, header.Get("Content-Type"))
 }
 
-// Knock asks for a manifest that cannot exist. An upstream that accepts the
+// Ping asks for a manifest that cannot exist. An upstream that accepts the
 // login for repo answers 404, though so do some that do not.
-func (o *Origin) Knock(ctx context.Context, repo oci.Repo) error {
-	resp, err := o.home.do(ctx, o.homeSource(repo).manifestRequest(http.MethodHead, oci.Reference{Repo: repo, Digest: oci.DigestOf(nil)}))
+func (o *Origin) Ping(ctx context.Context, repo oci.Repo) error {
+	absent := oci.Reference{Repo: repo, Digest: oci.DigestOf(nil)}
+	resp, err := o.home.do(ctx, o.homeSource(repo).manifestRequest(http.MethodHead, absent))
 	if err == nil {
 		discard(resp)
 	}
 	return err
 }
+
+// Knock is [Origin.Ping].
+//
+// Deprecated: Use [Origin.Ping].
+func (o *Origin) Knock(ctx context.Context, repo oci.Repo) error { return o.Ping(ctx, repo) }

@@ -22,11 +22,16 @@ func newMetrics(meter metric.Meter, set *Set) (*metrics, error) {
 	}
 	var m metrics
 	var errs [5]error
-	m.requests, errs[0] = meter.Int64Counter("larder_upstream_requests", metric.WithDescription("Requests sent to upstreams and their token services."))
-	m.failures, errs[1] = meter.Int64Counter("larder_upstream_failures", metric.WithDescription("Upstream calls that failed, by cause."))
-	m.bytes, errs[2] = meter.Int64Counter("larder_fetched_bytes", metric.WithDescription("Bytes of manifests and blobs received from upstreams."))
-	m.rejectedLogins, errs[3] = meter.Int64Counter("larder_upstream_rejected_logins", metric.WithDescription("Times that the mirror's credentials were rejected or could not be loaded."))
-	_, errs[4] = meter.Int64ObservableGauge("larder_upstream_quota_remaining", metric.WithDescription("Manifest pulls left, as the upstream last stated."),
+	m.requests, errs[0] = meter.Int64Counter("larder_upstream_requests",
+		metric.WithDescription("Requests sent to upstreams and their token services."))
+	m.failures, errs[1] = meter.Int64Counter("larder_upstream_failures",
+		metric.WithDescription("Upstream calls that failed, by cause."))
+	m.bytes, errs[2] = meter.Int64Counter("larder_fetched_bytes",
+		metric.WithDescription("Bytes of manifests and blobs received from upstreams."))
+	m.rejectedLogins, errs[3] = meter.Int64Counter("larder_upstream_rejected_logins",
+		metric.WithDescription("Times that the mirror's credentials were rejected or could not be loaded."))
+	_, errs[4] = meter.Int64ObservableGauge("larder_upstream_quota_remaining",
+		metric.WithDescription("Manifest pulls left, as the upstream last stated."),
 		metric.WithInt64Callback(func(_ context.Context, observer metric.Int64Observer) error {
 			for _, o := range set.origins() {
 				if quota := o.Quota(); quota != nil && time.Since(quota.seen) < time.Hour {

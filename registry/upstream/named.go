@@ -73,7 +73,8 @@ func (l Logins) Keyring() Keyring {
 	}
 }
 
-// PullSecrets reads Docker configs as the kubelet does: a key may have wildcards and a path, and the longest comes first.
+// PullSecrets reads Docker configs as the kubelet does: a key may have wildcards and a path, and the
+// longest comes first.
 func PullSecrets(configs [][]byte) Keyring {
 	secrets := credentials.PullSecrets(configs)
 	return func(repo oci.Repo) (found []Credential) {

@@ -13,7 +13,14 @@ func TestPullSecretsAreMatchedAsByTheKubelet(t *testing.T) {
 	keyring := PullSecrets([][]byte{[]byte("not JSON"), []byte(`{"auths": {
 		"https://index.docker.io/v1/": {"auth": "aHViOnB3"}, "quay.io": {"username": "all", "password": "pw"},
 		"quay.io/team": {"username": "team", "password": "pw"}, "*.a.test": {"username": "wild", "password": "pw"}}}`)})
-	for image, want := range map[string]string{"nginx": "hub", "quay.io/team/app": "team all", "quay.io/other/app": "all", "b.a.test/x": "wild", "c.b.a.test/x": "", "quay.io.test/x": ""} {
+	for image, want := range map[string]string{
+		"nginx":             "hub",
+		"quay.io/team/app":  "team all",
+		"quay.io/other/app": "all",
+		"b.a.test/x":        "wild",
+		"c.b.a.test/x":      "",
+		"quay.io.test/x":    "",
+	} {
 		ref, err := oci.ParseReference(image)
 		require.NoError(t, err)
 		var users []string

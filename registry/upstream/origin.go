@@ -49,7 +49,10 @@ type upstream struct {
 
 func (s *Set) newOrigin(name string, t template) (*Origin, error) {
 	u := &upstream{
-		set: s, name: name, label: t.Name, log: s.config.Log.With("upstream", name),
+		set:            s,
+		name:           name,
+		label:          t.Name,
+		log:            s.config.Log.With("upstream", name),
 		credentialsFor: t.CredentialsFor,
 		suspects:       bounded.NewLRU[oci.Digest, []*endpoint](maxSuspects),
 		downloadTurns:  semaphore.NewWeighted(int64(max(1, t.maxRequests()/4))),
@@ -57,6 +60,7 @@ func (s *Set) newOrigin(name string, t template) (*Origin, error) {
 	if perSecond, _ := t.bandwidth(); perSecond > 0 { // It has been validated.
 		u.bandwidth = rate.NewLimiter(rate.Limit(perSecond), int(max(16<<10, perSecond/50)))
 	}
+
 	addresses, err := t.addresses(name)
 	if err != nil {
 		return nil, err
@@ -79,7 +83,7 @@ func homeAmong(addresses []address, name string) int {
 }
 
 // sources lists the places to ask for a repository's content, in order. A client's credentials
-// are for the registry itself. No mirror of it may see them, or say that they are good.
+// are for the registry itself. No mirror of it may see them, or decide that they are valid.
 func (o *Origin) sources(repo oci.Repo) (sources []source) {
 	if o.client != anonymous {
 		return []source{o.homeSource(repo)}

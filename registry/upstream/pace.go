@@ -25,7 +25,7 @@ const (
 
 var errTooSlow = errors.New("the response is far too slow")
 
-// watch says how patient to be with a body.
+// watch holds the settings that decide when a slow body is given up.
 type watch struct {
 	// slowReconnects is how many times the same content has been found too slow.
 	slowReconnects int
@@ -72,12 +72,14 @@ type pace struct {
 
 func newPace(resp *http.Response, w watch, usual *speed) *pace {
 	return &pace{
-		usual: usual, window: w.window(), left: resp.ContentLength,
+		usual:     usual,
+		window:    w.window(),
+		left:      resp.ContentLength,
 		resumable: resp.StatusCode == http.StatusPartialContent || resp.Header.Get("Accept-Ranges") == "bytes",
 	}
 }
 
-// observe takes in a read. At the end of a window it gives the bytes a second, and whether to reconnect.
+// observe records a read. At the end of a window it returns the bytes a second, and whether to reconnect.
 func (p *pace) observe(n int, took time.Duration) (rate float64, tooSlow bool) {
 	p.bytes += int64(n)
 	p.left -= int64(n)
@@ -85,6 +87,7 @@ func (p *pace) observe(n int, took time.Duration) (rate float64, tooSlow bool) {
 	if p.waited < p.window {
 		return 0, false
 	}
+
 	rate = float64(p.bytes) / p.waited.Seconds()
 	p.bytes, p.waited = 0, 0
 	nearlyDone := p.left >= 0 && float64(p.left) <= rate*2*p.window.Seconds()

@@ -78,6 +78,7 @@ func meansNoAPI(err error) bool {
 		return false
 	}
 	status := statusOf(err)
-	unknownRoute := status/100 == 3 || status/100 == 4 && status != http.StatusRequestTimeout || status == http.StatusNotImplemented
+	clientError := status/100 == 4 && status != http.StatusRequestTimeout
+	unknownRoute := status/100 == 3 || clientError || status == http.StatusNotImplemented
 	return unknownRoute || errors.Is(err, errNotReferrers) || outbound.Refused(err)
 }

@@ -16,10 +16,10 @@ import (
 // maxSourcesPerEndpoint bounds a search in an outage, since a base layer is in hundreds of repositories.
 const maxSourcesPerEndpoint = 3
 
-// remoteBlob is what all the connections for one blob share: above all, where it can be had.
+// remoteBlob holds the state that all the connections for one blob share, above all its sources.
 type remoteBlob struct {
 	digest   oci.Digest
-	expected int64 // its size by a manifest's word, or UnknownSize
+	expected int64 // its size according to a manifest, or UnknownSize
 	relayed  bool
 	// corruptBefore is set if the last download of it had the wrong bytes.
 	corruptBefore bool
@@ -53,7 +53,7 @@ func (o *Origin) newRemoteBlob(repo oci.Repo, d oci.Digest, expected int64) *rem
 	return b
 }
 
-// add reports whether the blob can now be had from at least one of the sources.
+// add reports whether the blob can now be fetched from at least one of the sources.
 func (b *remoteBlob) add(sources []source) (added bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -136,21 +136,27 @@ func (b *remoteBlob) connectTo(ctx context.Context, c *candidate, r blobRequest)
 	if refusal := c.refusal.Load(); refusal != nil && time.Now().Before(refusal.RetryAt) {
 		return nil, refusal
 	}
-	role, knownSize := r.role, r.size
+
+	role := r.role
+	knownSize := r.size
 	r.request = c.newRequest(http.MethodGet, "blobs", string(b.digest))
-	r.role, r.signed = role, &c.signed
-	r.bulk, r.relayed = !b.relayed, b.relayed
+	r.role = role
+	r.signed = &c.signed
+	r.bulk = !b.relayed
+	r.relayed = b.relayed
 	r.watch = b.watch()
 	r.watch.extra = role == extraRange
 	if knownSize == UnknownSize {
 		r.size = b.expected
 	}
+
 	served := c.endpoint.capacity.allowance.responses()
 	conn, err := r.connect(ctx)
 	if err != nil {
 		c.noteConnectFailure(role, served, err)
 		return nil, err
 	}
+
 	host := c.endpoint.api.Host
 	switch {
 	case knownSize != UnknownSize && conn.size != UnknownSize && conn.size != knownSize:
@@ -164,7 +170,7 @@ func (b *remoteBlob) connectTo(ctx context.Context, c *candidate, r blobRequest)
 	return nil, err
 }
 
-// noteConnectFailure draws the lessons from a failed request, beside which so many responses were being served.
+// noteConnectFailure adjusts the limits after a failed request. served is how many responses were open beside it.
 func (c *candidate) noteConnectFailure(r role, served int, err error) {
 	rateLimited := oci.KindOf(err) == oci.RateLimited
 	// Not every registry refuses one connection too many with a 429. A client's limits are its own.
@@ -195,6 +201,7 @@ func (b *remoteBlob) noteBreak(ctx context.Context, conn *connection, cause erro
 	_ = conn.source.noteFailure(ctx, cause)
 	conn.source.endpoint.log.Warn("a download's connection was given up; the download goes on if it can",
 		"repo", conn.source.repo, "digest", b.digest, "at", conn.ahead.start, "cause", cause)
+
 	tooSlow := errors.Is(cause, errTooSlow)
 	if fruitless || tooSlow || oci.KindOf(cause) == oci.Timeout {
 		b.demote(b.candidate(conn.source))
@@ -211,7 +218,8 @@ func (b *remoteBlob) distrust() {
 	used := map[*upstream][]*endpoint{}
 	for _, c := range b.all() {
 		if c.used.Load() {
-			c.endpoint.log.Warn("a blob that came from here, in whole or in part, has the wrong digest", "digest", b.digest)
+			c.endpoint.log.Warn("a blob that came from here, in whole or in part, has the wrong digest",
+				"digest", b.digest)
 			used[c.endpoint.upstream] = append(used[c.endpoint.upstream], c.endpoint)
 		}
 	}

@@ -33,11 +33,16 @@ func (e *endpoint) status() Status {
 	e.health.mu.Lock()
 	defer e.health.mu.Unlock()
 	status := Status{
-		Name: e.upstream.name, URL: e.apiURL(),
-		Health: "ok", LastAnswer: e.health.lastAnswer, Quota: e.quota.current(),
+		Name:       e.upstream.name,
+		URL:        e.apiURL(),
+		Health:     "ok",
+		LastAnswer: e.health.lastAnswer,
+		Quota:      e.quota.current(),
 	}
 	if err := e.health.failure; err != nil {
-		status.Health, status.Detail, status.RetryAt = string(oci.KindOf(err)), err.Error(), oci.RetryAt(err)
+		status.Health = string(oci.KindOf(err))
+		status.Detail = err.Error()
+		status.RetryAt = oci.RetryAt(err)
 	} else if status.LastAnswer.IsZero() {
 		status.Health = "unused"
 	}

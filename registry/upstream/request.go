@@ -53,8 +53,11 @@ type request struct {
 
 func (s source) newRequest(method, route, target string) request {
 	return request{
-		source: s, created: time.Now(), method: method, route: route,
-		url: s.endpoint.api.JoinPath(s.path(), route, target),
+		source:  s,
+		created: time.Now(),
+		method:  method,
+		route:   route,
+		url:     s.endpoint.api.JoinPath(s.path(), route, target),
 	}
 }
 

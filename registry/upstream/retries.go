@@ -34,10 +34,14 @@ func (r *retries) await(ctx context.Context, cause error) bool {
 		r.tries = 1
 		r.since = time.Now()
 		r.pauses = backoff.ExponentialBackOff{
-			InitialInterval: 100 * time.Millisecond, RandomizationFactor: 0.3, Multiplier: 3, MaxInterval: time.Second,
+			InitialInterval:     100 * time.Millisecond,
+			RandomizationFactor: 0.3,
+			Multiplier:          3,
+			MaxInterval:         time.Second,
 		}
 		return ctx.Err() == nil
 	}
+
 	kind := oci.KindOf(cause)
 	switch {
 	case cause == nil || errors.Is(cause, errTooSlow):

@@ -23,11 +23,13 @@ import (
 func (e *endpoint) roundTrip(req *http.Request, w watch) (*http.Response, error) {
 	req.Header.Set("Accept-Encoding", "identity")
 	req.Header.Set("User-Agent", e.set.config.UserAgent)
+
 	ctx, span := e.startSpan(req)
 	ctx, cancel := context.WithCancelCause(ctx)
 	body := &watchedBody{endpoint: e, ctx: ctx, url: req.URL, span: span, cancel: cancel, watch: w}
 	body.stall = time.AfterFunc(e.set.config.StallTimeout, body.checkStall)
 	body.beginWait()
+
 	answered := e.health.onRecovery(func() {
 		cancel(oci.Errorf(oci.Unreachable, "%s left this request unanswered during an outage", req.URL.Host))
 	})
@@ -40,6 +42,7 @@ func (e *endpoint) roundTrip(req *http.Request, w watch) (*http.Response, error)
 		body.end()
 		return nil, err
 	}
+
 	span.SetAttributes(attribute.Int("http.response.status_code", resp.StatusCode))
 	body.body = resp.Body
 	body.begun.Store(true)
@@ -94,14 +97,16 @@ func (b *watchedBody) checkStall() {
 	if since == nil {
 		return
 	}
-	waited, patience := time.Since(*since), b.endpoint.set.config.StallTimeout
+	waited := time.Since(*since)
+	timeout := b.endpoint.set.config.StallTimeout
 	switch {
-	case waited >= patience:
-		b.cancel(oci.Errorf(oci.Timeout, "%s sent nothing for %s", b.url.Host, patience))
+	case waited >= timeout:
+		b.cancel(oci.Errorf(oci.Timeout, "%s sent nothing for %s", b.url.Host, timeout))
 	case b.shouldSwitchSource(waited):
-		b.cancel(oci.Errorf(oci.Unreachable, "%w: %s has sent nothing for %s", errTooSlow, b.url.Host, waited.Round(time.Second)))
+		b.cancel(oci.Errorf(oci.Unreachable, "%w: %s has sent nothing for %s",
+			errTooSlow, b.url.Host, waited.Round(time.Second)))
 	default:
-		b.stall.Reset(min(stallCheckEvery, patience-waited))
+		b.stall.Reset(min(stallCheckEvery, timeout-waited))
 	}
 }
 

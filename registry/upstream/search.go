@@ -33,7 +33,9 @@ type search[T any] struct {
 }
 
 // askInOrder runs a search over the origin's endpoints.
-func askInOrder[T any](ctx context.Context, o *Origin, repo oci.Repo, ask func(context.Context, source) (T, error)) (T, error) {
+func askInOrder[T any](
+	ctx context.Context, o *Origin, repo oci.Repo, ask func(context.Context, source) (T, error),
+) (T, error) {
 	return search[T]{sources: func() []source { return o.sources(repo) }, ask: ask}.run(ctx)
 }
 
@@ -65,7 +67,8 @@ type result[T any] struct {
 
 // round asks each source at most once.
 func (s search[T]) round(ctx context.Context) (none T, _ error) {
-	results, over := make(chan result[T]), make(chan struct{})
+	results := make(chan result[T])
+	over := make(chan struct{})
 	defer close(over)
 	hedge := time.NewTimer(headStart)
 	defer hedge.Stop()
@@ -80,8 +83,11 @@ func (s search[T]) round(ctx context.Context) (none T, _ error) {
 		if refused || len(untried) == 0 {
 			return
 		}
-		index, next := len(asked), untried[0]
-		asked, failures = append(asked, next), append(failures, nil)
+
+		index := len(asked)
+		next := untried[0]
+		asked = append(asked, next)
+		failures = append(failures, nil)
 		if next.endpoint.health.silent() {
 			hedge.Reset(shortHeadStart)
 		}
@@ -102,7 +108,8 @@ func (s search[T]) round(ctx context.Context) (none T, _ error) {
 			default:
 				failures[r.index] = r.err
 				if !s.underWay && forbids(r.err) {
-					refused, failures = true, failures[:r.index+1]
+					refused = true
+					failures = failures[:r.index+1]
 				}
 				if r.index == len(failures)-1 {
 					askNext()
@@ -152,12 +159,14 @@ func combineFailures(failures []error) error {
 			break
 		}
 	}
+
 	var others []string
 	for i, err := range failures {
 		if i != chosen {
 			others = append(others, err.Error())
 		}
 	}
+
 	combined := &oci.Error{Kind: oci.Unreachable}
 	if failure, ok := errors.AsType[*oci.Error](failures[chosen]); ok {
 		*combined = *failure

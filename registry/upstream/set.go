@@ -20,10 +20,10 @@ import (
 	"github.com/larder/larder/registry/upstream/internal/credentials"
 )
 
-// maxMatched bounds the origins that clients can summon through wildcards.
+// maxMatched bounds the origins that clients can create through wildcards.
 const maxMatched = 256
 
-// Set is the upstreams that may be contacted.
+// Set holds the upstreams that may be contacted.
 type Set struct {
 	config  Config
 	proxy   func(*url.URL) (*url.URL, error)
@@ -48,7 +48,8 @@ func NewSet(config Config) (*Set, error) {
 		named:  map[string]*Origin{},
 	}
 	var err error
-	if s.matched, err = lru.NewWithEvict(maxMatched, func(_ string, o *Origin) { o.closeIdle() }); err != nil {
+	s.matched, err = lru.NewWithEvict(maxMatched, func(_ string, o *Origin) { o.closeIdle() })
+	if err != nil {
 		return nil, err
 	}
 	if config.DockerConfig != "" {
@@ -56,6 +57,7 @@ func NewSet(config Config) (*Set, error) {
 			return nil, err
 		}
 	}
+
 	for i, u := range config.all() {
 		if err := s.add(u, i < len(config.Upstreams)); err != nil {
 			return nil, err
@@ -68,7 +70,8 @@ func NewSet(config Config) (*Set, error) {
 			s.wildcards[i].trusted = true
 		}
 	}
-	if s.metrics, err = newMetrics(config.Meter, s); err != nil {
+	s.metrics, err = newMetrics(config.Meter, s)
+	if err != nil {
 		return nil, err
 	}
 	return s, nil
@@ -99,6 +102,7 @@ func (s *Set) Origin(host string) (*Origin, error) {
 	if i < 0 || !oci.ValidHost(host) {
 		return nil, oci.Errorf(oci.NotMirrored, "%.300q is not an upstream of this mirror; allow it with --upstream", host)
 	}
+
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if o, ok := s.matched.Get(host); ok {

@@ -60,7 +60,10 @@ func (s *Stream) moveTo(wanted span) {
 
 func (s *Stream) connect() error {
 	conn, err := s.blob.connect(s.ctx, blobRequest{
-		request: request{role: s.role}, wanted: span{s.pos, s.end}, size: s.Size, plain: s.plain,
+		request: request{role: s.role},
+		wanted:  span{s.pos, s.end},
+		size:    s.Size,
+		plain:   s.plain,
 	})
 	if err != nil {
 		return err
@@ -91,17 +94,20 @@ func (s *Stream) Read(p []byte) (int, error) {
 		if limit != UnknownSize {
 			p = p[:min(int64(len(p)), limit-s.pos)]
 		}
+
 		n, err := s.conn.readAt(p, s.pos)
 		s.pos += int64(n)
 		if n > 0 {
 			s.retries = retries{}
 		}
+
 		ended := errors.Is(err, io.EOF)
 		switch {
 		case ended && limit == UnknownSize:
 			s.Size = s.conn.ahead.start
 		case ended && s.conn.reaches(s.pos) && s.pos < limit:
-			s.drop(oci.Errorf(oci.Unreachable, "%s ended the blob at byte %d of %d", s.conn.source.endpoint.api.Host, s.pos, limit))
+			host := s.conn.source.endpoint.api.Host
+			s.drop(oci.Errorf(oci.Unreachable, "%s ended the blob at byte %d of %d", host, s.pos, limit))
 		case err != nil && !ended:
 			s.drop(err)
 		}

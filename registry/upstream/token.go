@@ -46,11 +46,13 @@ func (e *endpoint) authorization(
 	case asked.Scheme != "bearer":
 		return token{}, nil
 	}
+
 	key := tokenKey{credential: c, asked: asked}
 	kept, _ := e.logins.tokens.Get(key)
 	if kept.header != spent.header && time.Now().Before(kept.renewAt) {
 		return kept, nil
 	}
+
 	realm, err := realmOf(asked, r.url)
 	if err != nil {
 		return token{}, oci.Errorf(oci.Unreachable, "%s names an unusable token service: %w", r.url.Host, err)
@@ -140,6 +142,7 @@ func (s tokenService) ask(ctx context.Context, method string, c Credential, scop
 	if err != nil {
 		return token{}, err
 	}
+
 	var reply struct {
 		Token       string      `json:"token"`
 		AccessToken string      `json:"access_token"`
@@ -151,6 +154,7 @@ func (s tokenService) ask(ctx context.Context, method string, c Credential, scop
 	if err != nil || secret == "" {
 		return token{}, oci.Errorf(oci.Unreachable, "the token service at %s sent no token", s.realm.Host)
 	}
+
 	life := defaultTokenLife
 	if seconds, _ := reply.ExpiresIn.Float64(); seconds > 0 {
 		life = time.Duration(min(seconds, maxTokenLife.Seconds()) * float64(time.Second))
@@ -158,7 +162,9 @@ func (s tokenService) ask(ctx context.Context, method string, c Credential, scop
 	return token{header: "Bearer " + secret, issued: now, renewAt: now.Add(life * 9 / 10)}, nil
 }
 
-func (s tokenService) newRequest(ctx context.Context, method string, c Credential, scopes string) (*http.Request, error) {
+func (s tokenService) newRequest(
+	ctx context.Context, method string, c Credential, scopes string,
+) (*http.Request, error) {
 	values := s.realm.Query()
 	if s.service != "" {
 		values.Set("service", s.service)
@@ -181,7 +187,9 @@ func (s tokenService) newRequest(ctx context.Context, method string, c Credentia
 	return req, err
 }
 
-func (s tokenService) newPost(ctx context.Context, form url.Values, c Credential, scopes string) (*http.Request, error) {
+func (s tokenService) newPost(
+	ctx context.Context, form url.Values, c Credential, scopes string,
+) (*http.Request, error) {
 	form.Set("client_id", "larder")
 	if scopes != "" {
 		form.Set("scope", scopes)
@@ -201,7 +209,7 @@ func (s tokenService) newPost(ctx context.Context, form url.Values, c Credential
 	return req, err
 }
 
-// judge says what a token service's failure means for the pull.
+// judge turns a token service's failure into the failure of the pull.
 func (s tokenService) judge(ctx context.Context, method string, c Credential, err error) error {
 	status := statusOf(err)
 	if status == 0 {

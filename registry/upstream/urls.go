@@ -30,11 +30,16 @@ type EndpointConfig struct {
 	CredentialProvider []string `yaml:"credential-provider"`
 }
 
-// common is what the upstream's own fields say of its endpoints.
+// common returns the endpoint settings that are given in the upstream's own fields.
 func (u Upstream) common() EndpointConfig {
 	return EndpointConfig{
-		URL: u.URL, CAFile: u.CAFile, CertFile: u.CertFile, KeyFile: u.KeyFile,
-		Username: u.Username, PasswordFile: u.PasswordFile, CredentialProvider: u.CredentialProvider,
+		URL:                u.URL,
+		CAFile:             u.CAFile,
+		CertFile:           u.CertFile,
+		KeyFile:            u.KeyFile,
+		Username:           u.Username,
+		PasswordFile:       u.PasswordFile,
+		CredentialProvider: u.CredentialProvider,
 	}
 }
 
@@ -51,7 +56,9 @@ func (u Upstream) endpoints() []EndpointConfig {
 			e.CertFile, e.KeyFile = u.CertFile, u.KeyFile
 		}
 		if len(all) == 1 && !e.hasLogin() {
-			e.Username, e.PasswordFile, e.CredentialProvider = u.Username, u.PasswordFile, u.CredentialProvider
+			e.Username = u.Username
+			e.PasswordFile = u.PasswordFile
+			e.CredentialProvider = u.CredentialProvider
 		}
 	}
 	return all
@@ -94,7 +101,8 @@ func (u Upstream) addresses(host string) (all []address, err error) {
 		}
 		if err != nil && len(u.URLs) > 0 {
 			return nil, fmt.Errorf("entry %d of urls: %w", i+1, err)
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
 		}
 		all = append(all, at)
@@ -110,8 +118,10 @@ func parseAddress(raw string) (address, error) {
 	if api.User != nil || api.RawQuery != "" || api.Fragment != "" {
 		return address{}, errors.New("the URL cannot hold credentials or a query; use username and password-file")
 	}
+
 	before, after, _ := strings.Cut(strings.TrimSuffix(api.Path, "/")+"/", "/v2/")
-	api.Host, api.Path = strings.ToLower(api.Host), path.Join("/", before, "v2")+"/"
+	api.Host = strings.ToLower(api.Host)
+	api.Path = path.Join("/", before, "v2") + "/"
 	return address{api: api, repoPrefix: after}, nil
 }
 
@@ -123,7 +133,8 @@ func (e EndpointConfig) tlsConfig() (*tls.Config, error) {
 			return nil, fmt.Errorf("ca-file: %w", err)
 		}
 		// The system's roots stay, since a private registry may redirect to a public CDN.
-		if config.RootCAs, err = x509.SystemCertPool(); err != nil {
+		config.RootCAs, err = x509.SystemCertPool()
+		if err != nil {
 			return nil, err
 		}
 		if !config.RootCAs.AppendCertsFromPEM(text.Decode(pem)) {

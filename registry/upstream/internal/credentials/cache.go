@@ -41,7 +41,7 @@ type loaded struct {
 	err     error
 	file    fs.FileInfo // nil if there was none
 	expires time.Time
-	repo    string // that it was asked for
+	repo    string // the one that was asked for
 }
 
 // NewCache returns a cache of source, which reads file unless that is empty. report gets each failure to load.

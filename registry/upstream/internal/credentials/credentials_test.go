@@ -48,8 +48,10 @@ func TestLongestKeyOfADockerConfigWins(t *testing.T) {
 }
 
 func TestDockerConfigWithNothingInItIsAnonymous(t *testing.T) {
-	for _, content := range []string{"", "null", "{}", `{"auths": null}`, `{"auths": {"docker.io": null}, "credHelpers": null}`} {
-		requireUsers(t, DockerConfig{Path: file(t, content), Names: []Name{{Host: "docker.io"}}}, map[string]string{"a/b": ""})
+	contents := []string{"", "null", "{}", `{"auths": null}`, `{"auths": {"docker.io": null}, "credHelpers": null}`}
+	for _, content := range contents {
+		config := DockerConfig{Path: file(t, content), Names: []Name{{Host: "docker.io"}}}
+		requireUsers(t, config, map[string]string{"a/b": ""})
 	}
 }
 
@@ -85,7 +87,8 @@ func TestCacheKeepsAnswersAndFailuresForTheirTime(t *testing.T) {
 			}
 			return Answer{For: func(repo string) Credential { return Credential{Username: repo} }, Life: time.Hour}, nil
 		})
-		cache := NewCache(source, "", flight.NewOwner(), func(_ context.Context, err error) { reported = errors.Join(reported, err) })
+		report := func(_ context.Context, err error) { reported = errors.Join(reported, err) }
+		cache := NewCache(source, "", flight.NewOwner(), report)
 		for range 2 {
 			_, err := cache.Get(t.Context(), "a")
 			require.ErrorIs(t, err, background.ErrPanic)

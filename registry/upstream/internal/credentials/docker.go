@@ -101,8 +101,10 @@ func hostLogin(file configfile.ConfigFile, host string, byKey map[key]types.Auth
 
 func credentialOf(auth types.AuthConfig) Credential {
 	return Credential{
-		Username: auth.Username, Password: auth.Password,
-		IdentityToken: auth.IdentityToken, RegistryToken: auth.RegistryToken,
+		Username:      auth.Username,
+		Password:      auth.Password,
+		IdentityToken: auth.IdentityToken,
+		RegistryToken: auth.RegistryToken,
 	}
 }
 

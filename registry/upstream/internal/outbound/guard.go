@@ -13,7 +13,7 @@ import (
 	"sync/atomic"
 )
 
-// reach is how far inside an address lies.
+// reach classifies an address by who may contact it.
 type reach int
 
 const (
@@ -24,8 +24,10 @@ const (
 
 var (
 	privateRanges  = prefixes("100.64.0.0/10", "198.18.0.0/15")
-	reservedRanges = prefixes("0.0.0.0/8", "100.100.100.200/32", "168.63.129.16/32", "192.0.0.0/24", "fd00:ec2::/64", "::/96")
-	nat64          = netip.MustParsePrefix("64:ff9b::/96")
+	reservedRanges = prefixes(
+		"0.0.0.0/8", "100.100.100.200/32", "168.63.129.16/32", "192.0.0.0/24", "fd00:ec2::/64", "::/96",
+	)
+	nat64 = netip.MustParsePrefix("64:ff9b::/96")
 	// Resolvers read 127.1 and 0x7f000001 as addresses. No host name ends in a number.
 	numericHost = regexp.MustCompile(`(^|\.)(0x[0-9a-f]*|[0-9]+)$`)
 )
@@ -43,7 +45,8 @@ func within(ranges []netip.Prefix, ip netip.Addr) bool {
 
 // plain strips the wrappings that could disguise an address.
 func plain(ip netip.Addr) netip.Addr {
-	if ip = ip.WithZone("").Unmap(); nat64.Contains(ip) {
+	ip = ip.WithZone("").Unmap()
+	if nat64.Contains(ip) {
 		bytes := ip.As16()
 		return netip.AddrFrom4([4]byte(bytes[12:]))
 	}
@@ -51,7 +54,8 @@ func plain(ip netip.Addr) netip.Addr {
 }
 
 func reachOf(ip netip.Addr) reach {
-	switch ip = plain(ip); {
+	ip = plain(ip)
+	switch {
 	case ip.IsLoopback():
 		return private
 	case !ip.IsGlobalUnicast() || within(reservedRanges, ip):
@@ -67,7 +71,8 @@ func reachOfName(host string) reach {
 	if ip, err := netip.ParseAddr(host); err == nil {
 		return reachOf(ip)
 	}
-	switch host = "." + strings.TrimSuffix(strings.ToLower(host), "."); {
+	host = "." + strings.TrimSuffix(strings.ToLower(host), ".")
+	switch {
 	case numericHost.MatchString(host) || host == ".metadata.google.internal":
 		return reserved
 	case strings.Count(host, ".") == 1,
@@ -81,7 +86,7 @@ func reachOfName(host string) reach {
 type guard struct {
 	home    string // HOST:PORT of a trusted upstream, which may be private
 	allowed []netip.Prefix
-	inside  atomic.Bool // home has a private address
+	inside  atomic.Bool // set if home has a private address
 }
 
 func newGuard(api *url.URL, trusted bool, allowed []netip.Prefix) *guard {
@@ -137,5 +142,8 @@ func (g *guard) check(what string, r reach) error {
 	if r == public || r == private && g.inside.Load() {
 		return nil
 	}
-	return refusedError{fmt.Errorf("refused to contact %s, which is not a public address; --allow-network can allow its range", what)}
+	return refusedError{
+		fmt.Errorf("refused to contact %s, which is not a public address; --allow-network can allow its range",
+			what),
+	}
 }

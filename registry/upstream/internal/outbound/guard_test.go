@@ -28,14 +28,24 @@ func TestWhereAnUpstreamMayLead(t *testing.T) {
 		got := [2]bool{outside.checkDial("cdn:443", ip) == nil, inside.checkDial("cdn:443", ip) == nil}
 		require.Equal(t, want, got, address)
 	}
-	require.Error(t, outside.checkDial("registry.example.com:443", netip.MustParseAddr("127.0.0.1")), "a name that the operator did not choose")
+	require.Error(t, outside.checkDial("registry.example.com:443", netip.MustParseAddr("127.0.0.1")),
+		"a name that the operator did not choose")
 }
 
 func TestNamesAreJudgedBehindAProxy(t *testing.T) {
 	g := newGuard(mustURL(t, "https://registry.example.com"), true, prefixes("10.9.0.0/16"))
 	for host, want := range map[string]bool{
-		"cdn.example.net": true, "10.9.0.1": true, "10.0.0.1": false, "[::1]": false, "LOCALHOST.": false, "a.localhost": false,
-		"vault": false, "db.ns.svc": false, "metadata.google.internal": false, "2130706433": false, "0x7f.1": false,
+		"cdn.example.net":          true,
+		"10.9.0.1":                 true,
+		"10.0.0.1":                 false,
+		"[::1]":                    false,
+		"LOCALHOST.":               false,
+		"a.localhost":              false,
+		"vault":                    false,
+		"db.ns.svc":                false,
+		"metadata.google.internal": false,
+		"2130706433":               false,
+		"0x7f.1":                   false,
 	} {
 		require.Equal(t, want, g.checkName(mustURL(t, "https://"+host)) == nil, host)
 	}

@@ -54,13 +54,14 @@ type Refusal struct {
 	Wide bool
 }
 
-// ParseRetryAfter reads seconds, an HTTP date or, as Docker Hub has sent, a Unix time. It returns zero for anything else.
+// ParseRetryAfter reads seconds, an HTTP date or, as Docker Hub has sent, a Unix time. It returns zero
+// for anything else.
 func ParseRetryAfter(header string) time.Duration {
 	const yearInSeconds = 365 * 24 * 60 * 60
-	var seconds float64
-	if at, err := http.ParseTime(header); err == nil {
+	seconds, err := strconv.ParseFloat(strings.TrimSpace(header), 64)
+	if at, dateErr := http.ParseTime(header); dateErr == nil {
 		seconds = time.Until(at).Seconds()
-	} else if seconds, err = strconv.ParseFloat(strings.TrimSpace(header), 64); err != nil {
+	} else if err != nil {
 		return 0
 	}
 	if seconds > yearInSeconds {
@@ -102,7 +103,8 @@ type Limiter struct {
 
 // New returns a limiter that holds nothing back.
 func New() *Limiter {
-	backoffs, _ := simplelru.NewLRU[Scope, *backoff](maxBackoffs, nil) // The only error is for a size that is not positive.
+	// The only error is for a size that is not positive.
+	backoffs, _ := simplelru.NewLRU[Scope, *backoff](maxBackoffs, nil)
 	return &Limiter{backoffs: backoffs, refused: map[string][]string{}}
 }
 
@@ -135,7 +137,9 @@ func (l *Limiter) BacksOff(scope Scope) bool {
 func (l *Limiter) Admit(scope Scope) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	switch b, now := l.longestBackoff(scope), time.Now(); {
+	b := l.longestBackoff(scope)
+	now := time.Now()
+	switch {
 	case b == nil:
 	case now.Before(b.until):
 		return b.failure(b.until)
@@ -183,7 +187,7 @@ func (l *Limiter) strike(scope Scope, stated time.Duration, cause error) {
 		l.backoffs.Add(scope, b)
 	}
 	wait := stated
-	// A request that was under way when the back-off began is no news.
+	// A request that was under way when the back-off began does not count as a further strike.
 	if !now.Before(b.until) {
 		if wait == 0 {
 			wait = min(firstWait<<min(b.strikes, 10), longestGuess)

@@ -22,9 +22,19 @@ func TestRetryAfter(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		now := time.Now()
 		for header, want := range map[string]time.Duration{
-			"": 0, "soon": 0, "0": 0, "-5": 0, "NaN": 0, "7": 7 * time.Second, "2.5": 2500 * time.Millisecond, "0.001": time.Second,
-			"86400": MaxWait, "1e30": MaxWait,
-			fmt.Sprint(now.Unix() + 20): 20 * time.Second, fmt.Sprint(now.Unix() - 20): 0, fmt.Sprint(now.Unix() + 9000): MaxWait,
+			"":                            0,
+			"soon":                        0,
+			"0":                           0,
+			"-5":                          0,
+			"NaN":                         0,
+			"7":                           7 * time.Second,
+			"2.5":                         2500 * time.Millisecond,
+			"0.001":                       time.Second,
+			"86400":                       MaxWait,
+			"1e30":                        MaxWait,
+			fmt.Sprint(now.Unix() + 20):   20 * time.Second,
+			fmt.Sprint(now.Unix() - 20):   0,
+			fmt.Sprint(now.Unix() + 9000): MaxWait,
 			now.Add(time.Minute).UTC().Format(http.TimeFormat): time.Minute,
 		} {
 			require.Equal(t, want, ParseRetryAfter(header), header)
