@@ -22,7 +22,7 @@ const (
 	lately      = time.Hour
 )
 
-// Activity is what the pull API has done since it started.
+// Activity records what the pull API has done since it started.
 type Activity struct {
 	started              time.Time
 	hits, misses, served atomic.Int64
@@ -40,7 +40,7 @@ type Client struct {
 	Time      time.Time `json:"time"`
 }
 
-// Failure is the last of some requests that failed alike.
+// Failure is the latest of a run of requests that failed in the same way.
 type Failure struct {
 	Time      time.Time `json:"time"`
 	Reference string    `json:"reference"`
@@ -62,7 +62,7 @@ type Pulls struct {
 	Clients []Client `json:"clients"`
 }
 
-// NewActivity returns one with nothing in it.
+// NewActivity returns an empty Activity.
 func NewActivity() *Activity {
 	clients := bounded.NewLRU[string, Client](maxClients)
 	return &Activity{started: time.Now(), clients: clients}
@@ -82,19 +82,35 @@ func (a *Activity) noteServed(p *pull) {
 	// Only a pull's first request, so that the others take no lock.
 	if p.route.kind == manifestRoute && (p.request.Method == http.MethodHead || p.route.ref.Tag != "") {
 		host := hostOf(p.request)
-		a.clients.Add(host, Client{Address: host, Agent: fmt.Sprintf("%.60s", p.request.UserAgent()), Reference: p.subject(), Time: p.start})
+		a.clients.Add(host, Client{
+			Address:   host,
+			Agent:     fmt.Sprintf("%.60s", p.request.UserAgent()),
+			Reference: p.subject(),
+			Time:      p.start,
+		})
 	}
 }
 
 func (a *Activity) noteFailure(p *pull, result string, err error) {
-	// Tools ask for referrers on the off chance.
+	// Tools ask for referrers without knowing whether there are any.
 	if p.route.kind == noRoute || p.route.kind == referrersRoute && oci.KindOf(err) == oci.NotFound {
 		return
 	}
-	f := Failure{Time: time.Now(), Reference: p.subject(), Client: hostOf(p.request), Result: result, Cause: fmt.Sprintf("%.500s", err), Count: 1}
+	f := Failure{
+		Time:      time.Now(),
+		Reference: p.subject(),
+		Client:    hostOf(p.request),
+		Result:    result,
+		Cause:     fmt.Sprintf("%.500s", err),
+		Count:     1,
+	}
+
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if i := slices.IndexFunc(a.failures, func(old Failure) bool { return old.Reference == f.Reference && old.Result == f.Result }); i >= 0 {
+	i := slices.IndexFunc(a.failures, func(old Failure) bool {
+		return old.Reference == f.Reference && old.Result == f.Result
+	})
+	if i >= 0 {
 		f.Count += a.failures[i].Count
 		a.failures = slices.Delete(a.failures, i, i+1)
 	}
@@ -107,5 +123,12 @@ func (a *Activity) Pulls() Pulls {
 	slices.Reverse(clients)
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return Pulls{Since: a.started, Hits: a.hits.Load(), Misses: a.misses.Load(), ServedBytes: a.served.Load(), Failures: append([]Failure{}, a.failures...), Clients: clients}
+	return Pulls{
+		Since:       a.started,
+		Hits:        a.hits.Load(),
+		Misses:      a.misses.Load(),
+		ServedBytes: a.served.Load(),
+		Failures:    append([]Failure{}, a.failures...),
+		Clients:     clients,
+	}
 }

@@ -78,13 +78,17 @@ func TestBadRequestsGetTheSpecsErrorsAndCostNothingUpstream(t *testing.T) {
 func TestManifestsAreServedByteForByte(t *testing.T) {
 	r := start(t, rig.Options{Upstream: upConfig{Quirks: quirks{StrictAccept: true}}})
 	amd, arm := r.Up.AddImage("app", "", kib), r.Up.AddPlatformImage("app", "", "linux/arm64", kib)
-	foreign := `{"schemaVersion":2, "layers":[{"digest":"` + string(oci.DigestOf(nil)) + `","urls":["https://elsewhere.test/base"]}]}`
+	foreign := `{"schemaVersion":2, "layers":[{"digest":"` + string(oci.DigestOf(nil)) +
+		`","urls":["https://elsewhere.test/base"]}]}`
 	for tag, m := range map[string]oci.Manifest{
 		"index":   r.Up.AddIndex("app", "", amd, arm),
 		"chart":   r.Up.AddArtifact("app", "", "application/vnd.cncf.helm.chart.content.v1.tar+gzip", nil).Manifest,
 		"windows": {MediaType: oci.MediaTypeDockerManifest, Body: []byte(foreign)},
-		"schema1": {MediaType: "application/vnd.docker.distribution.manifest.v1+prettyjws", Body: []byte(`{"schemaVersion": 1}`)},
-		"large":   {MediaType: oci.MediaTypeManifest, Body: []byte("{}" + strings.Repeat(" ", oci.MaxManifestSize-2))},
+		"schema1": {
+			MediaType: "application/vnd.docker.distribution.manifest.v1+prettyjws",
+			Body:      []byte(`{"schemaVersion": 1}`),
+		},
+		"large": {MediaType: oci.MediaTypeManifest, Body: []byte("{}" + strings.Repeat(" ", oci.MaxManifestSize-2))},
 	} {
 		m = r.Up.PutManifest("app", tag, m)
 		for _, path := range []string{rig.ManifestPath("app", tag), rig.ManifestPath("app", m.Digest)} {
@@ -220,7 +224,8 @@ func TestPrivateHoldingsAreNotServedOrReused(t *testing.T) {
 	r := start(t, rig.Options{})
 	secret := registrytest.BlobOf([]byte(`{"config":{}}`))
 	for _, mediaType := range []string{"", oci.MediaTypeManifest} {
-		require.NoError(t, r.Store.Put(secret.Digest, secret.Bytes(), storage.Holding{Repo: rig.Repo("app"), MediaType: mediaType}))
+		holding := storage.Holding{Repo: rig.Repo("app"), MediaType: mediaType}
+		require.NoError(t, r.Store.Put(secret.Digest, secret.Bytes(), holding))
 	}
 	r.Up.Stop()
 	r.Restart()

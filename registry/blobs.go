@@ -12,8 +12,8 @@ import (
 	"github.com/larder/larder/registry/oci"
 )
 
-// sizePatience leaves time to answer in another way.
-const sizePatience = 4 * time.Second
+// sizeTimeout leaves time to answer with the whole blob instead.
+const sizeTimeout = 4 * time.Second
 
 func serveBlob(p *pull, repo mirror.Repo) error {
 	d := p.route.ref.Digest
@@ -25,6 +25,7 @@ func serveBlob(p *pull, repo mirror.Repo) error {
 		return err
 	}
 	defer blob.Close()
+
 	p.outcome = blob.Outcome
 	if file := blob.File(); file != nil {
 		if _, _, err := wantedSpan(p, wantedRange(p), blob.Size); err != nil {
@@ -40,7 +41,8 @@ func serveBlob(p *pull, repo mirror.Repo) error {
 
 func serveBlobHead(p *pull, repo mirror.Repo) (err error) {
 	var size int64
-	if size, p.outcome, err = repo.StatBlob(p.ctx, p.route.ref.Digest); err != nil {
+	size, p.outcome, err = repo.StatBlob(p.ctx, p.route.ref.Digest)
+	if err != nil {
 		return err
 	}
 	if !describeBlob(p) {
@@ -66,7 +68,8 @@ func wantedRange(p *pull) string {
 }
 
 func wantedSpan(p *pull, header string, size int64) (span mirror.Span, partial bool, err error) {
-	if span, partial = parseRange(header, size); partial && span.Start >= size {
+	span, partial = parseRange(header, size)
+	if partial && span.Start >= size {
 		p.Header().Set("Content-Range", fmt.Sprintf("bytes */%d", size))
 		err = errUnsatisfiable
 	}
@@ -77,12 +80,13 @@ func serveColdBlob(p *pull, blob *mirror.Blob) error {
 	wanted := wantedRange(p)
 	if wanted != "" {
 		// A range needs the size. If that comes too late, the whole blob is a valid answer.
-		ctx, cancel := context.WithTimeoutCause(p.ctx, sizePatience, oci.Errorf(oci.Timeout, "the size is not known yet"))
+		ctx, cancel := context.WithTimeoutCause(p.ctx, sizeTimeout, oci.Errorf(oci.Timeout, "the size is not known yet"))
 		defer cancel()
 		if err := blob.AwaitSize(ctx); err != nil && oci.KindOf(err) != oci.Timeout {
 			return err
 		}
 	}
+
 	span, partial, err := wantedSpan(p, wanted, blob.Size)
 	if err != nil {
 		return err
@@ -91,6 +95,7 @@ func serveColdBlob(p *pull, blob *mirror.Blob) error {
 	if err != nil || describeBlob(p) {
 		return err
 	}
+
 	status, end := http.StatusOK, span.End
 	if end == mirror.ToEnd {
 		end = blob.Size
@@ -115,6 +120,7 @@ func parseRange(header string, size int64) (span mirror.Span, partial bool) {
 	if !inBytes || !hasDash || size <= 0 {
 		return whole, false
 	}
+
 	first, firstErr := strconv.ParseUint(from, 10, 63)
 	last, lastErr := strconv.ParseUint(to, 10, 63)
 	switch {

@@ -28,7 +28,11 @@ func pullTogether(r *rig.Rig, repo string, blobs ...registrytest.Blob) {
 func TestRefusedExtraConnectionOnlyLowersTheirNumberForGood(t *testing.T) {
 	for _, allowed := range []int{1, 4} {
 		t.Run(fmt.Sprint(allowed), func(t *testing.T) {
-			options := upConfig{ConnBandwidth: 4 * mib, Latency: 20 * time.Millisecond, Quirks: quirks{MaxBlobRequests: allowed}}
+			options := upConfig{
+				ConnBandwidth: 4 * mib,
+				Latency:       20 * time.Millisecond,
+				Quirks:        quirks{MaxBlobRequests: allowed},
+			}
 			rig.InVirtualTime(t, rig.Options{Upstream: options}, func(t *testing.T, r *rig.Rig) {
 				r.PullBlob("app", largeLayer(r))
 				require.Positive(t, r.Up.CountRefusals(http.StatusTooManyRequests))
@@ -80,8 +84,12 @@ func TestExtraConnectionsMakeRoomForAnotherLayer(t *testing.T) {
 func TestRateLimitCutsNoRunningDownload(t *testing.T) {
 	for name, f := range map[string]fault{
 		"another repository's": {Match: match{Path: "/busy/"}, Status: 429, RetryAfter: "3600"},
-		"another blob's":       {Match: match{Path: string(registrytest.BlobOf(nil).Digest)}, Status: 429, RetryAfter: "3600"},
-		"its own":              {Status: 429, RetryAfter: "40", Times: 7}, // Within a download's 4 minutes.
+		"another blob's": {
+			Match:      match{Path: string(registrytest.BlobOf(nil).Digest)},
+			Status:     429,
+			RetryAfter: "3600",
+		},
+		"its own": {Status: 429, RetryAfter: "40", Times: 7}, // Within a download's 4 minutes.
 	} {
 		t.Run(name, func(t *testing.T) {
 			rig.InVirtualTime(t, rig.Options{Upstream: upConfig{ConnBandwidth: mib}}, func(t *testing.T, r *rig.Rig) {
@@ -110,7 +118,9 @@ func TestLargeLayerBehindOneRequestASecondTakesFewRequests(t *testing.T) {
 
 func TestHundredsOfColdLayersAreQueuedFairly(t *testing.T) {
 	for name, options := range map[string]upConfig{
-		"slow answers": {Latency: 2 * time.Second}, "slow link": {Bandwidth: mib}, "very slow answers": {Latency: 8 * time.Second},
+		"slow answers":      {Latency: 2 * time.Second},
+		"slow link":         {Bandwidth: mib},
+		"very slow answers": {Latency: 8 * time.Second},
 	} {
 		t.Run(name, func(t *testing.T) {
 			rig.InVirtualTime(t, rig.Options{Upstream: options}, func(t *testing.T, r *rig.Rig) {
@@ -127,7 +137,8 @@ func TestHundredsOfColdLayersAreQueuedFairly(t *testing.T) {
 				time.Sleep(time.Second)
 				started := time.Now()
 				r.PullBlob("other", r.Up.AddBlob("other", kib))
-				require.Less(t, time.Since(started), 3*time.Second+options.Latency, "another repository waited behind the crowd")
+				require.Less(t, time.Since(started), 3*time.Second+options.Latency,
+					"another repository waited behind the crowd")
 				crowd.Wait()
 			})
 		})

@@ -38,7 +38,8 @@ func pullWithLibrary(t *testing.T, r *rig.Rig, registryURL string, login authn.A
 	ref, err := name.ParseReference(strings.TrimPrefix(registryURL, "http://") + "/" + rig.ScenarioRepo + ":v1")
 	require.NoError(t, err)
 	image, err := remote.Image(ref, remote.WithContext(t.Context()), remote.WithAuth(login),
-		remote.WithTransport(plainOnly{r.HTTP.Transport}), remote.WithPlatform(ggcr.Platform{OS: "linux", Architecture: runtime.GOARCH}))
+		remote.WithTransport(plainOnly{r.HTTP.Transport}),
+		remote.WithPlatform(ggcr.Platform{OS: "linux", Architecture: runtime.GOARCH}))
 	if err != nil {
 		return err
 	}
@@ -78,7 +79,8 @@ func TestWhatPullsDirectlyPullsThroughTheMirror(t *testing.T) {
 				login = &authn.Basic{Username: rig.ScenarioUser, Password: rig.ScenarioPassword}
 				password := rig.File(t, rig.ScenarioPassword)
 				options.Configure = func(c *upstream.Config) {
-					c.Upstreams[0].Username, c.Upstreams[0].PasswordFile = rig.ScenarioUser, password
+					c.Upstreams[0].Username = rig.ScenarioUser
+					c.Upstreams[0].PasswordFile = password
 				}
 			}
 			rig.InVirtualTime(t, options, func(t *testing.T, r *rig.Rig) {

@@ -199,7 +199,7 @@ func TestPullIsStreamedThroughWhenTheDiskFails(t *testing.T) {
 }
 
 func TestClientsFinishWhenSpaceRunsOutMidDownload(t *testing.T) {
-	for name, corruptAt := range map[string]int64{"sound": 0, "corrupt before the switch": 100} {
+	for name, corruptAt := range map[string]int64{"valid": 0, "corrupt before the switch": 100} {
 		t.Run(name, func(t *testing.T) {
 			options := rig.Options{MaxSize: mib, Upstream: upConfig{Quirks: quirks{UnknownLength: true}}}
 			rig.InVirtualTime(t, options, func(t *testing.T, r *rig.Rig) {

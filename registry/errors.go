@@ -37,7 +37,8 @@ func writeFailure(w http.ResponseWriter, route routeKind, err error) {
 		status, code = http.StatusForbidden, "DENIED"
 	case oci.RateLimited:
 		status, code = http.StatusTooManyRequests, "TOOMANYREQUESTS"
-		w.Header().Set("Retry-After", strconv.Itoa(max(1, int(math.Ceil(time.Until(oci.RetryAt(err)).Seconds())))))
+		seconds := math.Ceil(time.Until(oci.RetryAt(err)).Seconds())
+		w.Header().Set("Retry-After", strconv.Itoa(max(1, int(seconds))))
 	case oci.Timeout:
 		status = http.StatusGatewayTimeout
 	case oci.Overloaded, oci.NoSpace:

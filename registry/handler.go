@@ -16,7 +16,7 @@ import (
 	"github.com/larder/larder/registry/oci"
 )
 
-// Config is what the pull API is made of. Only Mirror is required.
+// Config holds the dependencies and settings of the pull API. Only Mirror is required.
 type Config struct {
 	Mirror *mirror.Mirror
 	// DefaultUpstream serves requests that name none. It is Docker Hub if empty.
@@ -58,7 +58,8 @@ func NewHandler(c Config) (http.Handler, error) {
 		g = &gate{grants: c.Grants, externalURL: c.ExternalURL, tokens: access.NewTokens(c.TokenSecret)}
 	}
 	return &handler{
-		gate: g, users: c.Users,
+		gate:     g,
+		users:    c.Users,
 		mirror:   c.Mirror,
 		router:   router{defaultHost: oci.CanonicalHost(cmp.Or(c.DefaultUpstream, oci.DockerHub)), named: c.Mirror.Names},
 		log:      cmp.Or(c.Log, slog.New(slog.DiscardHandler)),
@@ -77,7 +78,8 @@ var (
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header()["Docker-Distribution-Api-Version"] = apiVersion
 	w.Header()["X-Content-Type-Options"] = noSniff
-	switch reads := r.Method == http.MethodGet || r.Method == http.MethodHead; {
+	reads := r.Method == http.MethodGet || r.Method == http.MethodHead
+	switch {
 	case h.gate != nil && r.URL.Path == tokenPath && (reads || r.Method == http.MethodPost):
 		h.serveToken(w, r)
 	case !reads:
@@ -128,17 +130,20 @@ func (h *handler) servePull(w http.ResponseWriter, r *http.Request) {
 }
 
 func (h *handler) serve(p *pull) (err error) {
-	if p.route, err = h.router.parse(p.request); err != nil {
+	p.route, err = h.router.parse(p.request)
+	if err != nil {
 		return err
 	}
 	repo, err := h.mirror.Repo(p.route.ref.Repo)
 	if err != nil {
 		return err
 	}
+
 	p.upstream = repo.Upstream()
 	if p.route.namespaced {
 		p.Header()["Oci-Namespace"] = []string{p.route.ref.Repo.Host}
 	}
+
 	if h.gate != nil {
 		return h.gate.serve(p, repo, h.serveFrom)
 	}

@@ -19,40 +19,50 @@ func serveTags(p *pull, repo mirror.Repo) (err error) {
 	query := p.request.URL.Query()
 	limit := -1
 	if query.Has("n") {
-		if limit, err = strconv.Atoi(query.Get("n")); err != nil || limit < 0 {
+		limit, err = strconv.Atoi(query.Get("n"))
+		if err != nil || limit < 0 {
 			return errBadPageSize
 		}
 	}
+
 	var tags []string
-	if tags, p.outcome, err = repo.Tags(p.ctx); err != nil {
+	tags, p.outcome, err = repo.Tags(p.ctx)
+	if err != nil {
 		return err
 	}
+
 	start, exact := slices.BinarySearch(tags, query.Get("last"))
 	if exact {
 		start++
 	}
-	if tags = tags[start:]; limit >= 0 && limit < len(tags) {
-		if tags = tags[:limit]; limit > 0 {
+	tags = tags[start:]
+	if limit >= 0 && limit < len(tags) {
+		tags = tags[:limit]
+		if limit > 0 {
 			query.Set("last", tags[limit-1])
 			next := url.URL{Path: p.request.URL.Path, RawQuery: query.Encode()}
 			p.Header().Set("Link", "<"+next.String()+`>; rel="next"`)
 		}
 	}
+
+	name := strings.TrimSuffix(strings.TrimPrefix(p.request.URL.Path, "/v2/"), "/tags/list")
 	writeJSON(p, http.StatusOK, struct {
 		Name string   `json:"name"`
 		Tags []string `json:"tags"`
-	}{strings.TrimSuffix(strings.TrimPrefix(p.request.URL.Path, "/v2/"), "/tags/list"), tags})
+	}{name, tags})
 	return nil
 }
 
 func serveReferrers(p *pull, repo mirror.Repo) (err error) {
 	var index oci.Manifest
-	if index, p.outcome, err = repo.Referrers(p.ctx, p.route.ref.Digest); err != nil {
+	index, p.outcome, err = repo.Referrers(p.ctx, p.route.ref.Digest)
+	if err != nil {
 		return err
 	}
 	// A media type has no spaces, so one here is a "+" that the client did not escape.
 	if wanted := strings.ReplaceAll(p.request.URL.Query().Get("artifactType"), " ", "+"); wanted != "" {
-		if index, err = onlyOfType(index, wanted); err != nil {
+		index, err = onlyOfType(index, wanted)
+		if err != nil {
 			return err
 		}
 		p.Header().Set("Oci-Filters-Applied", "artifactType")

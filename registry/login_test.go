@@ -24,7 +24,9 @@ var logins = map[string]upConfig{
 
 func withPassword(path string, patterns ...string) func(*upstream.Config) {
 	return func(c *upstream.Config) {
-		c.Upstreams[0].Username, c.Upstreams[0].PasswordFile, c.Upstreams[0].CredentialsFor = "robot", path, patterns
+		c.Upstreams[0].Username = "robot"
+		c.Upstreams[0].PasswordFile = path
+		c.Upstreams[0].CredentialsFor = patterns
 	}
 }
 
@@ -79,7 +81,8 @@ func TestCredentialsCanBeLimitedToRepositories(t *testing.T) {
 }
 
 func TestTokensAreReusedAndRenewedBeforeTheyExpire(t *testing.T) {
-	rig.InVirtualTime(t, rig.Options{Upstream: upConfig{Auth: registrytest.Bearer, TokenLife: 2 * time.Second}}, func(t *testing.T, r *rig.Rig) {
+	options := rig.Options{Upstream: upConfig{Auth: registrytest.Bearer, TokenLife: 2 * time.Second}}
+	rig.InVirtualTime(t, options, func(t *testing.T, r *rig.Rig) {
 		r.Up.AddImage("app", "v1")
 		asked := 0
 		rig.Eventually(t, "the token is renewed", func() bool {
@@ -112,7 +115,8 @@ func TestDockerConfigIsReadAgainWhenItChanges(t *testing.T) {
 		r.Up.AddImage("a/b", password)
 		path := rig.ManifestPath("a/b", password) + "?ns=" + c.ns
 		require.Equal(t, http.StatusForbidden, r.Get(path).Status)
-		content := fmt.Sprintf(`{"auths": {`+c.entry+`}}`, password, base64.StdEncoding.EncodeToString([]byte("robot:"+password)))
+		auth := base64.StdEncoding.EncodeToString([]byte("robot:" + password))
+		content := fmt.Sprintf(`{"auths": {`+c.entry+`}}`, password, auth)
 		require.NoError(t, os.WriteFile(config, []byte(content), 0o600))
 		require.Equal(t, http.StatusOK, r.Get(path).Status, c.entry)
 	}
@@ -120,7 +124,8 @@ func TestDockerConfigIsReadAgainWhenItChanges(t *testing.T) {
 
 func TestHelperIsAskedAgainWhenItsPasswordExpires(t *testing.T) {
 	bin, secret := t.TempDir(), rig.File(t, "first")
-	script := fmt.Sprintf("#!/bin/sh\nread -r password <%s\nprintf '{\"Username\":\"AWS\",\"Secret\":\"%%s\"}' \"$password\"\n", secret)
+	script := fmt.Sprintf("#!/bin/sh\nread -r password <%s\n"+
+		"printf '{\"Username\":\"AWS\",\"Secret\":\"%%s\"}' \"$password\"\n", secret)
 	require.NoError(t, os.WriteFile(filepath.Join(bin, "docker-credential-fake"), []byte(script), 0o700))
 	t.Setenv("PATH", bin)
 	r := rig.New(t, rig.Options{Upstream: logins["ECR"], Configure: func(c *upstream.Config) {
@@ -163,11 +168,13 @@ func TestRememberedTokenServiceThatFailsDoesNotKeepTheRegistryFromBeingAsked(t *
 }
 
 func TestEachNamespaceGetsItsOwnLogin(t *testing.T) {
-	const auths = `{"up.test/red": {"username": "red", "password": "pw"}, "up.test/blue": {"username": "blue", "password": "pw"}}`
+	const auths = `{"up.test/red": {"username": "red", "password": "pw"},
+"up.test/blue": {"username": "blue", "password": "pw"}}`
 	for name, configure := range map[string]func(*upstream.Config){
 		"Docker config": func(c *upstream.Config) { c.DockerConfig = rig.File(t, `{"auths": `+auths+`}`) },
 		"plugin": func(c *upstream.Config) {
-			c.Upstreams[0].CredentialProvider = []string{"cat", rig.File(t, `{"cacheKeyType": "Registry", "auth": `+auths+`}`)}
+			answer := rig.File(t, `{"cacheKeyType": "Registry", "auth": `+auths+`}`)
+			c.Upstreams[0].CredentialProvider = []string{"cat", answer}
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -239,7 +246,12 @@ func TestRegistryBehindAGatewayGetsItsOwnLoginAndNoOther(t *testing.T) {
 	password := rig.File(t, "pw")
 	r := start(t, rig.Options{Configure: func(c *upstream.Config) {
 		withPassword(password)(c)
-		c.Upstreams = append(c.Upstreams, upstream.Upstream{Name: "real.test", URL: known.URL, Username: "robot", PasswordFile: password})
+		c.Upstreams = append(c.Upstreams, upstream.Upstream{
+			Name:         "real.test",
+			URL:          known.URL,
+			Username:     "robot",
+			PasswordFile: password,
+		})
 	}})
 	for behind, want := range map[*registrytest.Upstream]int{known: http.StatusOK, stranger: http.StatusForbidden} {
 		behind.SetAccount("robot", "pw", "real")
@@ -257,7 +269,8 @@ func TestTokenServiceThatNeedsAScopeDoesNotSpreadOneRepositorysRefusal(t *testin
 	r := start(t, rig.Options{Upstream: logins["bearer"], Configure: withPassword(rig.File(t, "pw"))})
 	r.Up.SetAccount("robot", "pw", "app")
 	r.Up.SetAccount("someone", "else", "other")
-	r.Up.Inject(fault{Match: match{Path: "/token"}, Status: 400, Times: 4}) // By GET and by POST, with a scope and without.
+	// Four times: by GET and by POST, with a scope and without.
+	r.Up.Inject(fault{Match: match{Path: "/token"}, Status: 400, Times: 4})
 	require.Equal(t, http.StatusForbidden, r.Get(rig.ManifestPath("other", "v1")).Status)
 	r.Pull("app", "v1", r.Up.AddImage("app", "v1"))
 }

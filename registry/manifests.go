@@ -38,9 +38,12 @@ func sendManifest(p *pull, m oci.Manifest) error {
 // describe sets the headers that identify content. If the client has that
 // content already, it answers 304 and returns true.
 func describe(p *pull, mediaType string, d oci.Digest) (notModified bool) {
+	// One slice backs all three headers, which saves two allocations.
 	values := []string{mediaType, string(d), etagOf(d)}
 	header := p.Header()
-	header["Content-Type"], header["Docker-Content-Digest"], header["Etag"] = values[0:1:1], values[1:2:2], values[2:]
+	header["Content-Type"] = values[0:1:1]
+	header["Docker-Content-Digest"] = values[1:2:2]
+	header["Etag"] = values[2:]
 	if have := p.request.Header.Get("If-None-Match"); have == "*" || strings.Contains(have, string(d)) {
 		p.WriteHeader(http.StatusNotModified)
 		return true

@@ -31,9 +31,11 @@ func newMetrics(meter metric.Meter) (*metrics, error) {
 	}
 	m := &metrics{labels: map[series][]metric.AddOption{}}
 	var errs [3]error
-	m.requests, errs[0] = meter.Int64Counter("larder_requests", metric.WithDescription("Pull requests, by result: hit, miss, stale or a cause of failure."))
+	m.requests, errs[0] = meter.Int64Counter("larder_requests",
+		metric.WithDescription("Pull requests, by result: hit, miss, stale or a cause of failure."))
 	m.bytes, errs[1] = meter.Int64Counter("larder_served_bytes", metric.WithDescription("Body bytes sent to clients."))
-	m.waits, errs[2] = meter.Float64Histogram("larder_miss_wait_seconds", metric.WithDescription("Time to the headers, for requests that were not hits."),
+	m.waits, errs[2] = meter.Float64Histogram("larder_miss_wait_seconds",
+		metric.WithDescription("Time to the headers, for requests that were not hits."),
 		metric.WithExplicitBucketBoundaries(0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10))
 	return m, errors.Join(errs[:]...)
 }
@@ -55,7 +57,10 @@ func (m *metrics) labelsOf(s series) []metric.AddOption {
 	m.mu.RUnlock()
 	if labels == nil {
 		labels = []metric.AddOption{metric.WithAttributes(
-			attribute.String("upstream", s.upstream), attribute.String("kind", string(s.kind)), attribute.String("result", s.result))}
+			attribute.String("upstream", s.upstream),
+			attribute.String("kind", string(s.kind)),
+			attribute.String("result", s.result),
+		)}
 		m.mu.Lock()
 		m.labels[s] = labels
 		m.mu.Unlock()

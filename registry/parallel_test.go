@@ -28,7 +28,9 @@ func TestLargeBlobComesAsBoundedRangesOverSeveralConnections(t *testing.T) {
 		layer := largeLayer(r)
 		release := r.Up.Inject(fault{StallAt: kib})
 		reply := open(r, layer).Take(kib)
-		rig.Eventually(t, "the rest arrives behind the stalled front", func() bool { return r.Up.BytesSent(match{}) > 23*mib })
+		rig.Eventually(t, "the rest arrives behind the stalled front", func() bool {
+			return r.Up.BytesSent(match{}) > 23*mib
+		})
 		release()
 		r.Want(reply.Finish(), layer.Digest)
 		require.Equal(t, layer.Size, r.Up.BytesSent(match{}))
@@ -51,7 +53,11 @@ func TestFaultsInTheMiddleOfAParallelDownload(t *testing.T) {
 		faults []fault
 		wasted bool
 	}{
-		"cuts":           {faults: []fault{{CutAt: 100, Times: 1}, {CutAt: 9*mib + 1, Times: 2}, {CutAt: 24*mib - 1, Times: 1}}},
+		"cuts": {faults: []fault{
+			{CutAt: 100, Times: 1},
+			{CutAt: 9*mib + 1, Times: 2},
+			{CutAt: 24*mib - 1, Times: 1},
+		}},
 		"stall":          {faults: []fault{{StallAt: 9*mib + 1, Times: 1}}},
 		"server errors":  {faults: []fault{{Status: 503, Every: 3}}},
 		"rate limit":     {faults: []fault{{Status: 429, RetryAfter: "1", Every: 10, Times: 1}}},
@@ -60,7 +66,10 @@ func TestFaultsInTheMiddleOfAParallelDownload(t *testing.T) {
 		"cut, no Range":  {quirks: quirks{IgnoreRange: true}, faults: []fault{{CutAt: 9 * mib, Times: 1}}, wasted: true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			options := rig.Options{Upstream: upConfig{Quirks: c.quirks}, Configure: func(c *upstream.Config) { c.StallTimeout = 5 * time.Second }}
+			options := rig.Options{
+				Upstream:  upConfig{Quirks: c.quirks},
+				Configure: func(c *upstream.Config) { c.StallTimeout = 5 * time.Second },
+			}
 			rig.InVirtualTime(t, options, func(t *testing.T, r *rig.Rig) {
 				layer := largeLayer(r)
 				for _, f := range c.faults {
@@ -150,13 +159,16 @@ func testOverload(t *testing.T, r *rig.Rig) {
 	}
 	r.Up.Delete("gone", string(blobs["gone"].Digest))
 	status := func(repo string, headers ...string) int {
-		return r.Get(rig.BlobPath(repo, blobs[repo].Digest)+"?ns=up.test", append([]string{"User-Agent", "containerd/v2.2.10"}, headers...)...).Status
+		headers = append([]string{"User-Agent", "containerd/v2.2.10"}, headers...)
+		return r.Get(rig.BlobPath(repo, blobs[repo].Digest)+"?ns=up.test", headers...).Status
 	}
 	r.Up.Inject(fault{StallAt: 2 * kib})
 	busy := open(r, r.Up.AddBlob("app", mib))
 
 	// A client does not wait long for the origin to say, and is served in doubt.
-	rig.Eventually(t, "containerd is sent to the origin", func() bool { return status("public") == http.StatusServiceUnavailable })
+	rig.Eventually(t, "containerd is sent to the origin", func() bool {
+		return status("public") == http.StatusServiceUnavailable
+	})
 	require.Equal(t, http.StatusOK, status("public", "User-Agent", "cri-o/1.34"))
 	require.Equal(t, http.StatusPartialContent, status("public", "Range", "bytes=10-"))
 	require.Equal(t, http.StatusOK, status("private"))
@@ -168,7 +180,9 @@ func testOverload(t *testing.T, r *rig.Rig) {
 
 	lift()
 	r.Head(v1)
-	rig.Eventually(t, "containerd is sent to the origin", func() bool { return status("public") == http.StatusServiceUnavailable })
+	rig.Eventually(t, "containerd is sent to the origin", func() bool {
+		return status("public") == http.StatusServiceUnavailable
+	})
 	require.NoError(t, busy.Stream.Close())
 	rig.Eventually(t, "the load has passed", func() bool { return status("public") == http.StatusOK })
 }

@@ -43,7 +43,8 @@ func (g *gate) serve(p *pull, repo mirror.Repo, serve func(*pull, mirror.Repo) e
 	deadline := p.start.Add(mirror.AnswerWithin)
 	repo = repo.AnswerBy(deadline)
 
-	private, refused := g.grants.Private(name), false
+	private := g.grants.Private(name)
+	refused := false
 	if anonymous || !private {
 		err := serve(p, repo)
 		if err == nil && private && p.outcome == mirror.Miss {
@@ -60,7 +61,9 @@ func (g *gate) serve(p *pull, repo mirror.Repo, serve func(*pull, mirror.Repo) e
 		g.challenge(p, p.request, p.route)
 		return errChallenged
 	}
-	ctx, cancel := context.WithDeadlineCause(p.ctx, deadline, oci.Errorf(oci.Timeout, "%s has not confirmed the credentials in time", name.Host))
+
+	tooLate := oci.Errorf(oci.Timeout, "%s has not confirmed the credentials in time", name.Host)
+	ctx, cancel := context.WithDeadlineCause(p.ctx, deadline, tooLate)
 	defer cancel()
 	err := g.grants.Authorize(ctx, access.Subject{Ref: p.route.ref, IsBlob: p.route.kind == blobRoute}, claim.Credential)
 	if err == nil {
@@ -71,7 +74,8 @@ func (g *gate) serve(p *pull, repo mirror.Repo, serve func(*pull, mirror.Repo) e
 	}
 	// What was cached while the repository was public is still open.
 	if private && p.status == 0 && credentialsMayHelp(err) {
-		if openErr := serve(p, repo); p.status != 0 {
+		openErr := serve(p, repo)
+		if p.status != 0 {
 			return openErr
 		}
 	}
@@ -87,6 +91,7 @@ func credentialsMayHelp(err error) bool {
 
 // challenge names the upstream in the realm, since containerd sends no ?ns= there. The ping has no route.
 func (g *gate) challenge(w http.ResponseWriter, r *http.Request, at route) {
+
 	base := g.externalURL
 	if base == "" {
 		scheme := "http://"
@@ -95,6 +100,7 @@ func (g *gate) challenge(w http.ResponseWriter, r *http.Request, at route) {
 		}
 		base = scheme + r.Host
 	}
+
 	realm, scope := base+tokenPath, ""
 	if at.name != "" {
 		realm += "?ns=" + url.QueryEscape(at.ref.Repo.Host)

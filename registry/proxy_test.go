@@ -20,10 +20,13 @@ func TestOutboundProxy(t *testing.T) {
 	require.NoError(t, err)
 	var relayed atomic.Int64
 	// Whatever it is asked for, this proxy goes to the one upstream behind it.
-	forward := &httputil.ReverseProxy{Transport: &http.Transport{DisableKeepAlives: true}, Rewrite: func(r *httputil.ProxyRequest) {
-		relayed.Add(1)
-		r.SetURL(target)
-	}}
+	forward := &httputil.ReverseProxy{
+		Transport: &http.Transport{DisableKeepAlives: true},
+		Rewrite: func(r *httputil.ProxyRequest) {
+			relayed.Add(1)
+			r.SetURL(target)
+		},
+	}
 	proxy := httptest.NewServer(forward)
 	defer proxy.Close()
 	t.Setenv("HTTP_PROXY", proxy.URL)

@@ -17,7 +17,7 @@ import (
 	"github.com/larder/larder/registry/oci"
 )
 
-// pull is one request, and the ResponseWriter that records what became of it.
+// pull is one request, and the ResponseWriter that records its outcome.
 type pull struct {
 	http.ResponseWriter
 	request *http.Request
@@ -36,7 +36,8 @@ type pull struct {
 }
 
 func (p *pull) WriteHeader(status int) {
-	p.status, p.waited = status, time.Since(p.start)
+	p.status = status
+	p.waited = time.Since(p.start)
 	p.ResponseWriter.WriteHeader(status)
 }
 
@@ -48,7 +49,7 @@ func (p *pull) Write(b []byte) (int, error) {
 
 type socketKey struct{}
 
-// WithSocket is for [http.Server.ConnContext]. It spares a crowd of pulls some memory.
+// WithSocket is for [http.Server.ConnContext]. It saves memory when many pulls run at once.
 func WithSocket(ctx context.Context, c net.Conn) context.Context {
 	return context.WithValue(ctx, socketKey{}, c)
 }
@@ -57,8 +58,10 @@ func WithSocket(ctx context.Context, c net.Conn) context.Context {
 func (p *pull) ReadFrom(source io.Reader) (int64, error) {
 	p.Flush() // Or net/http would copy the first bytes by hand, to guess their type.
 	var to io.Writer = p.ResponseWriter
-	// net/http holds an unused 32 KiB buffer through each sendfile. Where the connection ends with a body of known length, it need not see the bytes.
-	if socket, plain := p.request.Context().Value(socketKey{}).(*net.TCPConn); plain && p.lastOnConnection && p.Header()["Content-Length"] != nil {
+	// net/http holds an unused 32 KiB buffer through each sendfile. If the connection
+	// ends with a body of known length, net/http need not see the bytes.
+	socket, isTCP := p.request.Context().Value(socketKey{}).(*net.TCPConn)
+	if isTCP && p.lastOnConnection && p.Header()["Content-Length"] != nil {
 		to = socket
 	}
 	n, err := io.Copy(to, source)
@@ -80,7 +83,8 @@ func (h *handler) begin(w http.ResponseWriter, r *http.Request) *pull {
 
 func (h *handler) finish(p *pull, err error) {
 	result, level, message := string(p.outcome), slog.LevelDebug, "served"
-	switch kind := oci.KindOf(err); {
+	kind := oci.KindOf(err)
+	switch {
 	case err == nil:
 		h.activity.noteServed(p)
 	case p.ctx.Err() != nil:
@@ -93,6 +97,7 @@ func (h *handler) finish(p *pull, err error) {
 	default:
 		result, level, message = string(kind), slog.LevelWarn, "pull failed"
 	}
+
 	if p.status == 0 {
 		p.waited = time.Since(p.start)
 	}
@@ -104,10 +109,14 @@ func (h *handler) finish(p *pull, err error) {
 	if h.log.Enabled(p.ctx, level) {
 		h.log.LogAttrs(p.ctx, level, message, p.describe(result, err)...)
 	}
+
 	if p.span != nil {
 		p.span.SetName(p.request.Method + " " + string(p.route.kind))
-		p.span.SetAttributes(attribute.String("oci.reference", p.subject()), attribute.String("larder.result", result),
-			attribute.Int64("http.response.body.size", p.sent))
+		p.span.SetAttributes(
+			attribute.String("oci.reference", p.subject()),
+			attribute.String("larder.result", result),
+			attribute.Int64("http.response.body.size", p.sent),
+		)
 		if level == slog.LevelWarn {
 			p.span.SetStatus(codes.Error, err.Error())
 		}
@@ -124,8 +133,12 @@ func (p *pull) subject() string {
 
 func (p *pull) describe(result string, err error) []slog.Attr {
 	attrs := []slog.Attr{
-		slog.String("method", p.request.Method), slog.String("kind", string(p.route.kind)), slog.String("reference", p.subject()),
-		slog.String("result", result), slog.String("client", p.request.RemoteAddr), slog.Int64("bytes", p.sent),
+		slog.String("method", p.request.Method),
+		slog.String("kind", string(p.route.kind)),
+		slog.String("reference", p.subject()),
+		slog.String("result", result),
+		slog.String("client", p.request.RemoteAddr),
+		slog.Int64("bytes", p.sent),
 		slog.Duration("took", time.Since(p.start).Round(time.Millisecond)),
 	}
 	if err != nil {

@@ -28,7 +28,8 @@ func TestUpstreamsAsTheyReallyBehave(t *testing.T) {
 			r := start(t, rig.Options{Upstream: upConfig{TLS: true, Auth: registrytest.Bearer, Quirks: q}})
 			image := r.Up.AddImage("app", "", 100*kib)
 			index := r.Up.AddIndex("app", "v1", image)
-			require.Equal(t, strconv.Itoa(100*kib), r.Head(rig.BlobPath("app", image.Layers[0].Digest)).Header.Get("Content-Length"))
+			head := r.Head(rig.BlobPath("app", image.Layers[0].Digest))
+			require.Equal(t, strconv.Itoa(100*kib), head.Header.Get("Content-Length"))
 			r.Pull("app", "v1", image)
 			require.Equal(t, index.MediaType, r.Head(v1).Header.Get("Content-Type"))
 
@@ -79,7 +80,10 @@ func TestTLSNeverFallsBackToPlainHTTP(t *testing.T) {
 }
 
 func TestUnknownCAIsNamedAsTheCause(t *testing.T) {
-	r := start(t, rig.Options{Upstream: upConfig{TLS: true}, Configure: func(c *upstream.Config) { c.Upstreams[0].CAFile = "" }})
+	r := start(t, rig.Options{
+		Upstream:  upConfig{TLS: true},
+		Configure: func(c *upstream.Config) { c.Upstreams[0].CAFile = "" },
+	})
 	require.Contains(t, string(r.Get(v1).Body), "certificate signed by unknown authority")
 }
 
@@ -88,11 +92,13 @@ func TestClientCertificate(t *testing.T) {
 	require.NoError(t, err)
 	cert, key, err := authority.Issue("mirror")
 	require.NoError(t, err)
-	r := start(t, rig.Options{Upstream: upConfig{TLS: true, Authority: authority, RequireClientCert: true}, Configure: func(c *upstream.Config) {
+	mutualTLS := upConfig{TLS: true, Authority: authority, RequireClientCert: true}
+	r := start(t, rig.Options{Upstream: mutualTLS, Configure: func(c *upstream.Config) {
 		bare := c.Upstreams[0]
 		bare.Name = "bare.test"
 		c.Upstreams = append(c.Upstreams, bare)
-		c.Upstreams[0].CertFile, c.Upstreams[0].KeyFile = rig.File(t, string(cert)), rig.File(t, string(key))
+		c.Upstreams[0].CertFile = rig.File(t, string(cert))
+		c.Upstreams[0].KeyFile = rig.File(t, string(key))
 	}})
 	r.Pull("app", "v1", r.Up.AddImage("app", "v1", kib))
 	require.Equal(t, http.StatusBadGateway, r.Get(v1+"?ns=bare.test").Status)
@@ -105,9 +111,11 @@ func TestWildcardCannotLeadToAPrivateAddressUnlessItsRangeIsAllowed(t *testing.T
 	ca := rig.File(t, string(up.CA()))
 	for _, allowed := range [][]netip.Prefix{nil, {netip.MustParsePrefix("127.0.0.0/8")}} {
 		r := rig.New(t, rig.Options{Configure: func(c *upstream.Config) {
-			c.Upstreams, c.AllowNetworks = []upstream.Upstream{{Name: "127.0.0.*", CAFile: ca}}, allowed
+			c.Upstreams = []upstream.Upstream{{Name: "127.0.0.*", CAFile: ca}}
+			c.AllowNetworks = allowed
 		}})
-		if reply := r.Get(v1 + "?ns=" + up.Host()); allowed != nil {
+		reply := r.Get(v1 + "?ns=" + up.Host())
+		if allowed != nil {
 			r.Want(reply, image.Digest)
 		} else {
 			require.Contains(t, string(reply.Body), "not a public address")
@@ -117,9 +125,13 @@ func TestWildcardCannotLeadToAPrivateAddressUnlessItsRangeIsAllowed(t *testing.T
 }
 
 func TestSignedURLsStayOutOfErrors(t *testing.T) {
-	options := rig.Options{Upstream: upConfig{Quirks: quirks{RedirectBlobs: true}}, Configure: func(c *upstream.Config) { c.StallTimeout = time.Second }}
+	options := rig.Options{
+		Upstream:  upConfig{Quirks: quirks{RedirectBlobs: true}},
+		Configure: func(c *upstream.Config) { c.StallTimeout = time.Second },
+	}
 	rig.InVirtualTime(t, options, func(t *testing.T, r *rig.Rig) {
-		for _, f := range []fault{{Status: 403}, {Hang: true}, {Status: 307, Location: "ht tp://bad?" + registrytest.Signature}} {
+		faults := []fault{{Status: 403}, {Hang: true}, {Status: 307, Location: "ht tp://bad?" + registrytest.Signature}}
+		for _, f := range faults {
 			f.Path = "/cdn/"
 			lift := r.Up.Inject(f)
 			reply := open(r, r.Up.AddBlob("app", kib)).Finish()
@@ -134,9 +146,11 @@ func TestUpstreamThatMishandlesRangeGetsAPlainGet(t *testing.T) {
 	for _, status := range []int{400, 403, 416, 500, 501} {
 		t.Run(strconv.Itoa(status), func(t *testing.T) {
 			q := quirks{RangeStatus: status, NoBlobHead: true}
-			rig.InVirtualTime(t, rig.Options{Upstream: upConfig{Auth: registrytest.Bearer, Quirks: q}}, func(t *testing.T, r *rig.Rig) {
+			options := rig.Options{Upstream: upConfig{Auth: registrytest.Bearer, Quirks: q}}
+			rig.InVirtualTime(t, options, func(t *testing.T, r *rig.Rig) {
 				image := r.Up.AddImage("app", "v1", 6*mib)
-				require.Equal(t, strconv.Itoa(6*mib), r.Head(rig.BlobPath("app", image.Layers[0].Digest)).Header.Get("Content-Length"))
+				head := r.Head(rig.BlobPath("app", image.Layers[0].Digest))
+				require.Equal(t, strconv.Itoa(6*mib), head.Header.Get("Content-Length"))
 				r.Pull("app", "v1", image)
 
 				cut := r.Up.AddBlob("app", mib)

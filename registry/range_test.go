@@ -15,8 +15,13 @@ import (
 func TestRangesAreTheSameInEveryState(t *testing.T) {
 	const size = 2 * mib
 	ranges := map[string][2]int{
-		"bytes=0-0": {0, 1}, "bytes=100-199": {100, 200}, "bytes=0-": {0, size}, "bytes=1500000-": {1500000, size},
-		"bytes=-10": {size - 10, size}, "bytes=-9999999": {0, size}, "bytes=2000000-9223372036854775807": {2000000, size},
+		"bytes=0-0":                         {0, 1},
+		"bytes=100-199":                     {100, 200},
+		"bytes=0-":                          {0, size},
+		"bytes=1500000-":                    {1500000, size},
+		"bytes=-10":                         {size - 10, size},
+		"bytes=-9999999":                    {0, size},
+		"bytes=2000000-9223372036854775807": {2000000, size},
 	}
 	for name, options := range map[string]rig.Options{
 		"cached":           {},
@@ -32,7 +37,8 @@ func TestRangesAreTheSameInEveryState(t *testing.T) {
 				for _, state := range []string{"cold", "warm"} {
 					reply := open(r, blob, "Range", header).Finish()
 					require.Equal(t, http.StatusPartialContent, reply.Status, "%s %s", state, header)
-					require.Equal(t, fmt.Sprintf("bytes %d-%d/%d", want[0], want[1]-1, size), reply.Header.Get("Content-Range"))
+					wantRange := fmt.Sprintf("bytes %d-%d/%d", want[0], want[1]-1, size)
+					require.Equal(t, wantRange, reply.Header.Get("Content-Range"))
 					require.True(t, bytes.Equal(blob.Bytes()[want[0]:want[1]], reply.Body), "%s %s", state, header)
 					r.PullBlob("app", blob) // The slice was not kept as the blob.
 				}

@@ -60,9 +60,11 @@ func (rt router) parse(r *http.Request) (route, error) {
 	if strings.EqualFold(ns, r.Host) && !rt.named(ns) {
 		ns = ""
 	}
-	out.namespaced, out.name = ns != "", name
+	out.namespaced = ns != ""
+	out.name = name
 	var err error
-	if out.ref.Repo, err = oci.NewRepo(rt.upstreamOf(name, ns)); err != nil {
+	out.ref.Repo, err = oci.NewRepo(rt.upstreamOf(name, ns))
+	if err != nil {
 		return out, err
 	}
 

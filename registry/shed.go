@@ -16,6 +16,7 @@ type shedder struct {
 	running atomic.Int64
 }
 
+// crowd is the number of running blob responses past which connections are not kept open.
 const crowd = 256
 
 // admit counts a blob response until done, or refuses it.
@@ -24,7 +25,8 @@ func (s *shedder) admit(p *pull, repo mirror.Repo) (done func(), err error) {
 		return func() {}, nil
 	}
 	if s.limit > 0 && s.running.Load() >= s.limit && fallsBack(p) && repo.OriginOffers(p.ctx, p.route.ref.Digest) {
-		return nil, oci.Errorf(oci.Overloaded, "%d blobs are being sent already (--max-blob-responses); the origin has this one", s.limit)
+		return nil, oci.Errorf(oci.Overloaded,
+			"%d blobs are being sent already (--max-blob-responses); the origin has this one", s.limit)
 	}
 	// In a crowd, the connections that nodes keep open between blobs take as much
 	// memory as those at work. Without TLS a new one costs next to nothing.
@@ -39,5 +41,6 @@ func (s *shedder) admit(p *pull, repo mirror.Repo) (done func(), err error) {
 // pull on a 503, and a resumed blob has been paid for in part.
 func fallsBack(p *pull) bool {
 	wanted := p.request.Header.Get("Range")
-	return p.route.namespaced && strings.HasPrefix(p.request.UserAgent(), "containerd/") && (wanted == "" || wanted == "bytes=0-")
+	isContainerd := strings.HasPrefix(p.request.UserAgent(), "containerd/")
+	return p.route.namespaced && isContainerd && (wanted == "" || wanted == "bytes=0-")
 }

@@ -19,8 +19,8 @@ import (
 	"github.com/larder/larder/registry/upstream"
 )
 
-// downloadTroubles are what can befall a download once it has its first kibibyte.
-var downloadTroubles = map[string]func(*registrytest.Upstream){
+// downloadFailures are the ways in which an upstream can fail a download once it has its first kibibyte.
+var downloadFailures = map[string]func(*registrytest.Upstream){
 	"stalls":   func(u *registrytest.Upstream) { u.Inject(fault{StallAt: 100 * kib}) },
 	"trickles": func(u *registrytest.Upstream) { u.Inject(fault{Trickle: time.Second}) },
 	"dies":     (*registrytest.Upstream).Stop,
@@ -34,9 +34,9 @@ var downloadTroubles = map[string]func(*registrytest.Upstream){
 	},
 }
 
-// withTroubledDownload runs a test while the rig's upstream is in trouble with a layer that healthy.test has too.
-func withTroubledDownload(t *testing.T, test func(t *testing.T, r *rig.Rig, layer registrytest.Blob, first *rig.Reply)) {
-	for name, trouble := range downloadTroubles {
+// withFailingDownload runs a test while the rig's upstream is failing to send a layer that healthy.test has too.
+func withFailingDownload(t *testing.T, test func(t *testing.T, r *rig.Rig, layer registrytest.Blob, first *rig.Reply)) {
+	for name, fail := range downloadFailures {
 		t.Run(name, func(t *testing.T) {
 			rig.InVirtualTime(t, rig.Options{}, func(t *testing.T, r *rig.Rig) {
 				healthy := r.MoreUpstream(upConfig{})
@@ -46,7 +46,7 @@ func withTroubledDownload(t *testing.T, test func(t *testing.T, r *rig.Rig, laye
 				layer := healthy.PutBlob("app", r.Up.AddBlob("app", mib))
 				release := r.Up.Inject(fault{StallAt: kib})
 				first := open(r, layer).Take(kib)
-				trouble(r.Up)
+				fail(r.Up)
 				release()
 				time.Sleep(time.Second)
 				test(t, r, layer, first)
@@ -56,7 +56,7 @@ func withTroubledDownload(t *testing.T, test func(t *testing.T, r *rig.Rig, laye
 }
 
 func TestDownloadGoesOnFromAnotherUpstreamThatHasTheLayer(t *testing.T) {
-	withTroubledDownload(t, func(t *testing.T, r *rig.Rig, layer registrytest.Blob, first *rig.Reply) {
+	withFailingDownload(t, func(t *testing.T, r *rig.Rig, layer registrytest.Blob, first *rig.Reply) {
 		started := time.Now()
 		r.Want(r.Get(rig.BlobPath("healthy.test/app", layer.Digest)), layer.Digest)
 		require.Less(t, time.Since(started), 10*time.Second)
@@ -70,7 +70,7 @@ type bufferSink struct{ bytes.Buffer }
 func (*bufferSink) Flush() {}
 
 func TestPrivateClientGoesOnByItselfAndFeedsNoOtherDownload(t *testing.T) {
-	withTroubledDownload(t, func(t *testing.T, r *rig.Rig, layer registrytest.Blob, _ *rig.Reply) {
+	withFailingDownload(t, func(t *testing.T, r *rig.Rig, layer registrytest.Blob, _ *rig.Reply) {
 		repo, err := r.Mirror.Repo(oci.Repo{Host: "healthy.test", Name: "app"})
 		require.NoError(t, err)
 		started := time.Now()
@@ -113,7 +113,7 @@ func TestQueuedRequestGetsNoRightToAPrivateDownload(t *testing.T) {
 }
 
 func TestPrivateFetchDoesNotWaitForEverOnAnothersDownload(t *testing.T) {
-	withTroubledDownload(t, func(t *testing.T, r *rig.Rig, layer registrytest.Blob, _ *rig.Reply) {
+	withFailingDownload(t, func(t *testing.T, r *rig.Rig, layer registrytest.Blob, _ *rig.Reply) {
 		repo, err := r.Mirror.Repo(oci.Repo{Host: "healthy.test", Name: "app"})
 		require.NoError(t, err)
 		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)

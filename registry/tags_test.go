@@ -52,14 +52,17 @@ func TestOutageServesCachedTagsAndIsNever404(t *testing.T) {
 
 				r.HTTP.Timeout = 3 * time.Second
 				r.Pull("app", "v1", image)
-				r.HTTP.Timeout = 1500 * time.Millisecond // The sickness is remembered.
+				r.HTTP.Timeout = 1500 * time.Millisecond // The outage is remembered.
 				r.Pull("app", "v1", image)
 				require.Contains(t, r.Logs.String(), "serving a stale tag")
 
 				r.HTTP.Timeout = 10 * time.Second
 				for _, path := range []string{
-					rig.ManifestPath("app", "cold"), rig.ManifestPath("app", cold.Digest), rig.BlobPath("app", cold.Config.Digest),
-					"/v2/app/tags/list", "/v2/app/referrers/" + string(image.Digest),
+					rig.ManifestPath("app", "cold"),
+					rig.ManifestPath("app", cold.Digest),
+					rig.BlobPath("app", cold.Config.Digest),
+					"/v2/app/tags/list",
+					"/v2/app/referrers/" + string(image.Digest),
 				} {
 					require.Equal(t, outage.status, r.Head(path).Status, path)
 					r.HTTP.Timeout = 5 * time.Second
@@ -76,13 +79,20 @@ func TestHungUpstreamIsUsedAgainOnceItAnswers(t *testing.T) {
 		lift := r.Up.Inject(fault{Hang: true})
 		require.Equal(t, http.StatusGatewayTimeout, r.Head(v1).Status)
 		lift()
-		rig.Eventually(t, "the upstream is tried again", func() bool { return r.Head(rig.BlobPath("app", image.Config.Digest)).Status == http.StatusOK })
+		rig.Eventually(t, "the upstream is tried again", func() bool {
+			return r.Head(rig.BlobPath("app", image.Config.Digest)).Status == http.StatusOK
+		})
 		r.Pull("app", "v1", image)
 	})
 }
 
 func TestOneBadObjectDoesNotMakeTheUpstreamSick(t *testing.T) {
-	for name, bad := range map[string]fault{"hung": {Hang: true}, "denied": {Status: 403}, "failing": {Status: 500}, "corrupt": {CorruptAt: 1}} {
+	for name, bad := range map[string]fault{
+		"hung":    {Hang: true},
+		"denied":  {Status: 403},
+		"failing": {Status: 500},
+		"corrupt": {CorruptAt: 1},
+	} {
 		t.Run(name, func(t *testing.T) {
 			rig.InVirtualTime(t, rig.Options{}, func(t *testing.T, r *rig.Rig) {
 				blob := r.Up.AddBlob("app", kib)
@@ -97,7 +107,8 @@ func TestOneBadObjectDoesNotMakeTheUpstreamSick(t *testing.T) {
 }
 
 func TestTagIsTrustedThenRevalidatedByOneSharedHead(t *testing.T) {
-	rig.InVirtualTime(t, rig.Options{TagTTL: time.Hour, Upstream: upConfig{Latency: 300 * time.Millisecond}}, func(t *testing.T, r *rig.Rig) {
+	options := rig.Options{TagTTL: time.Hour, Upstream: upConfig{Latency: 300 * time.Millisecond}}
+	rig.InVirtualTime(t, options, func(t *testing.T, r *rig.Rig) {
 		image := r.Up.AddImage("app", "v1")
 		r.Want(r.Get(v1), image.Digest)
 		r.Want(r.Get(v1), image.Digest)
@@ -123,7 +134,9 @@ func TestMovedTagIsTheSameForEveryClientAndTheOldDigestStays(t *testing.T) {
 		r.Pull("app", "v1", old)
 		moved := r.Up.AddImage("app", "v1", kib)
 		r.Up.Delete("app", string(old.Digest))
-		rig.Eventually(t, "the tag moves", func() bool { return r.Head(v1).Header.Get("Docker-Content-Digest") == string(moved.Digest) })
+		rig.Eventually(t, "the tag moves", func() bool {
+			return r.Head(v1).Header.Get("Docker-Content-Digest") == string(moved.Digest)
+		})
 		r.Up.Stop()
 		r.Want(r.Get(v1), moved.Digest)
 		r.Pull("app", string(old.Digest), old)
@@ -150,23 +163,24 @@ func TestRefusedTagStaysRefusedButItsDigestIsServed(t *testing.T) {
 	}
 }
 
-func TestPinnedTagFallsBackToTheDigestHeldWhole(t *testing.T) {
+func TestPinnedTagFallsBackToTheLastCompleteDigest(t *testing.T) {
 	rig.InVirtualTime(t, rig.Options{TagTTL: time.Hour}, func(t *testing.T, r *rig.Rig) {
-		whole := r.Up.AddImage("app", "v1", kib)
-		r.Pull("app", "v1", whole)
+		complete := r.Up.AddImage("app", "v1", kib)
+		r.Pull("app", "v1", complete)
+		name := storage.TagName{Repo: rig.Repo("app"), Tag: "v1"}
 		r.Store.SetPin("list", storage.Pin{
-			Digests: []oci.Digest{whole.Digest},
-			Tags:    []storage.PinnedTag{{TagName: storage.TagName{Repo: rig.Repo("app"), Tag: "v1"}, Digest: whole.Digest}},
+			Digests: []oci.Digest{complete.Digest},
+			Tags:    []storage.PinnedTag{{TagName: name, Digest: complete.Digest}},
 		})
 		r.Restart()
 		moved := r.Up.AddImage("app", "v1", kib)
 		r.Want(r.Get(v1), moved.Digest)
 
 		r.Up.Stop()
-		r.Pull("app", "v1", whole)
+		r.Pull("app", "v1", complete)
 		require.NoError(t, r.Up.Resume())
 		r.Up.Delete("app", "v1")
-		r.Pull("app", "v1", whole)
+		r.Pull("app", "v1", complete)
 	})
 }
 

@@ -23,15 +23,20 @@ func (h *handler) serveToken(w http.ResponseWriter, r *http.Request) {
 	r.Body = http.MaxBytesReader(w, r.Body, 4*maxCredentialSize)
 	_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(10 * time.Second))
 	formErr := r.ParseForm()
+
 	var c upstream.Credential
-	if c.Username, c.Password, _ = r.BasicAuth(); r.Method == http.MethodPost {
-		c.Username, c.Password = cmp.Or(r.PostForm.Get("username"), c.Username), cmp.Or(r.PostForm.Get("password"), c.Password)
+	c.Username, c.Password, _ = r.BasicAuth()
+	if r.Method == http.MethodPost {
+		c.Username = cmp.Or(r.PostForm.Get("username"), c.Username)
+		c.Password = cmp.Or(r.PostForm.Get("password"), c.Password)
 		c.IdentityToken = r.PostForm.Get("refresh_token")
 	}
 	if formErr != nil || len(c.Username)+len(c.Password)+len(c.IdentityToken) > maxCredentialSize {
-		writeError(w, http.StatusBadRequest, "UNSUPPORTED", "the form cannot be read, or the credentials are larger than 16 KiB")
+		writeError(w, http.StatusBadRequest, "UNSUPPORTED",
+			"the form cannot be read, or the credentials are larger than 16 KiB")
 		return
 	}
+
 	repo, err := h.router.scoped(r.Form["scope"], r.Form.Get("ns"))
 	if repo == (oci.Repo{}) {
 		c = upstream.Credential{} // With no repository there is no upstream to ask, and nothing to read.
@@ -42,10 +47,12 @@ func (h *handler) serveToken(w http.ResponseWriter, r *http.Request) {
 		h.log.Warn("a client's credentials were refused", "repo", repo, "client", r.RemoteAddr, "cause", err)
 		writeError(w, http.StatusUnauthorized, "UNAUTHORIZED", err.Error())
 		return
-	} else if err != nil {
+	}
+	if err != nil {
 		writeFailure(w, tagsRoute, err)
 		return
 	}
+
 	token := h.gate.tokens.Issue(repo, c)
 	writeJSON(w, http.StatusOK, struct {
 		Token       string    `json:"token"`
@@ -59,7 +66,8 @@ func (h *handler) serveToken(w http.ResponseWriter, r *http.Request) {
 func (rt router) scoped(scopes []string, ns string) (oci.Repo, error) {
 	for scope := range strings.FieldsSeq(strings.Join(scopes, " ")) {
 		if rest, ok := strings.CutPrefix(scope, "repository:"); ok {
-			return oci.NewRepo(rt.upstreamOf(rest[:max(0, strings.LastIndexByte(rest, ':'))], oci.CanonicalHost(ns)))
+			name := rest[:max(0, strings.LastIndexByte(rest, ':'))]
+			return oci.NewRepo(rt.upstreamOf(name, oci.CanonicalHost(ns)))
 		}
 	}
 	return oci.Repo{}, nil

@@ -55,7 +55,7 @@ func TestSecondURLIsLeftAloneWhileTheFirstServes(t *testing.T) {
 }
 
 func TestSecondURLIsUsedWhenTheFirstCannotServe(t *testing.T) {
-	troubles := map[string]func(*registrytest.Upstream){
+	failures := map[string]func(*registrytest.Upstream){
 		"lacks it": func(u *registrytest.Upstream) { u.Inject(fault{Match: match{Path: "/app/"}, Status: 404}) },
 		"hides it": func(u *registrytest.Upstream) { u.SetAccount("owner", "pw", "app") },
 		"a web page": func(u *registrytest.Upstream) {
@@ -64,25 +64,27 @@ func TestSecondURLIsUsedWhenTheFirstCannotServe(t *testing.T) {
 		"hangs on it": func(u *registrytest.Upstream) { u.Inject(fault{Match: match{Path: "/app/"}, Hang: true}) },
 	}
 	for name, outage := range outages {
-		troubles[name] = outage.begin
+		failures[name] = outage.begin
 	}
-	for name, trouble := range troubles {
+	for name, fail := range failures {
 		t.Run(name, func(t *testing.T) {
 			withTwoURLs(t, upConfig{Auth: registrytest.Bearer}, upConfig{}, func(t *testing.T, s twoURLs) {
 				image := s.addToBoth("app", 6*mib)
-				trouble(s.first)
+				fail(s.first)
 				s.Pull("app", "v1", image)
 				require.Contains(t, string(s.Get("/v2/app/tags/list").Body), `["v1"]`)
 				s.Pull("app", "v1", image)
-				require.Equal(t, 1, s.second.Count(match{Method: http.MethodGet, Path: "/manifests/"}), "revalidating spends no quota")
-				require.Less(t, s.first.Count(gets(image.Layers[0])), 7, "the download went back to the first for each range")
+				manifestGets := s.second.Count(match{Method: http.MethodGet, Path: "/manifests/"})
+				require.Equal(t, 1, manifestGets, "revalidating spends no quota")
+				require.Less(t, s.first.Count(gets(image.Layers[0])), 7,
+					"the download went back to the first for each range")
 			})
 		})
 	}
 }
 
 func TestDownloadResumesOnTheSecondURL(t *testing.T) {
-	for name, trouble := range map[string]func(*registrytest.Upstream){
+	for name, fail := range map[string]func(*registrytest.Upstream){
 		"killed":            (*registrytest.Upstream).Stop,
 		"rate-limited":      func(u *registrytest.Upstream) { u.Inject(fault{Status: 429, RetryAfter: "3600"}) },
 		"hung":              func(u *registrytest.Upstream) { u.Inject(fault{Hang: true}) },
@@ -99,7 +101,7 @@ func TestDownloadResumesOnTheSecondURL(t *testing.T) {
 				s.Want(s.Get(v1), image.Digest)
 				started := time.Now()
 				reply := open(s.Rig, layer).Take(8 * mib)
-				trouble(s.first)
+				fail(s.first)
 				s.Want(reply.Finish(), layer.Digest)
 				require.Less(t, time.Since(started), 20*time.Second)
 				require.Less(t, s.first.BytesSent(match{})+s.second.BytesSent(match{}), layer.Size*11/10)
@@ -189,7 +191,8 @@ func TestEachURLSeesOnlyItsOwnLogin(t *testing.T) {
 		require.Empty(t, usersSeenBy(s.first))
 
 		s.configure(func(c *upstream.Config) {
-			c.Upstreams[0].URLs[0].Username, c.Upstreams[0].URLs[0].PasswordFile = "harbor", rig.File(t, "pw")
+			c.Upstreams[0].URLs[0].Username = "harbor"
+			c.Upstreams[0].URLs[0].PasswordFile = rig.File(t, "pw")
 		})
 		s.Pull("internal", "v1", s.first.AddImage("internal", "v1"))
 		s.Get(v1)

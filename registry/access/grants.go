@@ -19,15 +19,15 @@ import (
 
 const (
 	maxGrants = 10_000
-	// outagePatience is how long a client that is within its grace waits for the upstream.
-	outagePatience = 2 * time.Second
+	// outageTimeout is how long a client that is within its grace waits for the upstream.
+	outageTimeout = 2 * time.Second
 )
 
-// Config is what grants are made of.
+// Config holds the dependencies and settings of Grants.
 type Config struct {
 	Upstreams *upstream.Set
 	Store     *storage.Store
-	// TTL is how long an upstream's yes is trusted, and Grace how long it counts while the upstream cannot be asked.
+	// TTL is how long an upstream's approval is trusted. Grace is how long it counts while the upstream cannot be asked.
 	TTL, Grace time.Duration
 	// Redis, if set, shares the saved grants between replicas, which have the same Secret.
 	Redis  *shared.Redis
@@ -52,8 +52,8 @@ type reader struct {
 	credential upstream.Fingerprint
 }
 
-// Subject is what a request wants. An upstream's yes to it is the proof of
-// access: no other question is answered alike by all registries.
+// Subject is what a request asks for. The upstream's approval of that very request is
+// the proof of access, since no other request is answered alike by all registries.
 type Subject struct {
 	Ref    oci.Reference // with neither tag nor digest for a tag list
 	IsBlob bool
@@ -70,7 +70,8 @@ func NewGrants(c Config) (g *Grants, err error) {
 	g = &Grants{config: c, owner: flight.NewOwner()}
 	g.recent = bounded.NewLRU[reader, time.Time](maxGrants)
 	g.revoked = bounded.NewLRU[reader, bool](maxGrants)
-	if g.saved, err = loadGrants(c); err != nil {
+	g.saved, err = loadGrants(c)
+	if err != nil {
 		return nil, err
 	}
 	return g, g.loadPrivate()
@@ -105,12 +106,17 @@ func (g *Grants) age(repo oci.Repo, c upstream.Credential) (time.Duration, bool)
 // Screen refuses credentials that the upstream refuses for repo. Passing it grants nothing.
 func (g *Grants) Screen(ctx context.Context, repo oci.Repo, c upstream.Credential) error {
 	origin, err := g.config.Upstreams.Origin(repo.Host)
-	if age, ok := g.age(repo, c); err != nil || ok && age < g.config.TTL {
+	if err != nil {
 		return err
 	}
-	asking, cancel := context.WithTimeout(ctx, outagePatience)
+	if age, ok := g.age(repo, c); ok && age < g.config.TTL {
+		return nil
+	}
+
+	asking, cancel := context.WithTimeout(ctx, outageTimeout)
 	defer cancel()
-	if err = origin.As(c).Knock(asking, repo); rejects(err) {
+	err = origin.As(c).Ping(asking, repo)
+	if rejects(err) {
 		g.revoke(ctx, repo, c)
 		return err
 	}
@@ -128,10 +134,11 @@ func (g *Grants) Authorize(ctx context.Context, s Subject, c upstream.Credential
 	if known && age < g.config.TTL {
 		return nil
 	}
+
 	call := g.proofs.Join(ctx, g.owner, proof{s, c.Fingerprint()}, func(ctx context.Context) (struct{}, error) {
 		return struct{}{}, g.prove(retry.ForClient(ctx), s, c)
 	})
-	soon, cancel := context.WithTimeout(ctx, outagePatience)
+	soon, cancel := context.WithTimeout(ctx, outageTimeout)
 	defer cancel()
 	_, err := call.Wait(soon)
 	if err == nil || rejects(err) || oci.Refused(err) {
@@ -150,8 +157,9 @@ func (g *Grants) inGrace(ctx context.Context, repo oci.Repo, c upstream.Credenti
 		return false
 	}
 	age, known := g.age(repo, c)
-	// Another replica may have seen a revocation since.
-	return known && age < g.config.Grace && g.config.Redis == nil || g.saved.has(ctx, repo, c)
+	// With replicas memory is not enough, since another may have seen a revocation since.
+	knownHere := known && age < g.config.Grace && g.config.Redis == nil
+	return knownHere || g.saved.has(ctx, repo, c)
 }
 
 func (g *Grants) prove(ctx context.Context, s Subject, c upstream.Credential) error {
@@ -162,10 +170,12 @@ func (g *Grants) prove(ctx context.Context, s Subject, c upstream.Credential) er
 	}
 	origin = origin.As(c)
 	origin.ForgetToken(repo)
+
 	switch {
 	case s.IsBlob:
 		// Some registries give any repository any blob, so this speaks for the one blob only.
-		if _, err = origin.StatBlob(ctx, repo, s.Ref.Digest); err == nil {
+		_, err = origin.StatBlob(ctx, repo, s.Ref.Digest)
+		if err == nil {
 			return nil
 		}
 	case s.Ref.Target() == "":
@@ -174,10 +184,12 @@ func (g *Grants) prove(ctx context.Context, s Subject, c upstream.Credential) er
 		return err
 	default:
 		var d oci.Digest
-		if d, err = origin.Resolve(ctx, s.Ref); err == nil && d == "" {
+		d, err = origin.Resolve(ctx, s.Ref)
+		if err == nil && d == "" {
 			_, err = origin.Manifest(ctx, s.Ref)
 		}
 	}
+
 	// A 404 can mean deleted, or hidden from this client. Being shown the tags settles it.
 	if oci.KindOf(err) == oci.NotFound {
 		if _, listErr := origin.Tags(ctx, repo); listErr == nil {
@@ -186,6 +198,7 @@ func (g *Grants) prove(ctx context.Context, s Subject, c upstream.Credential) er
 			return err
 		}
 	}
+
 	if err == nil {
 		g.Accept(ctx, repo, c)
 	} else if rejects(err) || oci.Refused(err) {

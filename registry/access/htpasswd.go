@@ -32,8 +32,10 @@ func NewHtpasswd(path string, report func(error)) (*Htpasswd, error) {
 func readHtpasswd(path string) (map[string]string, error) {
 	content, err := text.ReadFile(path)
 	users := map[string]string{}
-	for i, line := range strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(content)), "\n") {
-		if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
+	normalized := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(content))
+	for i, line := range strings.Split(normalized, "\n") {
+		line = strings.TrimSpace(line)
+		if line == "" || line[0] == '#' {
 			continue
 		}
 		user, hash, _ := strings.Cut(line, ":")
@@ -49,10 +51,14 @@ func readHtpasswd(path string) (map[string]string, error) {
 func (h *Htpasswd) Allows(ctx context.Context, user, password string) bool {
 	hash, exists := h.users.Get()[user]
 	key := upstream.Credential{Username: user, Password: password}.Fingerprint()
-	known := func() bool { matched, _ := h.checked.Get(key); return matched == hash }
+	known := func() bool {
+		matched, _ := h.checked.Get(key)
+		return matched == hash
+	}
 	if !exists || known() {
 		return exists
 	}
+
 	if h.hashing.Acquire(ctx, 1) != nil {
 		return false
 	}

@@ -34,7 +34,10 @@ func (g *Grants) Private(repo oci.Repo) bool { return g.private.Contains(repo) }
 func (g *Grants) NotePrivate(repo oci.Repo, private bool) {
 	if !private {
 		g.private.Remove(repo)
-	} else if known, _ := g.private.ContainsOrAdd(repo, true); !known {
+		return
+	}
+	known, _ := g.private.ContainsOrAdd(repo, true)
+	if !known {
 		g.savePrivate(repo, []byte("{}"))
 	}
 }

@@ -24,7 +24,7 @@ const (
 	saltKind   = "grants-salt"
 	// hashRounds is part of the stored format.
 	hashRounds = 600_000
-	// A grant is saved again when this part of its grace has passed, and not at every yes.
+	// A grant is saved again when this part of its grace has passed, and not at every approval.
 	resaveFraction = 24
 )
 
@@ -32,13 +32,14 @@ const (
 type grantRecord struct {
 	Repo     oci.Repo  `json:"repo"`
 	Accepted time.Time `json:"accepted"`
-	// Revoked makes Accepted the time of a refusal, which is kept so that no older yes can return from another replica.
+	// Revoked makes Accepted the time of a refusal. It is kept so that no older approval
+	// can return from another replica.
 	Revoked bool `json:"revoked,omitempty"`
 }
 
 // savedGrants lets credentials outlast a restart during an outage.
 type savedGrants struct {
-	Config
+	config  Config
 	salt    []byte
 	records *lru.Cache[string, grantRecord]
 	hashes  *lru.Cache[saltedCredential, string]
@@ -53,17 +54,25 @@ type saltedCredential struct {
 }
 
 func loadGrants(c Config) (*savedGrants, error) {
-	s := &savedGrants{Config: c, adding: semaphore.NewWeighted(1), removing: semaphore.NewWeighted(1), finding: semaphore.NewWeighted(1)}
+	s := &savedGrants{
+		config:   c,
+		adding:   semaphore.NewWeighted(1),
+		removing: semaphore.NewWeighted(1),
+		finding:  semaphore.NewWeighted(1),
+	}
 	s.hashes = bounded.NewLRU[saltedCredential, string](maxGrants)
 	s.records, _ = lru.NewWithEvict(maxGrants, func(key string, _ grantRecord) { s.write(key, nil) })
+
 	salts, err := c.Store.Documents(saltKind)
-	if s.salt = salts["salt"]; err == nil && s.salt == nil {
+	s.salt = salts["salt"]
+	if err == nil && s.salt == nil {
 		s.salt = []byte(rand.Text())
 		err = c.Store.SaveDocument(saltKind, "salt", s.salt)
 	}
 	if err != nil {
 		return nil, err
 	}
+
 	documents, err := c.Store.Documents(grantsKind)
 	for key, content := range documents {
 		var record grantRecord
@@ -77,17 +86,18 @@ func loadGrants(c Config) (*savedGrants, error) {
 }
 
 func (s *savedGrants) write(key string, content []byte) {
-	if err := s.Store.SaveDocument(grantsKind, key, content); err != nil {
-		s.Log.Error("a change to a grant could not be saved", "cause", err)
+	if err := s.config.Store.SaveDocument(grantsKind, key, content); err != nil {
+		s.config.Log.Error("a change to a grant could not be saved", "cause", err)
 	}
 }
 
 // keyOf gives "" if ctx ends before the turn comes.
 func (s *savedGrants) keyOf(ctx context.Context, turn *semaphore.Weighted, repo oci.Repo, c upstream.Credential) string {
 	salt := s.salt
-	if s.Redis != nil {
-		salt, _ = hkdf.Key(sha256.New, s.Secret(), nil, "larder grants", 32) // It fails only for a bad length.
+	if s.config.Redis != nil {
+		salt, _ = hkdf.Key(sha256.New, s.config.Secret(), nil, "larder grants", 32) // It fails only for a bad length.
 	}
+
 	salted := saltedCredential{string(salt), c.Fingerprint()}
 	hash, known := s.hashes.Get(salted)
 	if !known {
@@ -95,7 +105,8 @@ func (s *savedGrants) keyOf(ctx context.Context, turn *semaphore.Weighted, repo 
 			return ""
 		}
 		defer turn.Release(1)
-		if hash, known = s.hashes.Get(salted); !known {
+		hash, known = s.hashes.Get(salted)
+		if !known {
 			secret := fmt.Sprintf("%q %q %q", c.Username, c.Password, c.IdentityToken)
 			key, _ := pbkdf2.Key(sha256.New, secret, salt, hashRounds, sha256.Size) // It fails only for a bad length.
 			hash = string(key)
@@ -111,11 +122,13 @@ func (s *savedGrants) anyFor(ctx context.Context, repo oci.Repo) bool {
 }
 
 func (s *savedGrants) add(ctx context.Context, repo oci.Repo, c upstream.Credential) {
-	if s.Grace <= 0 {
+	if s.config.Grace <= 0 {
 		return
 	}
 	key := s.keyOf(ctx, s.adding, repo, c)
-	if old, _ := s.records.Get(key); key != "" && (old.Revoked || time.Since(old.Accepted) > s.Grace/resaveFraction) {
+	old, _ := s.records.Get(key)
+	due := old.Revoked || time.Since(old.Accepted) > s.config.Grace/resaveFraction
+	if key != "" && due {
 		s.keep(key, grantRecord{Repo: repo, Accepted: time.Now()})
 		s.tell(ctx, repo, key, verdict{At: time.Now()})
 	}
@@ -127,11 +140,11 @@ func (s *savedGrants) keep(key string, record grantRecord) {
 	s.write(key, content)
 }
 
-// removePatience bounds the work that wrong passwords can queue up.
-const removePatience = 10 * time.Second
+// removeTimeout bounds the work that wrong passwords can queue up.
+const removeTimeout = 10 * time.Second
 
 func (s *savedGrants) remove(ctx context.Context, repo oci.Repo, c upstream.Credential) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), removePatience)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), removeTimeout)
 	defer cancel()
 	key := s.keyOf(ctx, s.removing, repo, c)
 	if old, ok := s.records.Peek(key); ok && !old.Revoked {
@@ -145,5 +158,5 @@ func (s *savedGrants) has(ctx context.Context, repo oci.Repo, c upstream.Credent
 		return false
 	}
 	record, ok := s.records.Get(s.keyOf(ctx, s.finding, repo, c))
-	return ok && !record.Revoked && time.Since(record.Accepted) < s.Grace
+	return ok && !record.Revoked && time.Since(record.Accepted) < s.config.Grace
 }

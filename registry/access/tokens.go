@@ -23,7 +23,7 @@ const TokenLife = 5 * time.Minute
 // back and the mirror keeps no table of them.
 type Tokens struct{ secret func() []byte }
 
-// Claim is what a token says.
+// Claim is the content of a token.
 type Claim struct {
 	Repo       oci.Repo
 	Credential upstream.Credential // zero for an anonymous client
@@ -49,8 +49,9 @@ func (t *Tokens) aead() cipher.AEAD {
 
 // Issue returns a token for one repository.
 func (t *Tokens) Issue(repo oci.Repo, c upstream.Credential) string {
-	claim, _ := json.Marshal(Claim{Repo: repo, Credential: c, Expires: time.Now().Add(TokenLife)}) // Strings always encode.
-	return base64.RawURLEncoding.EncodeToString(t.aead().Seal(nil, nil, claim, nil))
+	claim := Claim{Repo: repo, Credential: c, Expires: time.Now().Add(TokenLife)}
+	plain, _ := json.Marshal(claim) // Strings always encode.
+	return base64.RawURLEncoding.EncodeToString(t.aead().Seal(nil, nil, plain, nil))
 }
 
 // Open returns the claim of a token that was sealed under the same secret, and that has not expired.

@@ -12,20 +12,23 @@ import (
 	"github.com/larder/larder/registry/oci"
 )
 
-// WriteBeside writes a containerd plan among other tools' files, and returns the hosts
-// that it has left to them, and whether those are all. It changes only what differs, so it can be called often.
+// WriteBeside writes a containerd plan among other tools' files. It returns the hosts that it
+// has left to those tools, and whether that is every host. It changes only what differs, so it
+// can be called often.
 func (p Plan) WriteBeside(dir string) (skipped []string, all bool, err error) {
-	// A host's folder would hide theirs for all hosts.
+	// A host's folder would hide another tool's _default folder.
 	theirDefault := p.theirs(filepath.Join(dir, "_default"))
 	var keep []string
 	all = true
 	for _, file := range p.Files {
-		host, name := path.Dir(file.Path), filepath.Join(dir, file.Path)
+		host := path.Dir(file.Path)
+		name := filepath.Join(dir, file.Path)
 		if host != oci.ProbeHost && (theirDefault || p.theirs(filepath.Dir(name))) {
 			skipped = append(skipped, host)
 			continue
 		}
-		keep, all = append(keep, name), all && host == oci.ProbeHost
+		keep = append(keep, name)
+		all = all && host == oci.ProbeHost
 		if present, _ := os.ReadFile(name); string(present) != file.Content {
 			if err := writeFile(name, []byte(file.Content)); err != nil {
 				return nil, false, err

@@ -12,7 +12,7 @@ var signedRegistries = []string{"registry.access.redhat.com", "registry.redhat.i
 const whySignaturesFail = "where policy.json demands Red Hat's signatures, as on stock RHEL, " +
 	"they are looked up under the mirror's name and not found, and the pull fails with no fallback"
 
-// withoutSignedRegistries leaves those out, unless they are asked for, and says why.
+// withoutSignedRegistries leaves the signedRegistries out, unless they are asked for, and says why.
 func (t target) withoutSignedRegistries() (hosts, notes []string) {
 	var leftOut, kept []string
 	for _, host := range t.hosts {
@@ -20,7 +20,8 @@ func (t target) withoutSignedRegistries() (hosts, notes []string) {
 		case !slices.Contains(signedRegistries, host):
 			hosts = append(hosts, host)
 		case matchesAny(t.Include, host):
-			hosts, kept = append(hosts, host), append(kept, host)
+			hosts = append(hosts, host)
+			kept = append(kept, host)
 		default:
 			leftOut = append(leftOut, host)
 		}

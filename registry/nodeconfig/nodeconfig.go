@@ -35,7 +35,8 @@ type Config struct {
 	Except []string
 	// Include are upstreams to keep, although the runtime's plan would leave them out.
 	Include []string
-	// Agent names the node agent whose files these are. They then have a mark of its own, and an entry for [oci.ProbeHost].
+	// Agent names the node agent whose files these are. They then have a mark of its own, and an entry for
+	// [oci.ProbeHost].
 	Agent string
 }
 
@@ -53,7 +54,7 @@ type Plan struct {
 
 	// owned matches the files that an earlier plan may have left.
 	owned string
-	// mark starts those files, if not the usual one.
+	// mark is the first line of those files, if it is not the usual marker.
 	mark string
 	// merge combines a file with one that holds other settings too.
 	merge func(existing []byte) ([]byte, error)
@@ -122,10 +123,12 @@ func NewPlan(runtime string, c Config) (Plan, error) {
 	if err != nil {
 		return Plan{}, err
 	}
+
 	var signatureNotes []string
 	if f.checksSignatures {
 		t.hosts, signatureNotes = t.withoutSignedRegistries()
 	}
+
 	p, err := f.plan(t)
 	if err == nil && len(t.hosts) == 0 && !c.CatchAll {
 		err = errors.New("there is no upstream to write an entry for; a wildcard needs --default")
@@ -143,9 +146,11 @@ func newTarget(c Config) (target, error) {
 		*mirror != (url.URL{Scheme: mirror.Scheme, Host: mirror.Host}) {
 		return target{}, fmt.Errorf("the mirror must be http://HOST[:PORT] or https://HOST[:PORT], not %q", c.Mirror)
 	}
-	if _, err := strconv.ParseUint(cmp.Or(mirror.Port(), "0"), 10, 16); err != nil || net.ParseIP(mirror.Hostname()).IsUnspecified() {
+	_, err = strconv.ParseUint(cmp.Or(mirror.Port(), "0"), 10, 16)
+	if err != nil || net.ParseIP(mirror.Hostname()).IsUnspecified() {
 		return target{}, fmt.Errorf("%s is not an address that a node could reach", mirror.Host)
 	}
+
 	if c.CAFile+c.CA != "" && mirror.Scheme != "https" {
 		return target{}, errors.New("a CA file needs an https:// mirror")
 	}
@@ -160,6 +165,7 @@ func newTarget(c Config) (target, error) {
 			return target{}, fmt.Errorf("--include %s is not one of the upstreams; add it with --upstream", pattern)
 		}
 	}
+
 	t := target{Config: c, url: mirror}
 	for _, name := range c.Upstreams {
 		switch {

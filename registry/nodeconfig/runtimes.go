@@ -34,17 +34,20 @@ func containerd(t target) (Plan, error) {
 		marker = agentMarker(t.Agent)
 	}
 	// With no "server" line, the origin comes after the mirror.
-	content := fmt.Sprintf("%s[host.%s]\n  capabilities = [\"pull\", \"resolve\"]\n  dial_timeout = \"2s\"\n", marker, quote(t.url.String()))
+	content := fmt.Sprintf("%s[host.%s]\n  capabilities = [\"pull\", \"resolve\"]\n  dial_timeout = \"2s\"\n",
+		marker, quote(t.url.String()))
 	if t.CA != "" {
 		t.CAFile = caName // containerd looks for it beside hosts.toml.
 	}
 	if t.CAFile != "" {
 		content += fmt.Sprintf("  ca = %s\n", quote(t.CAFile))
 	}
+
 	p := Plan{Dir: "/etc/containerd/certs.d", owned: ownedHosts, mark: marker, Notes: []string{
 		"containerd reads these files only if its registry config_path names this one folder. " +
 			"From 2.1 it ignores a list of folders, which is the default from 2.2.",
 	}}
+
 	if t.CatchAll {
 		t.hosts = append(t.hosts, "_default")
 	}
@@ -70,7 +73,8 @@ func dockerContainerd(t target) (Plan, error) {
 	p.Dir = "/etc/docker/certs.d"
 	p.Notes = []string{
 		"Docker reads these files only with its containerd image store; for the classic one, use --runtime docker.",
-		"Beside a hosts.toml, the certificates in a registry's folder are no longer read: leave such a registry out with --except.",
+		"Beside a hosts.toml, the certificates in a registry's folder are no longer read: " +
+			"leave such a registry out with --except.",
 	}
 	return p, err
 }
@@ -113,8 +117,10 @@ func containers(t target) (Plan, error) {
 			out.WriteString("insecure = true\n")
 		}
 	}
+
 	p := Plan{
-		Dir: "/etc/containers/registries.conf.d", Files: []File{{Path: "50-larder.conf", Content: out.String()}},
+		Dir:   "/etc/containers/registries.conf.d",
+		Files: []File{{Path: "50-larder.conf", Content: out.String()}},
 		Notes: []string{"podman and skopeo read this at once; CRI-O after `systemctl reload crio`."},
 	}
 	if t.CAFile != "" {
@@ -127,9 +133,11 @@ func docker(t target) (Plan, error) {
 	if t.CatchAll || !slices.Contains(t.hosts, oci.DockerHub) {
 		return Plan{}, errors.New("a Docker daemon can mirror docker.io and nothing else")
 	}
-	p := Plan{Dir: "/etc/docker", Notes: []string{"Docker mirrors docker.io only, which must be Larder's --default-upstream. Reload dockerd to apply this.",
+	p := Plan{Dir: "/etc/docker", Notes: []string{
+		"Docker mirrors docker.io only, which must be Larder's --default-upstream. Reload dockerd to apply this.",
 		"Mirrors that daemon.json lists already are kept: remove retired ones by hand.",
-		"With the containerd image store, --runtime docker-containerd mirrors every upstream."}}
+		"With the containerd image store, --runtime docker-containerd mirrors every upstream.",
+	}}
 	p.merge = func(existing []byte) ([]byte, error) { return addToDaemonJSON(existing, t) }
 	if t.CAFile != "" {
 		p.Notes = append(p.Notes, fmt.Sprintf("Copy %s to /etc/docker/certs.d/%s/ca.crt.", t.CAFile, t.url.Host))
@@ -150,6 +158,7 @@ func addToDaemonJSON(existing []byte, t target) ([]byte, error) {
 	if settings == nil {
 		settings = map[string]json.RawMessage{}
 	}
+
 	additions := map[string]string{"registry-mirrors": t.url.String()}
 	if t.url.Scheme == "http" {
 		additions["insecure-registries"] = t.url.Host

@@ -22,7 +22,8 @@ import (
 func (p Plan) Write(dir string, force bool) (written, removed []string, err error) {
 	contents := make([][]byte, len(p.Files))
 	for i, file := range p.Files {
-		if contents[i], err = p.contentFor(filepath.Join(dir, file.Path), file, force); err != nil {
+		contents[i], err = p.contentFor(filepath.Join(dir, file.Path), file, force)
+		if err != nil {
 			return nil, nil, err
 		}
 	}
@@ -58,7 +59,8 @@ func (p Plan) contentFor(path string, file File, force bool) ([]byte, error) {
 		}
 		return merged, nil
 	case !force && !p.ours(existing):
-		return nil, fmt.Errorf("%s was not written by Larder, so nothing was changed: merge it by hand, or replace it with --force", path)
+		return nil, fmt.Errorf("%s was not written by Larder, so nothing was changed: "+
+			"merge it by hand, or replace it with --force", path)
 	}
 	return []byte(file.Content), nil
 }

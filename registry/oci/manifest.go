@@ -70,7 +70,8 @@ func InferMediaType(body []byte) string {
 		MediaType     string `json:"mediaType"`
 		SchemaVersion int    `json:"schemaVersion"`
 	}
-	switch err := json.Unmarshal(body, &m); {
+	err := json.Unmarshal(body, &m)
+	switch {
 	case err != nil:
 		return ""
 	case m.MediaType != "":
@@ -100,6 +101,7 @@ func IndexEntries(body []byte) ([]json.RawMessage, error) {
 
 // NewIndex makes an index of the given descriptors, as the referrers API answers with.
 func NewIndex(entries []json.RawMessage) (Manifest, error) {
-	body, err := json.Marshal(rawIndex{SchemaVersion: 2, MediaType: MediaTypeIndex, Manifests: append([]json.RawMessage{}, entries...)})
+	index := rawIndex{SchemaVersion: 2, MediaType: MediaTypeIndex, Manifests: append([]json.RawMessage{}, entries...)}
+	body, err := json.Marshal(index)
 	return Manifest{MediaType: MediaTypeIndex, Digest: DigestOf(body), Body: body}, err
 }

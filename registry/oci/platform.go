@@ -38,12 +38,17 @@ func ParsePlatforms(names []string) ([]Platform, error) {
 	var all bool
 	for _, name := range names {
 		name = strings.ToLower(strings.TrimSpace(name))
-		if parts := platformPattern.FindStringSubmatch(name); parts != nil {
-			if p := PlatformOf(v1.Platform{OS: parts[1], Architecture: parts[2], Variant: parts[3]}); !slices.Contains(platforms, p) {
-				platforms = append(platforms, p)
-			}
-		} else if all = all || name == "all"; name != "all" {
+		if name == "all" {
+			all = true
+			continue
+		}
+		parts := platformPattern.FindStringSubmatch(name)
+		if parts == nil {
 			return nil, Errorf(Invalid, "%.100q is not a platform: write OS/ARCH, such as linux/arm64, or all", name)
+		}
+		p := PlatformOf(v1.Platform{OS: parts[1], Architecture: parts[2], Variant: parts[3]})
+		if !slices.Contains(platforms, p) {
+			platforms = append(platforms, p)
 		}
 	}
 	if all {

@@ -120,22 +120,27 @@ func parseReference(s string) (ref Reference, err error) {
 	if strings.Contains(s, "://") {
 		return ref, errors.New("it is a URL")
 	}
+
 	name, sum, pinned := strings.Cut(s, "@")
 	if pinned {
-		if ref.Digest, err = ParseDigest(sum); err != nil {
+		ref.Digest, err = ParseDigest(sum)
+		if err != nil {
 			return ref, err
 		}
 	}
 	if i := strings.LastIndexByte(name, ':'); i > strings.LastIndexByte(name, '/') {
-		if name, ref.Tag = name[:i], name[i+1:]; !ValidTag(ref.Tag) {
+		name, ref.Tag = name[:i], name[i+1:]
+		if !ValidTag(ref.Tag) {
 			return ref, errors.New("a tag is 1 to 128 letters, digits, '_', '.' or '-', and does not start with '.' or '-'")
 		}
 	} else if !pinned {
 		ref.Tag = "latest"
 	}
+
 	host := DockerHub
 	if first, rest, ok := strings.Cut(name, "/"); ok && LooksLikeHost(first) {
-		if host, name = first, rest; !ValidHost(host) {
+		host, name = first, rest
+		if !ValidHost(host) {
 			return ref, errors.New("its registry is not a host name")
 		}
 	}

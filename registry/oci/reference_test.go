@@ -51,7 +51,8 @@ func TestMalformedReferencesNameTheirFault(t *testing.T) {
 
 // Whatever is accepted must be a fixed point, and acceptable to containerd's own parser.
 func FuzzParseReference(f *testing.F) {
-	for _, seed := range []string{"nginx", "Quay.io/a/b:1", "a:5000/b@" + sum, "a:b:c", "[::1]/a", "a/@", "localhost:5000"} {
+	seeds := []string{"nginx", "Quay.io/a/b:1", "a:5000/b@" + sum, "a:b:c", "[::1]/a", "a/@", "localhost:5000"}
+	for _, seed := range seeds {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, s string) {

@@ -20,7 +20,7 @@ var apiRoute = regexp.MustCompile(`^/v2/(.+)/(manifests|blobs|tags|referrers)/([
 // exchange is one request being answered.
 type exchange struct {
 	http.ResponseWriter
-	*Upstream
+	upstream     *Upstream
 	request      *http.Request
 	record       *Request
 	name, target string
@@ -48,22 +48,24 @@ func (u *Upstream) serveAPI(w http.ResponseWriter, r *http.Request) {
 	case !u.withinRate():
 		refuse(w, http.StatusTooManyRequests, "TOOMANYREQUESTS")
 	default:
-		x := exchange{ResponseWriter: w, Upstream: u, request: r, record: record, name: route[1], target: route[3]}
-		map[string]func(){"manifests": x.manifest, "blobs": x.blob, "tags": x.tags, "referrers": x.referrers}[route[2]]()
+		x := exchange{ResponseWriter: w, upstream: u, request: r, record: record, name: route[1], target: route[3]}
+		handlers := map[string]func(){"manifests": x.manifest, "blobs": x.blob, "tags": x.tags, "referrers": x.referrers}
+		handlers[route[2]]()
 	}
 }
 
 func refuse(w http.ResponseWriter, status int, code string) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
-	_, _ = fmt.Fprintf(w, `{"errors":[{"code":%q,"message":%q}]}`, code, strings.ToLower(strings.ReplaceAll(code, "_", " ")))
+	message := strings.ToLower(strings.ReplaceAll(code, "_", " "))
+	_, _ = fmt.Fprintf(w, `{"errors":[{"code":%q,"message":%q}]}`, code, message)
 }
 
 // read looks at the repository under the lock. A missing one reads as empty.
 func (x exchange) read(look func(*repository)) {
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	if r := x.repos[x.name]; r != nil {
+	x.upstream.mu.Lock()
+	defer x.upstream.mu.Unlock()
+	if r := x.upstream.repos[x.name]; r != nil {
 		look(r)
 	}
 }
@@ -77,7 +79,8 @@ func (x exchange) manifest() {
 		}
 		m = r.manifests[d]
 	})
-	switch quirks := x.options.Quirks; {
+	quirks := x.upstream.options.Quirks
+	switch {
 	case quirks.NoManifestHead && x.request.Method == http.MethodHead:
 		refuse(x, http.StatusMethodNotAllowed, "UNSUPPORTED")
 	case m.Digest == "" || quirks.StrictAccept && !strings.Contains(x.request.Header.Get("Accept"), m.MediaType):
@@ -98,18 +101,18 @@ func (x exchange) manifest() {
 }
 
 func (x exchange) withinQuota() bool {
-	quota := x.options.Quota
+	quota := x.upstream.options.Quota
 	if quota == 0 {
 		return true
 	}
-	x.mu.Lock()
-	defer x.mu.Unlock()
+	x.upstream.mu.Lock()
+	defer x.upstream.mu.Unlock()
 	if x.request.Method == http.MethodGet {
-		x.quotaUsed++
+		x.upstream.quotaUsed++
 	}
 	x.Header().Set("Ratelimit-Limit", fmt.Sprintf("%d;w=21600", quota))
-	x.Header().Set("Ratelimit-Remaining", fmt.Sprintf("%d;w=21600", max(0, quota-x.quotaUsed)))
-	return x.request.Method == http.MethodHead || x.quotaUsed <= quota
+	x.Header().Set("Ratelimit-Remaining", fmt.Sprintf("%d;w=21600", max(0, quota-x.upstream.quotaUsed)))
+	return x.request.Method == http.MethodHead || x.upstream.quotaUsed <= quota
 }
 
 func (x exchange) findBlob() (b Blob) {
@@ -118,13 +121,16 @@ func (x exchange) findBlob() (b Blob) {
 }
 
 func (x exchange) blob() {
-	switch b := x.findBlob(); {
-	case x.options.NoBlobHead && x.request.Method == http.MethodHead:
+	b := x.findBlob()
+	switch {
+	case x.upstream.options.NoBlobHead && x.request.Method == http.MethodHead:
 		refuse(x, http.StatusUnauthorized, "UNAUTHORIZED")
 	case b.Digest == "":
 		refuse(x, http.StatusNotFound, "BLOB_UNKNOWN")
-	case x.options.RedirectBlobs:
-		signed := fmt.Sprintf("%s%s/cdn/%s/%s?signature=%s", x.scheme(), x.cdn.address, x.name, b.Digest, x.sign(x.request.Method))
+	case x.upstream.options.RedirectBlobs:
+		signature := x.upstream.sign(x.request.Method)
+		signed := fmt.Sprintf("%s%s/cdn/%s/%s?signature=%s",
+			x.upstream.scheme(), x.upstream.cdn.address, x.name, b.Digest, signature)
 		http.Redirect(x, x.request, signed, http.StatusTemporaryRedirect)
 	default:
 		x.sendBlob("application/octet-stream", b)
@@ -150,14 +156,15 @@ func (u *Upstream) ExpireSignedURLs() {
 func (u *Upstream) serveCDN(w http.ResponseWriter, r *http.Request) {
 	record := u.record(r)
 	w = statusRecorder{ResponseWriter: w, record: record}
-	x := exchange{ResponseWriter: w, Upstream: u, request: r, record: record}
+	x := exchange{ResponseWriter: w, upstream: u, request: r, record: record}
 	path := strings.TrimPrefix(r.URL.Path, "/cdn/")
 	slash := max(0, strings.LastIndexByte(path, '/'))
 	x.name, x.target = path[:slash], strings.TrimPrefix(path[slash:], "/")
 	if u.failEarly(w, r) {
 		return
 	}
-	switch b := x.findBlob(); {
+	b := x.findBlob()
+	switch {
 	case r.Header.Get("Authorization") != "":
 		w.WriteHeader(http.StatusBadRequest)
 	case r.URL.Query().Get("signature") != u.sign(r.Method):
@@ -184,20 +191,24 @@ func (x exchange) tags() {
 }
 
 func (x exchange) referrers() {
-	if x.options.NoReferrers {
+	if x.upstream.options.NoReferrers {
 		http.NotFound(x, x.request)
 		return
 	}
 	entries := []oci.Descriptor{}
 	x.read(func(r *repository) { entries = append(entries, r.referrers[oci.Digest(x.target)]...) })
 	x.Header().Set("Content-Type", oci.MediaTypeIndex)
-	_, _ = x.Write(encode(v1.Index{Versioned: specs.Versioned{SchemaVersion: 2}, MediaType: oci.MediaTypeIndex, Manifests: page(x, entries)}))
+	_, _ = x.Write(encode(v1.Index{
+		Versioned: specs.Versioned{SchemaVersion: 2},
+		MediaType: oci.MediaTypeIndex,
+		Manifests: page(x, entries),
+	}))
 }
 
 func page[T any](x exchange, all []T) []T {
 	start, _ := strconv.Atoi(x.request.URL.Query().Get("cursor"))
 	rest := all[min(max(start, 0), len(all)):]
-	if size := x.options.PageSize; size > 0 && len(rest) > size {
+	if size := x.upstream.options.PageSize; size > 0 && len(rest) > size {
 		x.Header().Set("Link", fmt.Sprintf(`<%s?cursor=%d>; rel="next"`, x.request.URL.Path, start+size))
 		return rest[:size]
 	}

@@ -103,11 +103,15 @@ func (u *Upstream) serveToken(w http.ResponseWriter, r *http.Request) {
 		r = r.Clone(r.Context())
 		r.Header.Del("Authorization")
 	}
-	if user, _, _ := r.BasicAuth(); u.options.NeedsAccount && (r.Method != http.MethodGet || r.Form.Get("account") != user) {
+	user, _, _ := r.BasicAuth()
+	namesAccount := r.Method == http.MethodGet && r.Form.Get("account") == user
+	if u.options.NeedsAccount && !namesAccount {
 		refuse(w, http.StatusUnauthorized, "UNAUTHORIZED")
 		return
 	}
-	secret, g := rand.Text(), grant{expires: time.Now().Add(cmp.Or(u.options.TokenLife, 24*time.Hour))}
+
+	secret := rand.Text()
+	g := grant{expires: time.Now().Add(cmp.Or(u.options.TokenLife, 24*time.Hour))}
 	u.mu.Lock()
 	valid, _ := u.logIn(r, "")
 	for scope := range strings.FieldsSeq(strings.Join(r.Form["scope"], " ")) {
@@ -117,6 +121,7 @@ func (u *Upstream) serveToken(w http.ResponseWriter, r *http.Request) {
 	}
 	u.tokens[secret] = g
 	u.mu.Unlock()
+
 	if !valid {
 		refuse(w, http.StatusUnauthorized, "UNAUTHORIZED")
 		return
@@ -146,6 +151,7 @@ func (u *Upstream) admit(w http.ResponseWriter, r *http.Request, repo, section s
 		}
 	}
 	u.mu.Unlock()
+
 	if repo == "" {
 		mayRead = valid && header != ""
 	}

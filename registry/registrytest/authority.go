@@ -20,7 +20,9 @@ type Authority struct {
 // NewAuthority makes an authority that is valid for a day.
 func NewAuthority() (*Authority, error) {
 	template := certificate("registrytest authority")
-	template.IsCA, template.BasicConstraintsValid, template.KeyUsage = true, true, x509.KeyUsageCertSign
+	template.IsCA = true
+	template.BasicConstraintsValid = true
+	template.KeyUsage = x509.KeyUsageCertSign
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return nil, err
@@ -34,7 +36,11 @@ func NewAuthority() (*Authority, error) {
 }
 
 func certificate(name string) *x509.Certificate {
-	return &x509.Certificate{Subject: pkix.Name{CommonName: name}, NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(24 * time.Hour)}
+	return &x509.Certificate{
+		Subject:   pkix.Name{CommonName: name},
+		NotBefore: time.Now().Add(-time.Hour),
+		NotAfter:  time.Now().Add(24 * time.Hour),
+	}
 }
 
 // Issue returns a PEM certificate and key for the given host names and
@@ -54,7 +60,8 @@ func (a *Authority) Issue(hosts ...string) (cert, key []byte, err error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	if cert, err = x509.CreateCertificate(rand.Reader, template, a.cert, private.Public(), a.key); err != nil {
+	cert, err = x509.CreateCertificate(rand.Reader, template, a.cert, private.Public(), a.key)
+	if err != nil {
 		return nil, nil, err
 	}
 	key, err = x509.MarshalPKCS8PrivateKey(private)

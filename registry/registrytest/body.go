@@ -23,25 +23,27 @@ func newLimiter(bytesPerSecond int64) *rate.Limiter {
 
 func (x exchange) send(mediaType string, b Blob) {
 	x.Header().Set("Content-Type", mediaType)
-	if !x.options.NoDigestHeader {
+	if !x.upstream.options.NoDigestHeader {
 		x.Header().Set("Docker-Content-Digest", string(b.Digest))
 	}
 	r := x.request
-	if x.options.IgnoreRange || x.options.UnknownLength {
+	if x.upstream.options.IgnoreRange || x.upstream.options.UnknownLength {
 		r = r.Clone(r.Context())
 		r.Header.Del("Range")
 	}
-	if limit := x.options.MaxRangeSize; limit > 0 {
+	if limit := x.upstream.options.MaxRangeSize; limit > 0 {
 		r = withShorterRange(r, limit)
 	}
-	content := io.NewSectionReader(&faultyContent{exchange: x, content: b.Content, own: newLimiter(x.options.ConnBandwidth)}, 0, b.Size)
+	faulty := &faultyContent{exchange: x, content: b.Content, own: newLimiter(x.upstream.options.ConnBandwidth)}
+	content := io.NewSectionReader(faulty, 0, b.Size)
+	acceptsGzip := strings.Contains(r.Header.Get("Accept-Encoding"), "gzip")
 	switch {
-	case x.options.AlwaysGzip || x.options.GzipIfAsked && strings.Contains(r.Header.Get("Accept-Encoding"), "gzip"):
+	case x.upstream.options.AlwaysGzip || x.upstream.options.GzipIfAsked && acceptsGzip:
 		x.Header().Set("Content-Encoding", "gzip")
 		zipped := gzip.NewWriter(x)
 		_, _ = io.Copy(zipped, content)
 		_ = zipped.Close()
-	case x.options.UnknownLength:
+	case x.upstream.options.UnknownLength:
 		x.flush()
 		if r.Method != http.MethodHead {
 			_, _ = io.Copy(x, content)
@@ -75,7 +77,7 @@ type faultyContent struct {
 func (c *faultyContent) ReadAt(p []byte, off int64) (int, error) {
 	p = p[:min(len(p), chunkSize)]
 	// Stop short of the next break, so that everything before it is sent first.
-	c.strike(c.request, func(f *Fault) bool {
+	c.upstream.strike(c.request, func(f *Fault) bool {
 		for _, at := range []int64{f.StallAt, f.CutAt, f.TrickleAt} {
 			if at > off {
 				p = p[:min(int64(len(p)), at-off)]
@@ -83,7 +85,9 @@ func (c *faultyContent) ReadAt(p []byte, off int64) (int, error) {
 		}
 		return false
 	})
-	if f := c.strike(c.request, func(f *Fault) bool { return off > 0 && (f.StallAt == off || f.CutAt == off) }); f != nil {
+
+	breaksHere := func(f *Fault) bool { return off > 0 && (f.StallAt == off || f.CutAt == off) }
+	if f := c.upstream.strike(c.request, breaksHere); f != nil {
 		c.flush()
 		if f.CutAt == off {
 			panic(http.ErrAbortHandler)
@@ -95,13 +99,17 @@ func (c *faultyContent) ReadAt(p []byte, off int64) (int, error) {
 		c.flush()
 		wait(c.request, time.After(c.trickle))
 	}
-	for _, limiter := range []*rate.Limiter{c.own, c.link} {
+
+	for _, limiter := range []*rate.Limiter{c.own, c.upstream.link} {
 		if err := limiter.WaitN(c.request.Context(), len(p)); err != nil {
 			return 0, err
 		}
 	}
 	n, err := c.content.ReadAt(p, off)
-	if f := c.strike(c.request, func(f *Fault) bool { return f.CorruptAt > 0 && f.CorruptAt >= off && f.CorruptAt < off+int64(n) }); f != nil {
+	corruptsRead := func(f *Fault) bool {
+		return f.CorruptAt > 0 && f.CorruptAt >= off && f.CorruptAt < off+int64(n)
+	}
+	if f := c.upstream.strike(c.request, corruptsRead); f != nil {
 		p[f.CorruptAt-off] ^= 0xff
 	}
 	c.record.sent.Add(int64(n))
@@ -111,7 +119,7 @@ func (c *faultyContent) ReadAt(p []byte, off int64) (int, error) {
 // trickles reports whether the response has met a Trickle fault, which then lasts to its end.
 func (c *faultyContent) trickles(off int64) bool {
 	if c.trickle == 0 {
-		if f := c.strike(c.request, func(f *Fault) bool { return f.Trickle > 0 && off >= f.TrickleAt }); f != nil {
+		if f := c.upstream.strike(c.request, func(f *Fault) bool { return f.Trickle > 0 && off >= f.TrickleAt }); f != nil {
 			c.trickle = f.Trickle
 		}
 	}

@@ -29,8 +29,10 @@ type repository struct {
 func (u *Upstream) repo(name string) *repository {
 	if u.repos[name] == nil {
 		u.repos[name] = &repository{
-			blobs: map[oci.Digest]Blob{}, manifests: map[oci.Digest]oci.Manifest{},
-			tags: map[string]oci.Digest{}, referrers: map[oci.Digest][]oci.Descriptor{},
+			blobs:     map[oci.Digest]Blob{},
+			manifests: map[oci.Digest]oci.Manifest{},
+			tags:      map[string]oci.Digest{},
+			referrers: map[oci.Digest][]oci.Descriptor{},
 		}
 	}
 	return u.repos[name]
@@ -128,7 +130,8 @@ func (u *Upstream) PutManifest(repo, tag string, m oci.Manifest) oci.Manifest {
 	defer u.mu.Unlock()
 	r := u.repo(repo)
 	_, known := r.manifests[m.Digest]
-	if r.manifests[m.Digest] = m; tag != "" {
+	r.manifests[m.Digest] = m
+	if tag != "" {
 		r.tags[tag] = m.Digest
 	}
 	var artifact v1.Manifest
@@ -205,8 +208,11 @@ func (u *Upstream) AddIndex(repo, tag string, images ...Image) oci.Manifest {
 func (u *Upstream) AddArtifact(repo, tag, artifactType string, subject *oci.Manifest) Image {
 	image := Image{Config: u.PutBlob(repo, BlobOf([]byte("{}"))), Layers: []Blob{u.AddBlob(repo, 500)}}
 	manifest := v1.Manifest{
-		Versioned: specs.Versioned{SchemaVersion: 2}, MediaType: oci.MediaTypeManifest, ArtifactType: artifactType,
-		Config: image.Config.descriptor(v1.MediaTypeEmptyJSON), Layers: []oci.Descriptor{image.Layers[0].descriptor(artifactType)},
+		Versioned:    specs.Versioned{SchemaVersion: 2},
+		MediaType:    oci.MediaTypeManifest,
+		ArtifactType: artifactType,
+		Config:       image.Config.descriptor(v1.MediaTypeEmptyJSON),
+		Layers:       []oci.Descriptor{image.Layers[0].descriptor(artifactType)},
 	}
 	if subject != nil {
 		manifest.Subject = new(descriptorOf(*subject))

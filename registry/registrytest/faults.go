@@ -73,7 +73,8 @@ func (u *Upstream) strike(r *http.Request, applies func(*Fault) bool) *Fault {
 	defer u.mu.Unlock()
 	for _, f := range u.faults {
 		if f.matches(r.Method, r.URL.Path) && (f.Times == 0 || f.struck < f.Times) && applies(f) {
-			if f.chances++; f.chances%max(1, f.Every) == 0 {
+			f.chances++
+			if f.chances%max(1, f.Every) == 0 {
 				f.struck++
 				return f
 			}
@@ -100,7 +101,9 @@ func (u *Upstream) failEarly(w http.ResponseWriter, r *http.Request) bool {
 	if f.Status == 0 {
 		return false
 	}
-	for name, value := range map[string]string{"Retry-After": f.RetryAfter, "Location": f.Location, "Www-Authenticate": f.Challenge} {
+
+	headers := map[string]string{"Retry-After": f.RetryAfter, "Location": f.Location, "Www-Authenticate": f.Challenge}
+	for name, value := range headers {
 		if value != "" {
 			w.Header().Set(name, value)
 		}

@@ -21,13 +21,14 @@ func (u *Upstream) withinRate() bool {
 
 // sendBlob applies MaxBlobRequests and RangeStatus.
 func (x exchange) sendBlob(mediaType string, b Blob) {
-	open := x.blobRequests.Add(1)
-	defer x.blobRequests.Add(-1)
-	switch limit := x.options.MaxBlobRequests; {
+	open := x.upstream.blobRequests.Add(1)
+	defer x.upstream.blobRequests.Add(-1)
+	limit := x.upstream.options.MaxBlobRequests
+	switch {
 	case limit > 0 && open > int64(limit):
 		refuse(x, http.StatusTooManyRequests, "TOOMANYREQUESTS")
-	case x.options.RangeStatus != 0 && x.request.Header.Get("Range") != "":
-		http.Error(x, "Range is not allowed", x.options.RangeStatus)
+	case x.upstream.options.RangeStatus != 0 && x.request.Header.Get("Range") != "":
+		http.Error(x, "Range is not allowed", x.upstream.options.RangeStatus)
 	default:
 		x.send(mediaType, b)
 	}

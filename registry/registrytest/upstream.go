@@ -137,8 +137,11 @@ func Start(options Options) (*Upstream, error) {
 		options.Network = new(net.ListenConfig)
 	}
 	u := &Upstream{
-		options: options, link: newLimiter(options.Bandwidth),
-		repos: map[string]*repository{}, accounts: map[string]account{}, tokens: map[string]grant{},
+		options:  options,
+		link:     newLimiter(options.Bandwidth),
+		repos:    map[string]*repository{},
+		accounts: map[string]account{},
+		tokens:   map[string]grant{},
 	}
 	u.main.address = cmp.Or(options.Listen, "127.0.0.1:0")
 	host, _, err := net.SplitHostPort(u.main.address)
@@ -160,7 +163,8 @@ func Start(options Options) (*Upstream, error) {
 
 func (u *Upstream) setUpTLS(host string) (err error) {
 	if u.options.Authority == nil {
-		if u.options.Authority, err = NewAuthority(); err != nil {
+		u.options.Authority, err = NewAuthority()
+		if err != nil {
 			return err
 		}
 	}
@@ -171,7 +175,8 @@ func (u *Upstream) setUpTLS(host string) (err error) {
 	pair, err := tls.X509KeyPair(cert, key)
 	u.tls = &tls.Config{Certificates: []tls.Certificate{pair}}
 	if u.options.RequireClientCert {
-		u.tls.ClientAuth, u.tls.ClientCAs = tls.RequireAndVerifyClientCert, u.options.Authority.Pool()
+		u.tls.ClientAuth = tls.RequireAndVerifyClientCert
+		u.tls.ClientCAs = u.options.Authority.Pool()
 	}
 	return err
 }
@@ -223,8 +228,11 @@ func (u *Upstream) listen(s *site, handler http.HandlerFunc) error {
 	if u.tls != nil {
 		listener = tls.NewListener(listener, u.tls)
 	}
-	server, served := &http.Server{Handler: handler, ErrorLog: log.New(io.Discard, "", 0), ReadHeaderTimeout: time.Minute}, make(chan struct{})
-	s.server, s.served = server, served
+
+	server := &http.Server{Handler: handler, ErrorLog: log.New(io.Discard, "", 0), ReadHeaderTimeout: time.Minute}
+	served := make(chan struct{})
+	s.server = server
+	s.served = served
 	go func() {
 		defer close(served)
 		_ = server.Serve(listener)

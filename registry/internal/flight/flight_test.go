@@ -13,10 +13,12 @@ func TestPanicFailsItsCallAndLeavesTheKeyFree(t *testing.T) {
 	owner := NewOwner()
 	defer owner.Close()
 	var group Group[string, int]
-	_, err := group.Join(t.Context(), owner, "key", func(context.Context) (int, error) { panic("a bug") }).Wait(t.Context())
+	panics := func(context.Context) (int, error) { panic("a bug") }
+	_, err := group.Join(t.Context(), owner, "key", panics).Wait(t.Context())
 	require.ErrorIs(t, err, background.ErrPanic)
 
-	value, err := group.Join(t.Context(), owner, "key", func(context.Context) (int, error) { return 7, nil }).Wait(t.Context())
+	works := func(context.Context) (int, error) { return 7, nil }
+	value, err := group.Join(t.Context(), owner, "key", works).Wait(t.Context())
 	require.NoError(t, err)
 	require.Equal(t, 7, value)
 }
