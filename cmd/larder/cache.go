@@ -14,7 +14,9 @@ import (
 
 func newCache() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "cache", Short: "Look into a server's cache, and carry images in and out", Args: cobra.NoArgs,
+		Use:   "cache",
+		Short: "Look into a server's cache, and carry images in and out",
+		Args:  cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			return errors.New("usage: larder cache ls|rm|verify|export|import")
 		},
@@ -33,20 +35,31 @@ func newCacheList() *cobra.Command {
 		}
 		rows := [][]string{{"SIZE", "LAST USE", "WHOLE", "PINNED", "IMAGE"}}
 		for _, image := range cached.Images {
-			rows = append(rows, []string{bytesText(image.Size), timeText(image.LastUse), yesOrNo(image.Whole), yesOrNo(image.Pinned), image.Reference})
+			rows = append(rows, []string{
+				bytesText(image.Size),
+				timeText(image.LastUse),
+				yesOrNo(image.Whole),
+				yesOrNo(image.Pinned),
+				image.Reference,
+			})
 		}
 		return printResult(cmd, output, cached, table(rows))
 	})
 }
 
 func newCacheRemove() *cobra.Command {
-	cmd := &cobra.Command{Use: "rm REF...", Short: "Purge images, keeping the layers that others need", Args: argumentCount(1, math.MaxInt)}
+	cmd := &cobra.Command{
+		Use:   "rm REF...",
+		Short: "Purge images, keeping the layers that others need",
+		Args:  argumentCount(1, math.MaxInt),
+	}
 	output := addFormatFlag(cmd)
 	return withClient(cmd, func(client api.Client, args []string) error {
 		for _, reference := range args {
 			purged, err := client.Purge(cmd.Context(), reference)
 			if err == nil {
-				err = printResult(cmd, output, purged, fmt.Sprintf("removed %s, freeing %s\n", purged.Reference, bytesText(purged.Freed)))
+				line := fmt.Sprintf("removed %s, freeing %s\n", purged.Reference, bytesText(purged.Freed))
+				err = printResult(cmd, output, purged, line)
 			}
 			if err != nil {
 				return err
@@ -57,7 +70,11 @@ func newCacheRemove() *cobra.Command {
 }
 
 func newCacheVerify() *cobra.Command {
-	cmd := &cobra.Command{Use: "verify", Short: "Hash every file, and drop the damaged ones; exit 1 if there were any", Args: cobra.NoArgs}
+	cmd := &cobra.Command{
+		Use:   "verify",
+		Short: "Hash every file, and drop the damaged ones; exit 1 if there were any",
+		Args:  cobra.NoArgs,
+	}
 	output := addFormatFlag(cmd)
 	return withClient(cmd, func(client api.Client, _ []string) (verdict error) {
 		result, err := client.Verify(cmd.Context())

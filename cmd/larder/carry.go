@@ -17,7 +17,9 @@ import (
 
 func newCacheExport() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "export NAME DIR|FILE.tar|-", Short: "Save a ready list's images as an OCI layout", Args: argumentCount(2, 2),
+		Use:   "export NAME DIR|FILE.tar|-",
+		Short: "Save a ready list's images as an OCI layout",
+		Args:  argumentCount(2, 2),
 	}
 	return withClient(cmd, func(client api.Client, args []string) error {
 		stream, err := client.Export(cmd.Context(), args[0])
@@ -33,14 +35,16 @@ func newCacheExport() *cobra.Command {
 	})
 }
 
-// saveLayout writes aside and then renames, so that a broken export leaves nothing that looks whole.
+// saveLayout writes aside and then renames, so that a broken export leaves nothing that looks complete.
 func saveLayout(stream io.Reader, path string) error {
 	isTar := strings.HasSuffix(path, ".tar")
 	if entries, _ := os.ReadDir(path); len(entries) > 0 {
 		return fmt.Errorf("%s is not empty", path)
-	} else if info, err := os.Stat(path); err == nil && !isTar && !info.IsDir() {
+	}
+	if info, err := os.Stat(path); err == nil && !isTar && !info.IsDir() {
 		return fmt.Errorf("%s is a file; the name of a tar must end in .tar", path)
 	}
+
 	aside, err := os.MkdirTemp(filepath.Dir(path), ".larder-export-")
 	if err != nil {
 		return err
@@ -48,8 +52,8 @@ func saveLayout(stream io.Reader, path string) error {
 	draft := filepath.Join(aside, "layout")
 	if isTar {
 		err = writeFile(draft, stream)
-	} else if err = layout.Unpack(stream, draft); err == nil {
-		_ = os.Remove(path) // An empty folder may stand there.
+	} else {
+		err = unpack(stream, draft, path)
 	}
 	if err != nil {
 		err = fmt.Errorf("the export broke off; if the server ended it, its log says why: %w", err)
@@ -57,6 +61,15 @@ func saveLayout(stream io.Reader, path string) error {
 		err = os.Rename(draft, path)
 	}
 	return errors.Join(err, os.RemoveAll(aside))
+}
+
+// unpack writes a layout to the folder draft, and makes way for its renaming to path.
+func unpack(stream io.Reader, draft, path string) error {
+	if err := layout.Unpack(stream, draft); err != nil {
+		return err
+	}
+	_ = os.Remove(path) // An empty folder may stand there.
+	return nil
 }
 
 func writeFile(path string, content io.Reader) error {
@@ -70,11 +83,14 @@ func writeFile(path string, content io.Reader) error {
 
 func newCacheImport() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "import NAME DIR|FILE.tar|-", Short: "Store an OCI layout's images, and make them a warm list", Args: argumentCount(2, 2),
+		Use:   "import NAME DIR|FILE.tar|-",
+		Short: "Store an OCI layout's images, and make them a warm list",
+		Args:  argumentCount(2, 2),
 	}
 	output := addFormatFlag(cmd)
 	return withClient(cmd, func(client api.Client, args []string) error {
-		stream, finish := cmd.InOrStdin(), func() error { return nil }
+		stream := cmd.InOrStdin()
+		finish := func() error { return nil }
 		if args[1] != "-" {
 			stream, finish = pack(args[1])
 		}
@@ -82,7 +98,9 @@ func newCacheImport() *cobra.Command {
 		if err := cmp.Or(finish(), err); err != nil {
 			return err
 		}
-		if status, err = awaitList(cmd.Context(), cmd, client, status); err != nil {
+
+		status, err = awaitList(cmd.Context(), cmd, client, status)
+		if err != nil {
 			return err
 		}
 		return cmp.Or(printList(cmd, status, output.chosen), verdictOfList(status, false))

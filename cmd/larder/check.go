@@ -32,8 +32,10 @@ func newCheck() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "check REF|FILE|DIR|-...",
 		Short: "Prove that images pull, from the tag down to the last layer",
-		Long: "Prove that images pull, from the tag down to the last layer. It asks the registries, and needs no server.\n\n" +
-			"Exit status: 0 all pull; 1 an image is broken; 2 wrong call or unreadable input; 3 something could not be told.",
+		Long: "Prove that images pull, from the tag down to the last layer. " +
+			"It asks the registries, and needs no server.\n\n" +
+			"Exit status: 0 all pull; 1 an image is broken; 2 wrong call or unreadable input; " +
+			"3 something could not be told.",
 		Example: "  larder check nginx:1.27 deploy/\n  helm template . | larder check - --platform linux/amd64,linux/arm64",
 		RunE:    c.run,
 	}
@@ -60,6 +62,7 @@ func (c *checkCommand) run(cmd *cobra.Command, args []string) error {
 	if err := c.read(cmd, args, true); err != nil {
 		return err
 	}
+
 	set, err := c.connect(cmd)
 	if err != nil {
 		return err
@@ -77,12 +80,14 @@ func (c *checkCommand) run(cmd *cobra.Command, args []string) error {
 	images, warnings := preflight.Pulled(&c.list)
 	printWarnings(cmd, warnings)
 	step, finish := countingBar(cmd, "checking", len(images))
-	results := preflight.NewChecker(source, preflight.Options{Platforms: platforms, Deep: c.deep}).CheckAll(cmd.Context(), images, step)
+	checker := preflight.NewChecker(source, preflight.Options{Platforms: platforms, Deep: c.deep})
+	results := checker.CheckAll(cmd.Context(), images, step)
 	finish()
 	if cmd.Context().Err() != nil {
 		cmd.PrintErrln("larder: interrupted")
-		return exitUntold
+		return exitInconclusive
 	}
+
 	report := preflight.Report{Images: append(results, brokenBundles...), Warnings: warnings}
 	return cmp.Or(printReport(cmd, report, c.output.chosen), verdictOf(report.Images))
 }
@@ -122,7 +127,8 @@ func (c *checkCommand) readBundles(cmd *cobra.Command, source preflight.Source) 
 			err = preflight.ReadBundle(cmd.Context(), source, ref, &c.list)
 		}
 		if failure, ok := errors.AsType[*preflight.Failure](err); ok {
-			broken = append(broken, preflight.ResultOf(imagelist.Image{Reference: ref.String()}, preflight.Image{Failure: failure}))
+			image := imagelist.Image{Reference: ref.String()}
+			broken = append(broken, preflight.ResultOf(image, preflight.Image{Failure: failure}))
 		} else if err != nil {
 			return nil, err
 		}
@@ -134,8 +140,9 @@ func verdictOf(results []preflight.Result) (code error) {
 	for _, r := range results {
 		if r.Verdict.Broken() {
 			return exitBroken
-		} else if r.Verdict != preflight.OK {
-			code = exitUntold
+		}
+		if r.Verdict != preflight.OK {
+			code = exitInconclusive
 		}
 	}
 	return code

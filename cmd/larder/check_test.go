@@ -42,7 +42,10 @@ func TestRealBundleWithTwoDeadDigests(t *testing.T) {
 					want[image.Reference] = append(want[image.Reference], i+1)
 				}
 			}
-		} else if standIn := up.AddImage(ref.Repo.Name, ref.Tag, 100); ref.Digest != "" {
+			continue
+		}
+		standIn := up.AddImage(ref.Repo.Name, ref.Tag, 100)
+		if ref.Digest != "" {
 			bundle = bytes.ReplaceAll(bundle, []byte(ref.Digest), []byte(standIn.Digest))
 		}
 	}

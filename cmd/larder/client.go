@@ -24,6 +24,7 @@ func withClient(cmd *cobra.Command, run func(client api.Client, args []string) e
 	cmd.Flags().StringVar(&ca, "server-ca", "", "CA `file` of an https server")
 	cmd.Flags().StringVar(&cert, "client-cert", "", "certificate `file`, for a server that asks for one")
 	cmd.Flags().StringVar(&key, "client-key", "", "`file` with that certificate's key")
+
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		if err := resolveSettings(cmd, nil); err != nil {
 			return err
@@ -35,25 +36,29 @@ func withClient(cmd *cobra.Command, run func(client api.Client, args []string) e
 		if u, err := url.Parse(client.Server); err != nil || u.Host == "" {
 			return fmt.Errorf("--server %q is not a URL", address)
 		}
+
 		if tokenFile != "" {
-			if client.Token, err = text.ReadSecret(tokenFile); err != nil {
+			client.Token, err = text.ReadSecret(tokenFile)
+			if err != nil {
 				return fmt.Errorf("--token-file: %w", err)
 			}
 		}
-		if client.Transport, err = transportWith(ca, cert, key); err != nil {
+		client.Transport, err = transportWith(ca, cert, key)
+		if err != nil {
 			return err
 		}
+
 		err = run(client, args)
 		if failed, ok := errors.AsType[*url.Error](err); ok {
 			cmd.PrintErrf("larder: cannot reach %s: %v\n", client.Server, failed.Err)
 			if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
 				cmd.PrintErrln("larder: --server-ca names the CA of a server's certificate")
 			}
-			return exitUntold
+			return exitInconclusive
 		}
 		if problem, ok := errors.AsType[*api.Problem](err); ok && problem.Status/100 == 5 {
 			cmd.PrintErrln("larder:", printable(problem.Detail))
-			return exitUntold
+			return exitInconclusive
 		}
 		return err
 	}

@@ -10,7 +10,7 @@ import (
 )
 
 // Connections are most of the heap, and Go's default would let it grow to twice what they
-// need. In a crowd memory is what runs out first, so more processor time is spent on it.
+// need. Under heavy load memory runs out first, so more processor time is spent on collecting.
 const (
 	usualGCPercent  = 40
 	crowdGCPercent  = 15
@@ -18,7 +18,8 @@ const (
 )
 
 func paceCollector(ctx context.Context) {
-	for current := 0; pause.For(ctx, 100*time.Millisecond); {
+	current := 0
+	for pause.For(ctx, 100*time.Millisecond) {
 		wanted := usualGCPercent
 		if runtime.NumGoroutine() > crowdGoroutines {
 			wanted = crowdGCPercent

@@ -28,17 +28,21 @@ func newHosts() *cobra.Command {
 		Short: "Print or write the files that point a node's runtime at the mirror",
 		Long: "Print or write the files that point a node's runtime at the mirror.\n\n" +
 			"There is one entry for each upstream, so give the same --config or --upstream flags as to serve.",
-		Example: "  larder hosts --mirror http://10.0.0.5:5000 --write\n  larder hosts --runtime crio --mirror https://larder.example.com",
-		Args:    cobra.NoArgs,
-		RunE:    h.run,
+		Example: "  larder hosts --mirror http://10.0.0.5:5000 --write\n" +
+			"  larder hosts --runtime crio --mirror https://larder.example.com",
+		Args: cobra.NoArgs,
+		RunE: h.run,
 	}
 	flags := cmd.Flags()
 	h.upstreams.AddNameFlags(flags)
 	flags.StringVar(&h.config.Mirror, "mirror", "http://127.0.0.1:5000", "`URL` at which nodes reach the pull API")
-	flags.StringVar(&h.config.CAFile, "mirror-ca", "", "`path` of the CA of an https mirror: on the node, or here for a platform")
+	flags.StringVar(&h.config.CAFile, "mirror-ca", "",
+		"`path` of the CA of an https mirror: on the node, or here for a platform")
 	flags.StringSliceVar(&h.config.Except, "except", nil, "upstream `NAME` to leave out, where * is anything (repeatable)")
-	flags.StringSliceVar(&h.config.Include, "include", nil, "Red Hat registry `NAME` to mirror for CRI-O, podman or OpenShift all the same (repeatable)")
-	flags.BoolVar(&h.config.CatchAll, "default", false, "also send every other registry to the mirror, whose 404 then hides their login errors")
+	flags.StringSliceVar(&h.config.Include, "include", nil,
+		"Red Hat registry `NAME` to mirror for CRI-O, podman or OpenShift all the same (repeatable)")
+	flags.BoolVar(&h.config.CatchAll, "default", false,
+		"also send every other registry to the mirror, whose 404 then hides their login errors")
 	flags.StringVar(&h.runtime, "runtime", "containerd", "`name`: "+strings.Join(nodeconfig.Runtimes(), ", "))
 	flags.BoolVar(&h.write, "write", false, "write the files to where the runtime looks")
 	flags.StringVar(&h.dir, "dir", "", "write the files to this `folder`")
@@ -61,17 +65,21 @@ func (h *hostsCommand) run(cmd *cobra.Command, _ []string) error {
 		if err != nil {
 			return fmt.Errorf("--mirror-ca: %w", err)
 		}
-		h.config.CA, h.config.CAFile = cmp.Or(string(pem), "empty"), ""
+		h.config.CA = cmp.Or(string(pem), "empty")
+		h.config.CAFile = ""
 	}
+
 	plan, err := nodeconfig.NewPlan(h.runtime, h.config)
 	if err != nil {
 		return err
 	}
 	if h.dir != "" {
-		plan.Dir, h.write = h.dir, true
+		plan.Dir = h.dir
+		h.write = true
 	} else if h.write && plan.Dir == "" {
 		return fmt.Errorf("the files for %s have no place on a node: give --dir", h.runtime)
 	}
+
 	var out strings.Builder
 	if h.write {
 		written, removed, err := plan.Write(plan.Dir, h.force)
@@ -87,6 +95,7 @@ func (h *hostsCommand) run(cmd *cobra.Command, _ []string) error {
 	} else {
 		describeFiles(&out, plan)
 	}
+
 	if h.output.chosen == formatJSON {
 		return printJSON(cmd.OutOrStdout(), plan)
 	}

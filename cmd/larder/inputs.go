@@ -24,8 +24,10 @@ type inputs struct {
 }
 
 func (in *inputs) addFlags(cmd *cobra.Command) {
-	cmd.Flags().BoolVar(&in.list.DeclaredOnly, "declared-only", false, "leave out images that are only inferred, as from variables and arguments")
-	cmd.Flags().StringSliceVar(&in.ignore, "ignore", nil, "leave out references that match `PATTERN`, where * is anything (repeatable)")
+	cmd.Flags().BoolVar(&in.list.DeclaredOnly, "declared-only", false,
+		"leave out images that are only inferred, as from variables and arguments")
+	cmd.Flags().StringSliceVar(&in.ignore, "ignore", nil,
+		"leave out references that match `PATTERN`, where * is anything (repeatable)")
 }
 
 // pathLike keeps a mistyped file name from being looked up on Docker Hub.

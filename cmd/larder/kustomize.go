@@ -29,11 +29,19 @@ func kustomization(images []imagelist.Image, mirror string) (string, error) {
 		}
 		done[ref.Repo] = true
 		names := []string{ref.Repo.String()}
-		if short := strings.TrimPrefix(ref.Repo.Name, "library/"); ref.Repo.Host == oci.DockerHub {
-			names = []string{short, ref.Repo.Name, "docker.io/" + short, "docker.io/" + ref.Repo.Name, "index.docker.io/" + ref.Repo.Name}
+		short := strings.TrimPrefix(ref.Repo.Name, "library/")
+		if ref.Repo.Host == oci.DockerHub {
+			names = []string{
+				short,
+				ref.Repo.Name,
+				"docker.io/" + short,
+				"docker.io/" + ref.Repo.Name,
+				"index.docker.io/" + ref.Repo.Name,
+			}
 		}
 		for _, name := range slices.Compact(names) {
-			fmt.Fprintf(&out, "  - {name: %q, newName: %q}\n", name, mirror+"/"+oci.PathPrefix(ref.Repo.Host)+"/"+ref.Repo.Name)
+			newName := mirror + "/" + oci.PathPrefix(ref.Repo.Host) + "/" + ref.Repo.Name
+			fmt.Fprintf(&out, "  - {name: %q, newName: %q}\n", name, newName)
 		}
 	}
 	return out.String(), nil

@@ -36,15 +36,20 @@ func newLoadTest() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "loadtest [REF|FILE|DIR|-...]",
 		Short: "Measure what a registry or mirror holds",
-		Long: "Measure what a registry or mirror holds. With no images it generates some; with no --target it tests a throwaway Larder.\n\n" +
+		Long: "Measure what a registry or mirror holds. " +
+			"With no images it generates some; with no --target it tests a throwaway Larder.\n\n" +
 			"Exit status: 0 every threshold is met; 1 one is not; 2 wrong call; 3 the test could not run to its end.",
-		Example: "  larder loadtest\n  larder loadtest --scenario steady --target http://10.0.0.5:5000 --rate 50 --duration 1m --html report.html",
-		RunE:    l.run,
+		Example: "  larder loadtest\n" +
+			"  larder loadtest --scenario steady --target http://10.0.0.5:5000 --rate 50 --duration 1m --html report.html",
+		RunE: l.run,
 	}
 	l.addFlags(cmd)
-	flags, p := cmd.Flags(), &l.plan
+
+	flags := cmd.Flags()
+	p := &l.plan
 	flags.StringVar(&p.Scenario, "scenario", "rollout", "`name`: "+strings.Join(loadtest.Scenarios(), ", "))
-	flags.StringSliceVar(&p.Targets, "target", nil, "`[NAME=]URL` of a registry or mirror, or origin for the built-in upstream (repeatable)")
+	flags.StringSliceVar(&p.Targets, "target", nil,
+		"`[NAME=]URL` of a registry or mirror, or origin for the built-in upstream (repeatable)")
 	flags.IntVar(&p.Nodes, "nodes", 16, "nodes that pull at once")
 	flags.Float64Var(&p.Rate, "rate", 0, "start this many pulls a second, however many are running")
 	flags.IntVar(&p.Pulls, "pulls", 0, "pulls in a round (default for a rollout: each image on each node)")
@@ -57,17 +62,20 @@ func newLoadTest() *cobra.Command {
 	flags.StringVar(&l.passwordFile, "password-file", "", "`file` with that user's password")
 	flags.StringSliceVar(&l.platforms, "platform", []string{"linux/amd64"}, "`OS/ARCH` of the nodes")
 	flags.StringSliceVar(&l.upstreams, "upstream", nil, "`NAME[=URL]` for the throwaway Larder to allow (repeatable)")
-	flags.BoolVar(&p.AllowPublicPulls, "allow-public-pulls", false, "pull images whose registry may be public, and spend its quota")
+	flags.BoolVar(&p.AllowPublicPulls, "allow-public-pulls", false,
+		"pull images whose registry may be public, and spend its quota")
 	flags.BoolVar(&p.AllowChurn, "allow-churn", false, "run churn against a target, and push real images out of its cache")
 
 	u := &p.Upstream
 	u.ImageSize = 64 << 20
-	flags.StringVar(&u.Listen, "upstream-listen", "", "`address` of the built-in upstream (default with a --target: 127.0.0.1:5050)")
+	flags.StringVar(&u.Listen, "upstream-listen", "",
+		"`address` of the built-in upstream (default with a --target: 127.0.0.1:5050)")
 	flags.IntVar(&u.Images, "image-count", 0, "images to generate (default 10; 1 for a rollout, 40 for churn)")
 	flags.Var((*server.Size)(&u.ImageSize), "image-size", "size of each generated image")
 	flags.DurationVar(&u.Latency, "upstream-latency", 20*time.Millisecond, "wait before each of its answers")
 	flags.Var((*server.Size)(&u.Bandwidth), "upstream-bandwidth", "its bytes a second in all; 0 for no limit")
-	flags.Var((*server.Size)(&u.ConnBandwidth), "upstream-connection-bandwidth", "its bytes a second for each connection; 0 for no limit")
+	flags.Var((*server.Size)(&u.ConnBandwidth), "upstream-connection-bandwidth",
+		"its bytes a second for each connection; 0 for no limit")
 	flags.IntVar(&u.FailEvery, "upstream-fail-every", 0, "answer every `N`th request with 503")
 	flags.IntVar(&u.CutEvery, "upstream-cut-every", 0, "cut every `N`th blob off")
 
@@ -91,6 +99,7 @@ func (l *loadTestCommand) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	defer test.Close()
+
 	targets := l.plan.Targets
 	if len(targets) == 0 {
 		mirror, err := l.startThrowaway(cmd.Context(), test)
@@ -100,15 +109,17 @@ func (l *loadTestCommand) run(cmd *cobra.Command, args []string) error {
 		defer mirror.Stop()
 		targets = []string{"larder=" + mirror.URL}
 	} else if at := test.UpstreamURL(); at != "" {
-		cmd.PrintErrf("A mirror must reach the built-in upstream, so for one elsewhere give --upstream-listen an address that it can see:\n"+
+		cmd.PrintErrf("A mirror must reach the built-in upstream, "+
+			"so for one elsewhere give --upstream-listen an address that it can see:\n"+
 			"  Larder:        --upstream %s=%s\n  distribution:  proxy.remoteurl: %[2]s\n", loadtest.UpstreamName, at)
 	}
+
 	stopProgress := showLoad(cmd, test)
 	report, err := test.Run(cmd.Context(), targets)
 	stopProgress()
 	if err != nil {
 		cmd.PrintErrln("larder:", printable(err.Error()))
-		return exitUntold
+		return exitInconclusive
 	}
 	return l.print(cmd, report)
 }
@@ -125,13 +136,17 @@ func (l *loadTestCommand) completePlan(cmd *cobra.Command, args []string) error 
 		return errors.New("--platform must be the one platform of the nodes")
 	}
 	l.plan.Platform = platforms[0]
+
 	if (l.plan.Username == "") != (l.passwordFile == "") {
 		return errors.New("--username and --password-file go together")
-	} else if l.passwordFile != "" {
-		if l.plan.Password, err = text.ReadSecret(l.passwordFile); err != nil {
+	}
+	if l.passwordFile != "" {
+		l.plan.Password, err = text.ReadSecret(l.passwordFile)
+		if err != nil {
 			return fmt.Errorf("--password-file: %w", err)
 		}
 	}
+
 	if l.htmlFile != "" { // Better found out before the test than after it.
 		if _, err := os.Stat(filepath.Dir(l.htmlFile)); err != nil {
 			return fmt.Errorf("--html: %w", err)
@@ -141,7 +156,8 @@ func (l *loadTestCommand) completePlan(cmd *cobra.Command, args []string) error 
 		return fmt.Errorf("arguments are images; did you mean --scenario %s?", args[0])
 	}
 	if len(args) > 0 {
-		if l.plan.Images, err = l.readImages(cmd, args); err != nil {
+		l.plan.Images, err = l.readImages(cmd, args)
+		if err != nil {
 			return err
 		}
 	}
@@ -179,10 +195,15 @@ func (l *loadTestCommand) startThrowaway(ctx context.Context, test *loadtest.Tes
 	if at := test.UpstreamURL(); at != "" {
 		upstreams = []string{loadtest.UpstreamName + "=" + at}
 	}
-	args := []string{"--no-built-in-upstreams", "--upstream=" + strings.Join(upstreams, ","), fmt.Sprint("--max-size=", l.plan.CacheSize())}
+	args := []string{
+		"--no-built-in-upstreams",
+		"--upstream=" + strings.Join(upstreams, ","),
+		fmt.Sprint("--max-size=", l.plan.CacheSize()),
+	}
 	if l.plan.Scenario == "outage" {
 		args = append(args, "--tag-ttl=1s") // Or a short run would never notice it.
 	}
+
 	self, err := os.Executable()
 	if err != nil {
 		return nil, err
@@ -200,8 +221,9 @@ func (l *loadTestCommand) print(cmd *cobra.Command, report loadtest.Report) (ver
 		var page bytes.Buffer
 		err = errors.Join(err, report.WriteHTML(&page), os.WriteFile(l.htmlFile, page.Bytes(), 0o644))
 	}
+
 	if report.Interrupted || slices.ContainsFunc(report.Targets, func(r loadtest.Result) bool { return r.Problem != "" }) {
-		verdict = exitUntold
+		verdict = exitInconclusive
 	} else if slices.ContainsFunc(report.Targets, func(r loadtest.Result) bool { return len(r.Breaches) > 0 }) {
 		verdict = exitBroken
 	}

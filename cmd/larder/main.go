@@ -20,9 +20,9 @@ import (
 type exitCode int
 
 const (
-	exitBroken    exitCode = 1
-	exitWrongCall exitCode = 2
-	exitUntold    exitCode = 3 // nothing is known to be broken, but something could not be told
+	exitBroken       exitCode = 1
+	exitWrongCall    exitCode = 2
+	exitInconclusive exitCode = 3 // nothing is known to be broken, but a check was inconclusive
 )
 
 func (c exitCode) Error() string { return "exit status " + strconv.Itoa(int(c)) }
@@ -41,9 +41,10 @@ func main() {
 
 func newRoot() *cobra.Command {
 	root := &cobra.Command{
-		Use:           "larder",
-		Short:         "An in-cluster OCI registry mirror",
-		Long:          "An in-cluster OCI registry mirror.\n\nEvery flag is also a LARDER_* variable and a key in the --config file.",
+		Use:   "larder",
+		Short: "An in-cluster OCI registry mirror",
+		Long: "An in-cluster OCI registry mirror.\n\n" +
+			"Every flag is also a LARDER_* variable and a key in the --config file.",
 		Version:       server.Version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
@@ -52,11 +53,24 @@ func newRoot() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
 	})
-	root.AddCommand(newServe(), newImages(), newCheck(), newWarm(), newStatus(), newCache(), newHosts(), newLoadTest(), newNodeAgent(), newVersion())
+	root.AddCommand(
+		newServe(),
+		newImages(),
+		newCheck(),
+		newWarm(),
+		newStatus(),
+		newCache(),
+		newHosts(),
+		newLoadTest(),
+		newNodeAgent(),
+		newVersion(),
+	)
 	root.InitDefaultCompletionCmd()
 	completion, _, _ := root.Find([]string{"completion"}) // It has just been added.
 	// Left alone, it would answer a misspelt shell with help text, and success.
-	completion.RunE = func(*cobra.Command, []string) error { return errors.New("name a shell: bash, zsh, fish or powershell") }
+	completion.RunE = func(*cobra.Command, []string) error {
+		return errors.New("name a shell: bash, zsh, fish or powershell")
+	}
 	return root
 }
 

@@ -39,5 +39,6 @@ func TestChartKnowsExactlyTheServersKeys(t *testing.T) {
 		}
 	}
 	require.NoError(t, json.Unmarshal(content, &schema))
-	require.ElementsMatch(t, append(settingNames(newServe()), "upstreams", "credentials"), schema.Properties.Config.PropertyNames.Enum)
+	keys := append(settingNames(newServe()), "upstreams", "credentials")
+	require.ElementsMatch(t, keys, schema.Properties.Config.PropertyNames.Enum)
 }

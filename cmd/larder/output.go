@@ -29,7 +29,8 @@ type format struct {
 func addFormatFlag(cmd *cobra.Command, more ...string) *format {
 	f := &format{chosen: formatText, choices: append([]string{formatText, formatJSON}, more...)}
 	cmd.Flags().VarP(f, "output", "o", "one of "+strings.Join(f.choices, ", "))
-	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions(f.choices, cobra.ShellCompDirectiveNoFileComp)) // The flag exists.
+	choices := cobra.FixedCompletions(f.choices, cobra.ShellCompDirectiveNoFileComp)
+	_ = cmd.RegisterFlagCompletionFunc("output", choices) // The flag exists.
 	return f
 }
 

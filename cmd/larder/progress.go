@@ -62,11 +62,13 @@ func (p *listProgress) show(status warmers.Status) {
 		switch {
 		case p.ended[image.Reference]:
 		case image.State != warmers.Warming:
-			if p.ended[image.Reference] = true; bar != nil {
+			p.ended[image.Reference] = true
+			if bar != nil {
 				bar.Abort(true)
 				delete(p.bars, image.Reference)
 			}
-			_, _ = fmt.Fprintf(out, "[%d/%d] %s %s (%s)\n", len(p.ended), len(status.Images), image.State, printable(image.Reference), image.Verdict)
+			_, _ = fmt.Fprintf(out, "[%d/%d] %s %s (%s)\n",
+				len(p.ended), len(status.Images), image.State, printable(image.Reference), image.Verdict)
 		case bar != nil:
 			bar.SetCurrent(min(image.Fetched, image.Size-1))
 		case p.progress != nil && image.Size > 0 && len(p.bars) < shownBars:
@@ -93,7 +95,8 @@ func showLoad(cmd *cobra.Command, test *loadtest.Test) (stop func()) {
 		return fmt.Sprintf("%s: %d pulls, %d failed, %s", printable(stage), pulls, failed, bytesText(received))
 	}
 	if progress := newProgress(cmd); progress != nil {
-		bar := progress.AddSpinner(0, mpb.BarWidth(1), mpb.AppendDecorators(decor.Any(func(decor.Statistics) string { return line() })))
+		text := decor.Any(func(decor.Statistics) string { return line() })
+		bar := progress.AddSpinner(0, mpb.BarWidth(1), mpb.AppendDecorators(text))
 		return func() {
 			bar.Abort(true)
 			progress.Wait()

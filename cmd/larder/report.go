@@ -34,9 +34,17 @@ func printReport(cmd *cobra.Command, report preflight.Report, format string) err
 	return printText(cmd, verdictTable(report.Images)+summary(report.Images))
 }
 
-// urgency sorts broken images first, and sound ones last.
+// urgency sorts broken images first, and those with nothing to report last.
 func urgency(r preflight.Result) int {
-	return slices.Index([]bool{r.Verdict.Broken(), r.Verdict != preflight.OK, len(r.Warnings) > 0, true}, true)
+	switch {
+	case r.Verdict.Broken():
+		return 0
+	case r.Verdict != preflight.OK:
+		return 1
+	case len(r.Warnings) > 0:
+		return 2
+	}
+	return 3
 }
 
 func verdictTable(results []preflight.Result) string {
@@ -96,20 +104,20 @@ func describeSource(s imagelist.Source) string {
 	return text
 }
 
-func count(results []preflight.Result) (broken, untold int) {
+func count(results []preflight.Result) (broken, inconclusive int) {
 	for _, r := range results {
 		if r.Verdict.Broken() {
 			broken++
 		} else if r.Verdict != preflight.OK {
-			untold++
+			inconclusive++
 		}
 	}
-	return broken, untold
+	return broken, inconclusive
 }
 
 func summary(results []preflight.Result) string {
-	broken, untold := count(results)
-	return fmt.Sprintf("\n%d ok, %d broken, %d could not be told\n", len(results)-broken-untold, broken, untold)
+	broken, inconclusive := count(results)
+	return fmt.Sprintf("\n%d ok, %d broken, %d could not be told\n", len(results)-broken-inconclusive, broken, inconclusive)
 }
 
 // printPinned keeps a failed image as it was, so that the list loses nothing.

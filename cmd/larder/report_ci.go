@@ -36,16 +36,18 @@ type junitProblem struct {
 	Text    string            `xml:",chardata"`
 }
 
-// printJUnit makes a broken image a failure, and one that could not be told an error.
+// printJUnit makes a broken image a failure, and an inconclusive one an error.
 func printJUnit(cmd *cobra.Command, report preflight.Report) error {
 	suite := junitSuite{Name: "larder check", Tests: len(report.Images)}
 	suite.Failures, suite.Errors = count(report.Images)
 	for _, r := range report.Images {
 		c := junitCase{Name: r.Reference, Class: "images", Output: strings.Join(r.Warnings, "\n")}
 		if len(r.Sources) > 0 {
-			c.File, c.Line = r.Sources[0].File, r.Sources[0].Line
+			c.File = r.Sources[0].File
+			c.Line = r.Sources[0].Line
 		}
-		if problem := (&junitProblem{Type: r.Verdict, Message: r.Detail, Text: strings.Join(explanation(r), "\n")}); r.Verdict.Broken() {
+		problem := &junitProblem{Type: r.Verdict, Message: r.Detail, Text: strings.Join(explanation(r), "\n")}
+		if r.Verdict.Broken() {
 			c.Failure = problem
 		} else if r.Verdict != preflight.OK {
 			c.Error = problem

@@ -22,8 +22,14 @@ import (
 // Each script has an upstream, up.test, and can reach no other.
 func TestScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{
-		Dir: "testdata", RequireExplicitExec: true, Setup: setUpScript,
-		Cmds: map[string]func(*testscript.TestScript, bool, []string){"exits": exits, "serve": serve, "upstream": changeUpstream},
+		Dir:                 "testdata",
+		RequireExplicitExec: true,
+		Setup:               setUpScript,
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){
+			"exits":    exits,
+			"serve":    serve,
+			"upstream": changeUpstream,
+		},
 	})
 }
 
@@ -93,16 +99,21 @@ func serve(ts *testscript.TestScript, _ bool, args []string) {
 	var settings server.Settings
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	settings.AddFlags(flags)
-	ts.Check(flags.Parse(append(rig.ServeCommand(ts.MkAbs(rand.Text()), "--upstream="+ts.Getenv("LARDER_UPSTREAM"))[2:], args...)))
+	command := rig.ServeCommand(ts.MkAbs(rand.Text()), "--upstream="+ts.Getenv("LARDER_UPSTREAM"))
+	ts.Check(flags.Parse(append(command[2:], args...)))
 	if settings.AdminTokenFile != "" {
 		settings.AdminTokenFile = ts.MkAbs(settings.AdminTokenFile)
 	}
+
 	ctx, stop := context.WithCancel(context.Background())
 	s, err := server.New(ctx, settings, io.Discard)
 	ts.Defer(stop)
 	ts.Check(err)
 	ended := make(chan error)
 	go func() { ended <- s.Run(ctx) }()
-	ts.Defer(func() { stop(); <-ended })
+	ts.Defer(func() {
+		stop()
+		<-ended
+	})
 	ts.Setenv("LARDER_SERVER", s.AdminAddress())
 }

@@ -51,7 +51,9 @@ func TestSIGTERMDrainsRunningPulls(t *testing.T) {
 	release := up.Inject(registrytest.Fault{StallAt: 1000})
 	pull := larder.Open(http.MethodGet, rig.BlobPath("app", blob.Digest), "")
 	larder.Terminate()
-	rig.Eventually(t, "it is not ready", func() bool { return larder.Admin.Get("/readyz").Status == http.StatusServiceUnavailable })
+	rig.Eventually(t, "it is not ready", func() bool {
+		return larder.Admin.Get("/readyz").Status == http.StatusServiceUnavailable
+	})
 	require.Equal(t, http.StatusOK, larder.Admin.Get("/healthz").Status)
 	release()
 	larder.Want(pull.Finish(), blob.Digest)
@@ -87,9 +89,12 @@ func TestFlagBeatsVariableBeatsFile(t *testing.T) {
 	t.Parallel()
 	up := rig.Upstream(t, registrytest.Options{TLS: true})
 	image := up.AddImage("app", "v1")
-	config := rig.File(t, strings.ReplaceAll("\ufeff---\nmax-size: 1GiB\ndefault-upstream: file.test\nlog-format: text\nupstream:\nupstreams:\n"+
-		"  - name: UP.test\n    url: https://127.0.0.1:1\n    ca-file: "+rig.File(t, string(up.CA()))+"\n", "\n", "\r\n"))
-	environment := []string{"env", "LARDER_CONFIG=" + config, "LARDER_MAX_SIZE=2Gi", "LARDER_DEFAULT_UPSTREAM=variable.test"}
+	content := "\ufeff---\nmax-size: 1GiB\ndefault-upstream: file.test\nlog-format: text\nupstream:\nupstreams:\n" +
+		"  - name: UP.test\n    url: https://127.0.0.1:1\n    ca-file: " + rig.File(t, string(up.CA())) + "\n"
+	config := rig.File(t, strings.ReplaceAll(content, "\n", "\r\n"))
+	environment := []string{
+		"env", "LARDER_CONFIG=" + config, "LARDER_MAX_SIZE=2Gi", "LARDER_DEFAULT_UPSTREAM=variable.test",
+	}
 	larder := rig.Serve(t, append(environment, mirrorOf(up, t.TempDir())...))
 	require.Contains(t, larder.Output.String(), "max-size=2.0GiB")
 	larder.Pull("app", "v1", image)

@@ -16,7 +16,11 @@ import (
 )
 
 func newStatus() *cobra.Command {
-	cmd := &cobra.Command{Use: "status [NAME]", Short: "Show a server's lists and upstreams, or one list's images", Args: argumentCount(0, 1)}
+	cmd := &cobra.Command{
+		Use:   "status [NAME]",
+		Short: "Show a server's lists and upstreams, or one list's images",
+		Args:  argumentCount(0, 1),
+	}
 	output := addFormatFlag(cmd)
 	return withClient(cmd, func(client api.Client, args []string) error {
 		if len(args) == 1 {
@@ -26,17 +30,21 @@ func newStatus() *cobra.Command {
 			}
 			return printList(cmd, status, output.chosen)
 		}
+
 		var all struct {
 			api.ServerStatus
 			api.Lists
 		}
 		var err error
-		if all.ServerStatus, err = client.Status(cmd.Context()); err != nil {
+		all.ServerStatus, err = client.Status(cmd.Context())
+		if err != nil {
 			return err
 		}
-		if all.Lists, err = client.Lists(cmd.Context()); err != nil {
+		all.Lists, err = client.Lists(cmd.Context())
+		if err != nil {
 			return err
 		}
+
 		for _, warning := range all.Warnings {
 			cmd.PrintErrln("warning:", printable(warning))
 		}
@@ -62,7 +70,14 @@ func describeLists(lists []warmers.Status) string {
 				broken++
 			}
 		}
-		rows = append(rows, []string{list.Name, list.Source, fmt.Sprintf("%d/%d", warm, len(list.Images)), strconv.Itoa(broken), timeText(list.Checked), describeState(list)})
+		rows = append(rows, []string{
+			list.Name,
+			list.Source,
+			fmt.Sprintf("%d/%d", warm, len(list.Images)),
+			strconv.Itoa(broken),
+			timeText(list.Checked),
+			describeState(list),
+		})
 	}
 	return table(rows)
 }
@@ -75,19 +90,27 @@ func describeServer(s api.ServerStatus) string {
 			quota = fmt.Sprintf("%d/%d", u.Quota.Remaining, u.Quota.Limit)
 		}
 		name := u.Name
-		if slices.ContainsFunc(s.Upstreams, func(other upstream.Status) bool { return other.Name == u.Name && other.URL != u.URL }) {
+		otherURL := func(other upstream.Status) bool { return other.Name == u.Name && other.URL != u.URL }
+		if slices.ContainsFunc(s.Upstreams, otherURL) {
 			name += " at " + u.URL
 		}
-		rows = append(rows, []string{name, timeText(u.LastAnswer), cmp.Or(quota, "-"), strings.TrimSuffix(u.Health+": "+u.Detail, ": ")})
+		health := strings.TrimSuffix(u.Health+": "+u.Detail, ": ")
+		rows = append(rows, []string{name, timeText(u.LastAnswer), cmp.Or(quota, "-"), health})
 	}
-	return table(rows) + describeFleet(s.Fleet) + fmt.Sprintf("\n%s of %s used, %s pinned\n", bytesText(s.Space.Used), bytesText(s.Space.Limit), bytesText(s.Space.Pinned))
+	space := fmt.Sprintf("\n%s of %s used, %s pinned\n",
+		bytesText(s.Space.Used), bytesText(s.Space.Limit), bytesText(s.Space.Pinned))
+	return table(rows) + describeFleet(s.Fleet) + space
 }
 
 func describeFleet(fleet *peers.Status) string {
 	if fleet == nil {
 		return ""
 	}
-	rows := [][]string{{"FLEET", "HEALTH"}, {"Redis", cmp.Or(fleet.Redis, "-")}, {"object store", cmp.Or(fleet.ObjectStore, "-")}}
+	rows := [][]string{
+		{"FLEET", "HEALTH"},
+		{"Redis", cmp.Or(fleet.Redis, "-")},
+		{"object store", cmp.Or(fleet.ObjectStore, "-")},
+	}
 	for _, r := range fleet.Replicas {
 		health := "not answering"
 		if r.Answering {

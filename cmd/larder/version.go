@@ -15,7 +15,8 @@ func newVersion() *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		platform := runtime.GOOS + "/" + runtime.GOARCH
 		if output.chosen == formatJSON {
-			return printJSON(cmd.OutOrStdout(), map[string]string{"version": server.Version(), "go": runtime.Version(), "platform": platform})
+			versions := map[string]string{"version": server.Version(), "go": runtime.Version(), "platform": platform}
+			return printJSON(cmd.OutOrStdout(), versions)
 		}
 		_, err := fmt.Fprintln(cmd.OutOrStdout(), "larder", server.Version(), runtime.Version(), platform)
 		return err

@@ -30,17 +30,21 @@ func newWarm() *cobra.Command {
 		Use:   "warm NAME REF|FILE|DIR|-...",
 		Short: "Send a warm list, and wait until it is ready or has failed",
 		Long: "Send a warm list, replacing any of that name, and wait until it is ready or has failed.\n\n" +
-			"Exit status: 0 ready; 1 an image is broken or does not fit; 2 wrong call or unreadable input; 3 it could not be told in time.",
+			"Exit status: 0 ready; 1 an image is broken or does not fit; 2 wrong call or unreadable input; " +
+			"3 it could not be told in time.",
 		Example: "  helm template . | larder warm release -\n  larder warm base nginx:1.27 redis:7 --platform all",
 		Args:    argumentCount(2, math.MaxInt),
 	}}
 	flags := w.cmd.Flags()
 	w.addFlags(w.cmd)
-	flags.StringSliceVar(&w.request.Platforms, "platform", nil, "`OS/ARCH` to warm, or all (repeatable; default: the server's)")
+	flags.StringSliceVar(&w.request.Platforms, "platform", nil,
+		"`OS/ARCH` to warm, or all (repeatable; default: the server's)")
 	flags.StringVar(&w.request.Refresh, "refresh", "", "`time` between passes (default 15m)")
-	flags.StringSliceVar(&w.request.Credentials, "use-credentials", nil, "`name` of credentials in the server's configuration (repeatable)")
+	flags.StringSliceVar(&w.request.Credentials, "use-credentials", nil,
+		"`name` of credentials in the server's configuration (repeatable)")
 	flags.BoolVar(&w.request.Referrers, "referrers", false, "also warm signatures and other referrers")
-	flags.DurationVar(&w.timeout, "timeout", 30*time.Minute, "how long to wait; the server goes on warming after that; 0s for no limit")
+	flags.DurationVar(&w.timeout, "timeout", 30*time.Minute,
+		"how long to wait; the server goes on warming after that; 0s for no limit")
 	flags.BoolVar(&w.strict, "strict", false, "also fail on an image that is held, but gone upstream")
 	w.output = addFormatFlag(w.cmd)
 	return withClient(w.cmd, w.run)
@@ -71,11 +75,14 @@ func (w *warmCommand) run(client api.Client, args []string) error {
 	if err != nil {
 		return err
 	}
-	if status, err = awaitList(ctx, w.cmd, client, status); err != nil {
+	status, err = awaitList(ctx, w.cmd, client, status)
+	if err != nil {
 		return err
 	}
+
 	addSources(status, images)
-	if status.Warnings = warnings; status.State == warmers.Warming {
+	status.Warnings = warnings
+	if status.State == warmers.Warming {
 		w.cmd.PrintErrln("larder: stopped waiting; the server goes on warming")
 	}
 	verdict := verdictOfList(status, w.strict)
@@ -86,7 +93,9 @@ func (w *warmCommand) run(client api.Client, args []string) error {
 }
 
 // awaitList shows progress until the list has had its attempt, or ctx ends.
-func awaitList(ctx context.Context, cmd *cobra.Command, client api.Client, status warmers.Status) (warmers.Status, error) {
+func awaitList(
+	ctx context.Context, cmd *cobra.Command, client api.Client, status warmers.Status,
+) (warmers.Status, error) {
 	progress := newListProgress(cmd)
 	defer progress.finish()
 	// A long list's status is large, so it is asked for less often.
@@ -103,7 +112,7 @@ func awaitList(ctx context.Context, cmd *cobra.Command, client api.Client, statu
 			time.Sleep(every) // The list is durable, so a server that restarts takes it up again.
 		case next.Revision != status.Revision:
 			cmd.PrintErrf("larder: someone else has changed the list %q\n", status.Name)
-			return status, exitUntold
+			return status, exitInconclusive
 		default:
 			status = next
 		}
@@ -124,16 +133,19 @@ func addSources(status warmers.Status, images []imagelist.Image) {
 
 func verdictOfList(status warmers.Status, strict bool) (code error) {
 	if status.State != warmers.Ready {
-		code = exitUntold
+		code = exitInconclusive
 	}
 	for _, image := range status.Images {
 		// While the upstream answers, nodes get the version that it has, not the older one that is held.
 		superseded := image.Digest != "" && image.Digest != image.HeldDigest && !image.Verdict.Inconclusive()
-		switch counts := image.State == warmers.Failed || superseded || strict; {
-		case counts && (image.Verdict.Broken() || image.Verdict == preflight.NoSpace), image.State == warmers.Failed && image.Verdict == preflight.OK:
+		failed := image.State == warmers.Failed
+		counts := failed || superseded || strict
+		unusable := image.Verdict.Broken() || image.Verdict == preflight.NoSpace
+		switch {
+		case counts && unusable, failed && image.Verdict == preflight.OK:
 			return exitBroken
 		case counts && image.Verdict != preflight.OK:
-			code = exitUntold
+			code = exitInconclusive
 		}
 	}
 	return code
@@ -145,9 +157,11 @@ func printList(cmd *cobra.Command, status warmers.Status, format string) error {
 	}
 	rows := make([]tableRow, len(status.Images))
 	for i, image := range status.Images {
-		rows[i] = tableRow{Result: image.Result, cells: []string{string(image.State), cmp.Or(string(image.Verdict), "-"), sizeText(image.Size)}}
+		cells := []string{string(image.State), cmp.Or(string(image.Verdict), "-"), sizeText(image.Size)}
+		rows[i] = tableRow{Result: image.Result, cells: cells}
 	}
-	return printText(cmd, imageTable([]string{"STATE", "VERDICT", "SIZE"}, rows)+fmt.Sprintf("\nlist %s is %s\n", printable(status.Name), describeState(status)))
+	footer := fmt.Sprintf("\nlist %s is %s\n", printable(status.Name), describeState(status))
+	return printText(cmd, imageTable([]string{"STATE", "VERDICT", "SIZE"}, rows)+footer)
 }
 
 func describeState(status warmers.Status) string {

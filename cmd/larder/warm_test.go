@@ -22,7 +22,8 @@ func TestListAcceptedJustBeforeAKillIsFinishedAfterIt(t *testing.T) {
 	image := up.AddImage("app", "v1", 1<<20)
 	release := up.Inject(registrytest.Fault{Hang: true})
 	larder := rig.Serve(t, mirrorOf(up, dir))
-	require.Equal(t, http.StatusCreated, larder.Admin.Open(http.MethodPut, api.Prefix+"warmlists/base", "up.test/app:v1").Status)
+	reply := larder.Admin.Open(http.MethodPut, api.Prefix+"warmlists/base", "up.test/app:v1")
+	require.Equal(t, http.StatusCreated, reply.Status)
 	larder.Kill()
 	release()
 
@@ -52,7 +53,8 @@ func BenchmarkWarmManyImages(b *testing.B) {
 		for ; !strings.Contains(larder.Output.String(), "warm list failed"); time.Sleep(20 * time.Millisecond) {
 			now, err := larder.AnonymousMemory()
 			require.NoError(b, err)
-			if memory = max(memory, float64(now)); verdictSeconds == 0 && strings.Contains(larder.Output.String(), "manifest-unknown") {
+			memory = max(memory, float64(now))
+			if verdictSeconds == 0 && strings.Contains(larder.Output.String(), "manifest-unknown") {
 				verdictSeconds = time.Since(start).Seconds()
 			}
 		}
