@@ -16,7 +16,8 @@ import (
 )
 
 func start(t *testing.T, plan Plan) *Test {
-	plan.PullTimeout, plan.Upstream.ImageSize = time.Minute, 100<<10
+	plan.PullTimeout = time.Minute
+	plan.Upstream.ImageSize = 100 << 10
 	plan.Platform = oci.Platform{OS: "linux", Architecture: "amd64", Variant: "v1"}
 	require.NoError(t, plan.Complete())
 	test, err := Start(plan)
@@ -76,7 +77,8 @@ func TestCountsMatchAServerWithKnownFailures(t *testing.T) {
 	}
 	require.Equal(t, map[string]int{"login": 10, "HTTP 503": 7, "wrong bytes": 4}, causes)
 	require.Equal(t, []int{100, 21}, []int{result.Pulls, result.Failed})
-	require.Equal(t, int64(90*len(layerOnly))+83*image.Layers[0].Size, result.Bytes, "90 pulls logged in, and 83 got a layer")
+	require.Equal(t, int64(90*len(layerOnly))+83*image.Layers[0].Size, result.Bytes,
+		"90 pulls logged in, and 83 got a layer")
 	require.Equal(t, up.BytesSent(registrytest.Match{}), result.Bytes)
 	require.Equal(t, []string{"the error rate is 0.21, over 0"}, result.Breaches)
 }
@@ -86,7 +88,8 @@ func TestPercentilesMatchAServerWithKnownDelays(t *testing.T) {
 	rig.InVirtualTime(t, options, func(t *testing.T, r *rig.Rig) {
 		image := r.Up.AddImage("app", "v1", 10_000)
 		plan := hundredPulls(r.Up)
-		r.Up.Inject(registrytest.Fault{Match: registrytest.Match{Path: string(image.Layers[0].Digest)}, Delay: 2 * time.Second, Every: 50})
+		layer := registrytest.Match{Path: string(image.Layers[0].Digest)}
+		r.Up.Inject(registrytest.Fault{Match: layer, Delay: 2 * time.Second, Every: 50})
 		plan.Thresholds.MaxP99 = time.Second
 		result := runOnRig(t, r, plan).Targets[0]
 		for _, p := range []Percentiles{result.Pull, result.FirstByte} {
@@ -115,7 +118,9 @@ func TestFixedRateDoesNotWaitForSlowPulls(t *testing.T) {
 		plan.Rate, plan.Pulls = 200, 20
 		go func() {
 			defer release()
-			rig.Eventually(t, "all have started, though none has ended", func() bool { return r.Up.Count(registrytest.Match{}) == 20 })
+			rig.Eventually(t, "all have started, though none has ended", func() bool {
+				return r.Up.Count(registrytest.Match{}) == 20
+			})
 		}()
 		result := runOnRig(t, r, plan).Targets[0]
 		require.Equal(t, []int{20, 0}, []int{result.Pulls, result.Failed})
@@ -129,7 +134,11 @@ func TestLateStartCountsAgainstThePullAndTheGenerator(t *testing.T) {
 	plan.PullTimeout = time.Minute
 	target, err := parseTarget(up.URL, "")
 	require.NoError(t, err)
-	r := &round{Test: &Test{plan: plan}, tally: &tally{target: target, needed: map[oci.Digest]int64{}}, options: node.Options{Target: target.url}}
+	r := &round{
+		test:    &Test{plan: plan},
+		tally:   &tally{target: target, needed: map[oci.Digest]int64{}},
+		options: node.Options{Target: target.url},
+	}
 	r.pullOnce(t.Context(), plan.Images[0], time.Now().Add(-time.Minute))
 	require.Greater(t, r.tally.samples[0].total, time.Minute)
 	require.Contains(t, r.tally.bottleneck(0), "late")

@@ -67,6 +67,21 @@ type Plan struct {
 
 // Complete checks the plan, and fills in what depends on its scenario.
 func (p *Plan) Complete() error {
+	if err := p.validate(); err != nil {
+		return err
+	}
+	p.fillDefaults()
+	if err := p.Upstream.validate(); err != nil {
+		return err
+	}
+	if p.mayEvictRealImages() && !p.AllowChurn {
+		return errors.New("churn, or more than 2 GiB of generated images, " +
+			"could push real images out of the target's cache; add --allow-churn if that is meant")
+	}
+	return nil
+}
+
+func (p *Plan) validate() error {
 	switch {
 	case !slices.Contains(Scenarios(), p.Scenario):
 		return fmt.Errorf("unknown scenario %q: choose one of %s", p.Scenario, strings.Join(Scenarios(), ", "))
@@ -80,7 +95,7 @@ func (p *Plan) Complete() error {
 		return errors.New("--rate must be from 0.01 to 1000000")
 	case !(p.Thresholds.MaxErrorRate >= 0 && p.Thresholds.MaxErrorRate <= 1):
 		return errors.New("--max-error-rate is a share from 0 to 1, such as 0.05")
-	case p.Thresholds.MaxP99 < 0 || p.Thresholds.MaxFirstByteP99 < 0 || !(p.Thresholds.MinRate >= 0 && p.Thresholds.MaxUpstreamRatio >= 0):
+	case p.Thresholds.anyNegative():
 		return errors.New("a threshold cannot be negative")
 	case p.Rounds < 0 || p.Rounds > 100:
 		return errors.New("--rounds must be from 1 to 100")
@@ -89,33 +104,38 @@ func (p *Plan) Complete() error {
 	case len(p.Images) > 0 && (p.Scenario == outage || slices.ContainsFunc(p.Targets, isOrigin)):
 		return errors.New("the outage scenario and the origin target need the built-in upstream, so they take no images")
 	}
+
 	if i := slices.IndexFunc(p.Images, mayBePublic); i >= 0 && !p.AllowPublicPulls {
-		return fmt.Errorf("pulling %s may spend a public registry's quota; add --allow-public-pulls if that is meant", p.Images[i])
+		return fmt.Errorf("pulling %s may spend a public registry's quota; add --allow-public-pulls if that is meant",
+			p.Images[i])
 	}
 	for _, text := range p.Targets {
 		if _, err := parseTarget(text, "http://127.0.0.1"); err != nil {
 			return err
 		}
 	}
+	return nil
+}
+
+func (p *Plan) fillDefaults() {
 	p.Upstream.complete(p.Scenario)
 	if p.Pulls == 0 && p.Duration == 0 && p.Scenario == rollout {
 		p.Pulls = min(maxPulls, p.Nodes*cmp.Or(len(p.Images), p.Upstream.Images))
 	} else if p.Pulls == 0 {
-		p.Pulls, p.Duration = maxPulls, cmp.Or(p.Duration, defaultDuration)
+		p.Pulls = maxPulls
+		p.Duration = cmp.Or(p.Duration, defaultDuration)
 	}
 	// Real images are cold only once.
 	if p.Rounds == 0 && len(p.Targets) > 1 && (p.Scenario != rollout || len(p.Images) == 0) {
 		p.Rounds = 3
 	}
 	p.Rounds = max(p.Rounds, 1)
-	if err := p.Upstream.validate(); err != nil {
-		return err
-	}
+}
+
+func (p *Plan) mayEvictRealImages() bool {
 	generated := int64(p.Upstream.Images) * p.Upstream.ImageSize * int64(p.Rounds)
-	if (p.Scenario == churn || len(p.Images) == 0 && generated > harmlessSize) && !p.AllowChurn && slices.ContainsFunc(p.Targets, func(t string) bool { return !isOrigin(t) }) {
-		return errors.New("churn, or more than 2 GiB of generated images, could push real images out of the target's cache; add --allow-churn if that is meant")
-	}
-	return nil
+	fillsCache := p.Scenario == churn || len(p.Images) == 0 && generated > harmlessSize
+	return fillsCache && slices.ContainsFunc(p.Targets, func(t string) bool { return !isOrigin(t) })
 }
 
 func mayBePublic(ref oci.Reference) bool {
@@ -123,7 +143,8 @@ func mayBePublic(ref oci.Reference) bool {
 	if ip, err := netip.ParseAddr(host); err == nil {
 		return !ip.IsLoopback() && !ip.IsPrivate()
 	}
-	return !slices.Contains([]string{"localhost", "test", "internal", "local", "svc"}, host[strings.LastIndexByte(host, '.')+1:])
+	suffix := host[strings.LastIndexByte(host, '.')+1:]
+	return !slices.Contains([]string{"localhost", "test", "internal", "local", "svc"}, suffix)
 }
 
 type target struct {

@@ -27,7 +27,8 @@ func (p Percentiles) String() string {
 // Table has a column for each target, under a row of their names.
 func (r Report) Table() (rows [][]string) {
 	row := func(label string, cell func(Result) string) {
-		cells, shown := []string{label}, false
+		cells := []string{label}
+		shown := false
 		for _, target := range r.Targets {
 			cells = append(cells, cell(target))
 			shown = shown || cell(target) != ""
@@ -86,7 +87,8 @@ func (r Report) Notes() (notes []string) {
 			notes = append(notes, fmt.Sprintf("%s misses a threshold: %s", t.Name, breach))
 		}
 		if t.Bottleneck != "" {
-			notes = append(notes, fmt.Sprintf("%s may hold more: the generator was a bottleneck, as %s", t.Name, t.Bottleneck))
+			notes = append(notes, fmt.Sprintf("%s may hold more: the generator was a bottleneck, as %s",
+				t.Name, t.Bottleneck))
 		}
 	}
 	return notes
@@ -107,7 +109,8 @@ func (r Report) chart(title string, value func(Interval) float64, label func(flo
 	var top, end float64
 	for _, t := range r.Targets {
 		for _, interval := range t.Timeline {
-			top, end = max(top, value(interval)), max(end, interval.End)
+			top = max(top, value(interval))
+			end = max(end, interval.End)
 		}
 	}
 	if top == 0 {
@@ -134,12 +137,13 @@ func (r Report) WriteHTML(w io.Writer) error {
 		return err
 	}
 	number := func(v float64) string { return humanize.FtoaWithDigits(v, 1) }
+	throughput := func(v float64) string { return humanize.IBytes(uint64(v)) + "/s" }
 	return page.Execute(w, struct {
 		Report
 		Charts []chart
 	}{r, []chart{
 		r.chart("Pulls a second", func(i Interval) float64 { return i.PullsPerSecond }, number),
-		r.chart("Throughput", func(i Interval) float64 { return i.BytesPerSecond }, func(v float64) string { return humanize.IBytes(uint64(v)) + "/s" }),
+		r.chart("Throughput", func(i Interval) float64 { return i.BytesPerSecond }, throughput),
 		r.chart("p95 of a whole pull", func(i Interval) float64 { return i.P95 }, seconds),
 		r.chart("Failed pulls", func(i Interval) float64 { return float64(i.Failed) }, number),
 	}})

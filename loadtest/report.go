@@ -95,24 +95,36 @@ func ratio(a, b float64) float64 {
 }
 
 func (t *Test) report(tallies []*tally, interrupted bool) Report {
-	report := Report{Scenario: t.plan.Scenario, Load: fmt.Sprint(t.plan.Nodes, " nodes"), Ended: time.Now(), Interrupted: interrupted}
+	report := Report{
+		Scenario:    t.plan.Scenario,
+		Load:        fmt.Sprint(t.plan.Nodes, " nodes"),
+		Ended:       time.Now(),
+		Interrupted: interrupted,
+	}
 	if t.plan.Rate > 0 {
 		report.Load = fmt.Sprint(t.plan.Rate, " pulls a second")
 	}
 	for i, tally := range tallies {
 		r := tally.result()
 		if t.up != nil {
-			r.Upstream = &UpstreamUse{Requests: tally.upstreamRequests, Bytes: tally.upstreamBytes, PerByteNeeded: ratio(float64(tally.upstreamBytes), float64(tally.neededBytes))}
+			r.Upstream = &UpstreamUse{
+				Requests:      tally.upstreamRequests,
+				Bytes:         tally.upstreamBytes,
+				PerByteNeeded: ratio(float64(tally.upstreamBytes), float64(tally.neededBytes)),
+			}
 		}
 		if i > 0 {
 			first := report.Targets[0]
 			r.VersusFirst = &Ratios{
-				PullsPerSecond: ratio(r.PullsPerSecond, first.PullsPerSecond), FirstByteP50: ratio(r.FirstByte.P50, first.FirstByte.P50),
-				PullP50: ratio(r.Pull.P50, first.Pull.P50), PullP99: ratio(r.Pull.P99, first.Pull.P99),
+				PullsPerSecond: ratio(r.PullsPerSecond, first.PullsPerSecond),
+				FirstByteP50:   ratio(r.FirstByte.P50, first.FirstByte.P50),
+				PullP50:        ratio(r.Pull.P50, first.Pull.P50),
+				PullP99:        ratio(r.Pull.P99, first.Pull.P99),
 			}
 		}
 		r.Breaches = t.plan.Thresholds.breaches(r, !tally.origin)
-		r.Problem, r.Caveat = tally.problem, t.caveat(r)
+		r.Problem = tally.problem
+		r.Caveat = t.caveat(r)
 		report.Targets = append(report.Targets, r)
 	}
 	return report
@@ -124,7 +136,8 @@ func (t *Test) caveat(r Result) string {
 	case r.Upstream.Requests == 0 && r.Failed == r.Pulls:
 		return "it never reached the built-in upstream"
 	case t.plan.Scenario == outage && r.Upstream.Requests == 0:
-		return "it had not asked the upstream before that stopped halfway, and may not have noticed: run for longer than it trusts a tag"
+		return "it had not asked the upstream before that stopped halfway, and may not have noticed: " +
+			"run for longer than it trusts a tag"
 	case t.plan.Scenario == churn && r.Upstream.PerByteNeeded <= 1:
 		return "nothing was fetched twice, so its cache did not churn: use more or larger images, or a longer run"
 	}
@@ -133,18 +146,27 @@ func (t *Test) caveat(r Result) string {
 
 func (t *tally) result() Result {
 	r := Result{
-		Name: t.name, Pulls: len(t.samples), Seconds: t.elapsed.Seconds(), Errors: []ErrorCount{}, Timeline: t.timeline(),
-		Pull: percentiles(t.samples, wholePull), FirstByte: percentiles(t.samples, func(s sample) time.Duration { return s.firstByte }),
+		Name:         t.name,
+		Pulls:        len(t.samples),
+		Seconds:      t.elapsed.Seconds(),
+		Errors:       []ErrorCount{},
+		Timeline:     t.timeline(),
+		Pull:         percentiles(t.samples, wholePull),
+		FirstByte:    percentiles(t.samples, func(s sample) time.Duration { return s.firstByte }),
 		GeneratorCPU: ratio(t.cpu.Seconds(), t.elapsed.Seconds()*float64(runtime.GOMAXPROCS(0))),
 	}
 	for _, s := range t.samples {
 		r.Bytes += s.bytes
 	}
 	for _, count := range t.errors {
-		r.Errors, r.Failed = append(r.Errors, *count), r.Failed+count.Count
+		r.Errors = append(r.Errors, *count)
+		r.Failed += count.Count
 	}
-	slices.SortFunc(r.Errors, func(a, b ErrorCount) int { return cmp.Or(cmp.Compare(b.Count, a.Count), cmp.Compare(a.Cause, b.Cause)) })
-	r.PullsPerSecond, r.BytesPerSecond = ratio(float64(r.Pulls-r.Failed), r.Seconds), ratio(float64(r.Bytes), r.Seconds)
+	slices.SortFunc(r.Errors, func(a, b ErrorCount) int {
+		return cmp.Or(cmp.Compare(b.Count, a.Count), cmp.Compare(a.Cause, b.Cause))
+	})
+	r.PullsPerSecond = ratio(float64(r.Pulls-r.Failed), r.Seconds)
+	r.BytesPerSecond = ratio(float64(r.Bytes), r.Seconds)
 	r.Bottleneck = t.bottleneck(r.GeneratorCPU)
 	return r
 }

@@ -17,12 +17,12 @@ const maxInFlight = 5000
 
 // round is one target's turn.
 type round struct {
-	*Test
+	test    *Test
 	tally   *tally
 	images  []oci.Reference
 	options node.Options
 	start   time.Time
-	stopped atomic.Bool // the upstream
+	stopped atomic.Bool // set once the upstream has been stopped
 
 	mu      sync.Mutex
 	started int
@@ -34,14 +34,15 @@ func (r *round) measure(ctx context.Context) {
 	r.random = rand.New(rand.NewPCG(1, 2)) // Every target gets the same sequence.
 	r.popular = rand.NewZipf(r.random, 1.2, 1, uint64(len(r.images)-1))
 	cpu := cpuTime()
-	if r.start = time.Now(); r.plan.Rate > 0 {
+	r.start = time.Now()
+	if r.test.plan.Rate > 0 {
 		r.atRate(ctx)
 	} else {
 		r.byNodes(ctx)
 	}
 	elapsed := time.Since(r.start)
-	if r.plan.Rate > 0 && ctx.Err() == nil { // The last pull has a whole slot of the schedule, like the others.
-		elapsed = max(elapsed, time.Duration(float64(r.started)/r.plan.Rate*float64(time.Second)))
+	if r.test.plan.Rate > 0 && ctx.Err() == nil { // The last pull has a whole slot of the schedule, like the others.
+		elapsed = max(elapsed, time.Duration(float64(r.started)/r.test.plan.Rate*float64(time.Second)))
 	}
 	r.tally.endRound(elapsed, cpuTime()-cpu)
 }
@@ -50,20 +51,20 @@ func (r *round) measure(ctx context.Context) {
 func (r *round) next(due time.Time) (ref oci.Reference, ok bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	done := float64(r.started) / float64(r.plan.Pulls)
-	if r.plan.Duration > 0 {
-		done = max(done, float64(due.Sub(r.start))/float64(r.plan.Duration))
+	done := float64(r.started) / float64(r.test.plan.Pulls)
+	if r.test.plan.Duration > 0 {
+		done = max(done, float64(due.Sub(r.start))/float64(r.test.plan.Duration))
 	}
 	if done >= 1 {
 		return ref, false
 	}
-	if r.plan.Scenario == outage && done >= 0.5 && !r.stopped.Swap(true) {
-		r.up.Stop()
+	if r.test.plan.Scenario == outage && done >= 0.5 && !r.stopped.Swap(true) {
+		r.test.up.Stop()
 	}
 	r.started++
-	switch r.plan.Scenario {
+	switch r.test.plan.Scenario {
 	case rollout:
-		return r.images[(r.started-1)/r.plan.Nodes%len(r.images)], true
+		return r.images[(r.started-1)/r.test.plan.Nodes%len(r.images)], true
 	case churn:
 		return r.images[r.random.IntN(len(r.images))], true
 	}
@@ -72,7 +73,7 @@ func (r *round) next(due time.Time) (ref oci.Reference, ok bool) {
 
 func (r *round) byNodes(ctx context.Context) {
 	var nodes sync.WaitGroup
-	for range r.plan.Nodes {
+	for range r.test.plan.Nodes {
 		// Taken here, so that one quick node cannot do the first pulls of the others.
 		ref, ok := r.next(r.start)
 		nodes.Go(func() {
@@ -89,10 +90,10 @@ func (r *round) atRate(ctx context.Context) {
 	defer pulls.Wait()
 	inFlight := make(chan struct{}, maxInFlight)
 	for n := 0; ; n++ {
-		planned := r.start.Add(time.Duration(float64(n) / r.plan.Rate * float64(time.Second)))
+		planned := r.start.Add(time.Duration(float64(n) / r.test.plan.Rate * float64(time.Second)))
 		ref, ok := r.next(planned)
 		// A generator that has fallen behind still stops on time.
-		if !ok || r.plan.Duration > 0 && time.Since(r.start) > r.plan.Duration+time.Second {
+		if !ok || r.test.plan.Duration > 0 && time.Since(r.start) > r.test.plan.Duration+time.Second {
 			return
 		}
 		select {

@@ -36,7 +36,8 @@ type tally struct {
 func (t *tally) add(s sample, outcome node.Outcome) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	s.bytes, s.failed = outcome.Bytes, outcome.Err != nil
+	s.bytes = outcome.Bytes
+	s.failed = outcome.Err != nil
 	t.samples = append(t.samples, s)
 	for _, d := range outcome.Content {
 		t.needed[d.Digest] = d.Size
@@ -51,7 +52,8 @@ func (t *tally) add(s sample, outcome node.Outcome) {
 }
 
 func (t *tally) endRound(elapsed, cpu time.Duration) {
-	t.elapsed, t.cpu = t.elapsed+elapsed, t.cpu+cpu
+	t.elapsed += elapsed
+	t.cpu += cpu
 	for _, size := range t.needed {
 		t.neededBytes += size
 	}
@@ -88,7 +90,8 @@ func (t *tally) timeline() []Interval {
 		width := t.elapsed.Seconds() / float64(len(buckets))
 		intervals[i] = Interval{End: float64(i+1) * width, P95: percentiles(bucket, wholePull).P95}
 		for _, s := range bucket {
-			if intervals[i].BytesPerSecond += float64(s.bytes) / width; s.failed {
+			intervals[i].BytesPerSecond += float64(s.bytes) / width
+			if s.failed {
 				intervals[i].Failed++
 			} else {
 				intervals[i].PullsPerSecond += 1 / width

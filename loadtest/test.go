@@ -66,7 +66,8 @@ func (t *Test) Run(ctx context.Context, targets []string) (Report, error) {
 	}
 	for round := range t.plan.Rounds {
 		for _, tally := range tallies {
-			if err := t.round(ctx, tally, fmt.Sprintf("%s, round %d of %d", tally.name, round+1, t.plan.Rounds)); err != nil && ctx.Err() == nil {
+			stage := fmt.Sprintf("%s, round %d of %d", tally.name, round+1, t.plan.Rounds)
+			if err := t.round(ctx, tally, stage); err != nil && ctx.Err() == nil {
 				tally.problem = err.Error()
 			}
 		}
@@ -88,7 +89,7 @@ func (t *Test) round(ctx context.Context, tally *tally, stage string) error {
 		NoVerify: p.NoVerify,
 		Dial:     t.dial,
 	}
-	r := &round{Test: t, tally: tally, images: p.Images, options: options}
+	r := &round{test: t, tally: tally, images: p.Images, options: options}
 
 	t.stage.Store(new(stage + ": preparing"))
 	if t.up != nil {
@@ -100,7 +101,8 @@ func (t *Test) round(ctx context.Context, tally *tally, stage string) error {
 		}
 	}
 	t.stage.Store(&stage)
-	r.options.ResolveOnly, r.options.Received = p.Scenario == resolve, &t.received
+	r.options.ResolveOnly = p.Scenario == resolve
+	r.options.Received = &t.received
 	if t.up == nil {
 		r.measure(ctx)
 		return nil
@@ -118,7 +120,7 @@ func (t *Test) round(ctx context.Context, tally *tally, stage string) error {
 
 func (r *round) warmUp(ctx context.Context) error {
 	for _, ref := range r.images {
-		ctx, cancel := context.WithTimeout(ctx, r.plan.PullTimeout)
+		ctx, cancel := context.WithTimeout(ctx, r.test.plan.PullTimeout)
 		err := node.Pull(ctx, r.options, ref).Err
 		cancel()
 		if err != nil {
@@ -131,15 +133,20 @@ func (r *round) warmUp(ctx context.Context) error {
 // pullOnce times a pull from when it was meant to start.
 func (r *round) pullOnce(ctx context.Context, ref oci.Reference, planned time.Time) {
 	lag := time.Since(planned)
-	pulling, cancel := context.WithTimeout(ctx, r.plan.PullTimeout)
+	pulling, cancel := context.WithTimeout(ctx, r.test.plan.PullTimeout)
 	defer cancel()
 	outcome := node.Pull(pulling, r.options, ref)
 	if ctx.Err() != nil && outcome.Err != nil { // Left out, these would hide a target that hangs.
 		outcome.Err = node.Unfinished(time.Since(planned))
 	}
-	r.pulls.Add(1)
+	r.test.pulls.Add(1)
 	if outcome.Err != nil {
-		r.failed.Add(1)
+		r.test.failed.Add(1)
 	}
-	r.tally.add(sample{at: r.tally.elapsed + time.Since(r.start), total: time.Since(planned), firstByte: outcome.FirstByte.Sub(planned), lag: lag}, outcome)
+	r.tally.add(sample{
+		at:        r.tally.elapsed + time.Since(r.start),
+		total:     time.Since(planned),
+		firstByte: outcome.FirstByte.Sub(planned),
+		lag:       lag,
+	}, outcome)
 }

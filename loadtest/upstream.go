@@ -25,12 +25,19 @@ type Upstream struct {
 
 	Latency                  time.Duration
 	Bandwidth, ConnBandwidth int64
-	// Each so-manieth request gets a 503, and each so-manieth blob response is cut.
+	// Every FailEvery-th request gets a 503, and every CutEvery-th blob response is cut.
 	FailEvery, CutEvery int
 }
 
 func (u *Upstream) complete(scenario string) {
-	u.Images = cmp.Or(u.Images, map[string]int{rollout: 1, churn: 40}[scenario], 10)
+	switch scenario {
+	case rollout:
+		u.Images = cmp.Or(u.Images, 1)
+	case churn:
+		u.Images = cmp.Or(u.Images, 40)
+	default:
+		u.Images = cmp.Or(u.Images, 10)
+	}
 }
 
 func (u Upstream) validate() error {
@@ -58,7 +65,11 @@ func (p *Plan) CacheSize() int64 {
 func (u Upstream) start() (*registrytest.Upstream, error) {
 	// A new seed each time, so that a mirror that has seen an earlier run is cold again.
 	up, err := registrytest.Start(registrytest.Options{
-		Listen: u.Listen, Seed: uint64(rand.Uint32()), Latency: u.Latency, Bandwidth: u.Bandwidth, ConnBandwidth: u.ConnBandwidth,
+		Listen:        u.Listen,
+		Seed:          uint64(rand.Uint32()),
+		Latency:       u.Latency,
+		Bandwidth:     u.Bandwidth,
+		ConnBandwidth: u.ConnBandwidth,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("--upstream-listen: %w", err)
@@ -72,7 +83,8 @@ func (u Upstream) injectFaults(up *registrytest.Upstream) (lift func()) {
 		lifts = append(lifts, up.Inject(registrytest.Fault{Status: 503, Every: u.FailEvery}))
 	}
 	if u.CutEvery > 0 {
-		lifts = append(lifts, up.Inject(registrytest.Fault{Match: registrytest.Match{Path: "/blobs/"}, CutAt: 4096, Every: u.CutEvery}))
+		cut := registrytest.Fault{Match: registrytest.Match{Path: "/blobs/"}, CutAt: 4096, Every: u.CutEvery}
+		lifts = append(lifts, up.Inject(cut))
 	}
 	return func() {
 		for _, lift := range lifts {

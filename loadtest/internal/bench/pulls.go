@@ -36,7 +36,8 @@ func (b bench) pull(server *child.Server, nodes int, verify bool) []node.Outcome
 	for i := range outcomes {
 		all.Go(func() {
 			<-start
-			outcomes[i] = node.Pull(ctx, node.Options{Target: target, NoVerify: !verify}, oci.Reference{Repo: oci.Repo{Host: upstreamName, Name: "app"}, Tag: "v1"})
+			ref := oci.Reference{Repo: oci.Repo{Host: upstreamName, Name: "app"}, Tag: "v1"}
+			outcomes[i] = node.Pull(ctx, node.Options{Target: target, NoVerify: !verify}, ref)
 		})
 	}
 	close(start)
@@ -61,7 +62,8 @@ func (b bench) cold(link registrytest.Options, layers []int64, nodes int, kinds 
 		up.ResetCounts()
 		start := time.Now()
 		outcomes := b.pull(server, nodes, false)
-		took, sent := time.Since(start), up.BytesSent(everything)
+		took := time.Since(start)
+		sent := up.BytesSent(everything)
 		if k == larder {
 			err = b.pull(server, 1, true)[0].Err
 		}
@@ -75,8 +77,10 @@ func (b bench) cold(link registrytest.Options, layers []int64, nodes int, kinds 
 func (b bench) rollout() error {
 	results, err := b.cold(uplink, rolloutLayers, 32, larder, distribution)
 	show("32 nodes pull one cold 64 MiB image; 32 MiB/s, 20 ms", "1.1x and 1.02x", results, func(f figures) (string, bool) {
-		took, sent := f[0]/2, f[2]/(64*mib)
-		return fmt.Sprintf("%.2f s, %.2fx the link's own time, %.3fx the bytes", f[0], took, sent), took <= 1.1 && sent <= 1.02
+		took := f[0] / 2
+		sent := f[2] / (64 * mib)
+		text := fmt.Sprintf("%.2f s, %.2fx the link's own time, %.3fx the bytes", f[0], took, sent)
+		return text, took <= 1.1 && sent <= 1.02
 	})
 	return err
 }
@@ -91,8 +95,10 @@ func (b bench) firstByte() error {
 }
 
 func (b bench) oneNode() error {
-	results, err := b.cold(registrytest.Options{ConnBandwidth: 20 * mib, Latency: 40 * time.Millisecond}, largeLayers, 1, direct, larder, distribution)
-	show("One node pulls a cold 229 MiB image; 20 MiB/s for each connection, 40 ms", "0.25x", results, func(f figures) (string, bool) {
+	link := registrytest.Options{ConnBandwidth: 20 * mib, Latency: 40 * time.Millisecond}
+	results, err := b.cold(link, largeLayers, 1, direct, larder, distribution)
+	title := "One node pulls a cold 229 MiB image; 20 MiB/s for each connection, 40 ms"
+	show(title, "0.25x", results, func(f figures) (string, bool) {
 		ratio := f[0] / results[direct][0]
 		return fmt.Sprintf("%.2f s, %.2fx a direct pull's", f[0], ratio), ratio <= 0.25
 	})
@@ -113,7 +119,8 @@ func (b bench) crowd() error {
 		}
 		defer server.Stop()
 		up.ResetCounts()
-		start, done := time.Now(), make(chan []node.Outcome, 1)
+		start := time.Now()
+		done := make(chan []node.Outcome, 1)
 		go func() { done <- b.pull(server, 1000, false) }()
 		var peak, failed int64
 		for ; len(done) == 0 && err == nil; time.Sleep(5 * time.Millisecond) {
@@ -131,8 +138,11 @@ func (b bench) crowd() error {
 		}
 		return figures{float64(peak) / mib, float64(up.Count(everything)), float64(failed), time.Since(start).Seconds()}, err
 	})
-	show("1,000 nodes pull one cached 8 MiB image of 3 layers at once", "80 MiB, 2 and none", results, func(f figures) (string, bool) {
-		return fmt.Sprintf("%.0f MiB at the peak, %.0f upstream requests, %.0f failed, in %.1f s", f[0], f[1], f[2], f[3]), f[0] <= 80 && f[1] <= 2
+	title := "1,000 nodes pull one cached 8 MiB image of 3 layers at once"
+	show(title, "80 MiB, 2 and none", results, func(f figures) (string, bool) {
+		text := fmt.Sprintf("%.0f MiB at the peak, %.0f upstream requests, %.0f failed, in %.1f s",
+			f[0], f[1], f[2], f[3])
+		return text, f[0] <= 80 && f[1] <= 2
 	})
 	return err
 }

@@ -34,7 +34,7 @@ const (
 	upstreamName = "bench.test"
 )
 
-// front starts a server with an empty cache before up. nginx serves files, by their paths.
+// front starts a server with an empty cache in front of up. nginx serves files, by their paths.
 func (b bench) front(k kind, up *registrytest.Upstream, files map[string][]byte) (*child.Server, error) {
 	switch k {
 	case direct:
@@ -42,6 +42,7 @@ func (b bench) front(k kind, up *registrytest.Upstream, files map[string][]byte)
 	case larder:
 		return child.Serve(b.ctx, b.larder, "--no-built-in-upstreams", "--upstream="+upstreamName+"="+up.URL)
 	}
+
 	listener, err := new(net.ListenConfig).Listen(b.ctx, "tcp", "127.0.0.1:0")
 	if err != nil {
 		return nil, err
@@ -51,6 +52,7 @@ func (b bench) front(k kind, up *registrytest.Upstream, files map[string][]byte)
 	if err := errors.Join(err, listener.Close()); err != nil {
 		return nil, err
 	}
+
 	cmd := exec.CommandContext(b.ctx, os.Args[0], "distribution", address, dir, up.URL)
 	if k == nginx {
 		cmd, err = b.nginxCommand(address, dir, files)
@@ -63,7 +65,13 @@ func (b bench) front(k kind, up *registrytest.Upstream, files map[string][]byte)
 	if err != nil {
 		return nil, errors.Join(err, os.RemoveAll(dir))
 	}
-	server := &child.Server{URL: "http://" + address, PID: cmd.Process.Pid, Stop: func() { _, _, _ = cmd.Cancel(), cmd.Wait(), os.RemoveAll(dir) }}
+
+	stop := func() {
+		_ = cmd.Cancel()
+		_ = cmd.Wait()
+		_ = os.RemoveAll(dir)
+	}
+	server := &child.Server{URL: "http://" + address, PID: cmd.Process.Pid, Stop: stop}
 	for range 500 {
 		if conn, err := new(net.Dialer).DialContext(b.ctx, "tcp", address); err == nil {
 			return server, conn.Close()
@@ -83,7 +91,8 @@ http {
 }`
 
 func (b bench) nginxCommand(address, dir string, files map[string][]byte) (*exec.Cmd, error) {
-	err := errors.Join(os.Chmod(dir, 0o755), os.WriteFile(filepath.Join(dir, "nginx.conf"), fmt.Appendf(nil, nginxConfig, address), 0o644))
+	config := fmt.Appendf(nil, nginxConfig, address)
+	err := errors.Join(os.Chmod(dir, 0o755), os.WriteFile(filepath.Join(dir, "nginx.conf"), config, 0o644))
 	for name, content := range files {
 		path := filepath.Join(dir, name)
 		err = errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, content, 0o644))
@@ -123,7 +132,8 @@ func cpuSeconds(pid int) (total float64, err error) {
 	for field := range strings.FieldsSeq(string(children)) {
 		worker, _ := strconv.Atoi(field)
 		seconds, err := cpuSeconds(worker)
-		if total += seconds; err != nil {
+		total += seconds
+		if err != nil {
 			return 0, err
 		}
 	}

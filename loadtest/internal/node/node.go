@@ -27,9 +27,11 @@ const (
 	maxIndexes  = 4
 )
 
-var accept = strings.Join([]string{oci.MediaTypeDockerManifest, oci.MediaTypeDockerList, oci.MediaTypeManifest, oci.MediaTypeIndex, "*/*"}, ", ")
+var accept = strings.Join([]string{
+	oci.MediaTypeDockerManifest, oci.MediaTypeDockerList, oci.MediaTypeManifest, oci.MediaTypeIndex, "*/*",
+}, ", ")
 
-// Options say how nodes pull.
+// Options holds the settings with which nodes pull.
 type Options struct {
 	Target *url.URL
 	// ByPath puts the upstream in the path, in place of ?ns=.
@@ -57,9 +59,9 @@ type Outcome struct {
 
 // pull has its own connections and its own token.
 type pull struct {
-	Options
-	client *http.Client
-	ref    oci.Reference
+	options Options
+	client  *http.Client
+	ref     oci.Reference
 
 	mu            sync.Mutex
 	outcome       Outcome
@@ -75,9 +77,10 @@ func Pull(ctx context.Context, options Options, ref oci.Reference) Outcome {
 		Proxy:               http.ProxyFromEnvironment,
 	}
 	defer transport.CloseIdleConnections()
-	p := &pull{Options: options, client: &http.Client{Transport: transport}, ref: ref}
+	p := &pull{options: options, client: &http.Client{Transport: transport}, ref: ref}
 	err := p.run(ctx)
-	if p.outcome.Err = err; p.outcome.FirstByte.IsZero() {
+	p.outcome.Err = err
+	if p.outcome.FirstByte.IsZero() {
 		p.outcome.FirstByte = time.Now()
 	}
 	return p.outcome
@@ -90,13 +93,15 @@ func (p *pull) run(ctx context.Context) error {
 	}
 	_ = head.Body.Close()
 	d, err := oci.ParseDigest(cmp.Or(string(p.ref.Digest), head.Header.Get("Docker-Content-Digest")))
-	if err != nil || p.ResolveOnly {
+	if err != nil || p.options.ResolveOnly {
 		return failure("no digest", err)
 	}
+
 	links, err := p.manifests(ctx, oci.Descriptor{Digest: d, Size: head.ContentLength})
 	if err != nil {
 		return err
 	}
+
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(blobsAtOnce)
 	for i, blob := range links.Blobs() {
@@ -124,7 +129,7 @@ func (p *pull) manifests(ctx context.Context, d oci.Descriptor) (oci.Links, erro
 		var found bool
 		d, found = p.choose(links.Manifests)
 		if !found {
-			return links, failure("platform missing", fmt.Errorf("%s has no image for %s", p.ref, p.Platform))
+			return links, failure("platform missing", fmt.Errorf("%s has no image for %s", p.ref, p.options.Platform))
 		}
 	}
 	return oci.Links{}, failure("bad manifest", errors.New("its indexes are nested too deeply"))
@@ -140,7 +145,8 @@ func (p *pull) choose(entries []oci.Descriptor) (best oci.Descriptor, found bool
 			continue
 		}
 		offered := oci.PlatformOf(*entry.Platform)
-		if p.Platform.Runs(offered) && (best.Platform == nil || p.Platform.Prefers(offered, oci.PlatformOf(*best.Platform))) {
+		better := best.Platform == nil || p.options.Platform.Prefers(offered, oci.PlatformOf(*best.Platform))
+		if p.options.Platform.Runs(offered) && better {
 			best, found = entry, true
 		}
 	}
@@ -158,9 +164,10 @@ func (p *pull) fetch(ctx context.Context, route string, d oci.Descriptor, to io.
 	p.mu.Unlock()
 	digester := d.Digest.Algorithm().Digester()
 	counted := &counter{pull: p, to: to, isLayer: isLayer}
-	if !p.NoVerify {
+	if !p.options.NoVerify {
 		counted.to = io.MultiWriter(to, digester.Hash())
 	}
+
 	for fruitless := 0; ; fruitless++ {
 		before := counted.n
 		err := p.copyFrom(ctx, route+string(d.Digest), counted, d.Size)
@@ -169,11 +176,12 @@ func (p *pull) fetch(ctx context.Context, route string, d oci.Descriptor, to io.
 		}
 		if err == nil {
 			break
-		} else if !errors.Is(err, io.ErrUnexpectedEOF) || fruitless == maxResumes {
+		}
+		if !errors.Is(err, io.ErrUnexpectedEOF) || fruitless == maxResumes {
 			return err
 		}
 	}
-	if counted.n != d.Size || !p.NoVerify && digester.Digest() != d.Digest {
+	if counted.n != d.Size || !p.options.NoVerify && digester.Digest() != d.Digest {
 		return failure("wrong bytes", fmt.Errorf("%d bytes came for %s, and are not it", counted.n, d.Digest))
 	}
 	return nil
@@ -197,7 +205,7 @@ func (p *pull) copyFrom(ctx context.Context, path string, to *counter, size int6
 }
 
 type counter struct {
-	*pull
+	pull    *pull
 	to      io.Writer
 	isLayer bool
 	n       int64
@@ -205,13 +213,16 @@ type counter struct {
 
 func (c *counter) Write(b []byte) (int, error) {
 	c.n += int64(len(b))
-	c.mu.Lock()
-	if c.outcome.Bytes += int64(len(b)); c.isLayer && c.outcome.FirstByte.IsZero() {
-		c.outcome.FirstByte = time.Now()
+	p := c.pull
+	p.mu.Lock()
+	p.outcome.Bytes += int64(len(b))
+	if c.isLayer && p.outcome.FirstByte.IsZero() {
+		p.outcome.FirstByte = time.Now()
 	}
-	c.mu.Unlock()
-	if c.Received != nil {
-		c.Received.Add(int64(len(b)))
+	p.mu.Unlock()
+
+	if p.options.Received != nil {
+		p.options.Received.Add(int64(len(b)))
 	}
 	return c.to.Write(b)
 }

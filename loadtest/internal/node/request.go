@@ -20,12 +20,12 @@ const userAgent = "containerd/larder-loadtest"
 func (p *pull) urlOf(path string) string {
 	repo := p.ref.Repo
 	switch {
-	case repo.Host == oci.CanonicalHost(p.Target.Host):
-		return p.Target.JoinPath("v2", repo.Name, path).String()
-	case p.ByPath:
-		return p.Target.JoinPath("v2", oci.PathPrefix(repo.Host), repo.Name, path).String()
+	case repo.Host == oci.CanonicalHost(p.options.Target.Host):
+		return p.options.Target.JoinPath("v2", repo.Name, path).String()
+	case p.options.ByPath:
+		return p.options.Target.JoinPath("v2", oci.PathPrefix(repo.Host), repo.Name, path).String()
 	}
-	return p.Target.JoinPath("v2", repo.Name, path).String() + "?ns=" + url.QueryEscape(repo.Host)
+	return p.options.Target.JoinPath("v2", repo.Name, path).String() + "?ns=" + url.QueryEscape(repo.Host)
 }
 
 // request returns a successful response, logging in if it is asked to.
@@ -41,11 +41,14 @@ func (p *pull) request(ctx context.Context, method, path string, offset int64) (
 		if err != nil || resp.StatusCode/100 == 2 {
 			return resp, err
 		}
+
 		_, _ = io.CopyN(io.Discard, resp.Body, 1<<16)
 		_ = resp.Body.Close()
 		if resp.StatusCode != http.StatusUnauthorized || loggedIn {
-			return nil, failure(fmt.Sprint("HTTP ", resp.StatusCode), fmt.Errorf("%s %s: %s", method, p.urlOf(path), resp.Status))
+			cause := fmt.Sprint("HTTP ", resp.StatusCode)
+			return nil, failure(cause, fmt.Errorf("%s %s: %s", method, p.urlOf(path), resp.Status))
 		}
+
 		authorization, err := p.logIn(ctx, challenge.Parse(resp.Header.Values("Www-Authenticate")))
 		if err != nil {
 			return nil, failure("login", err)
@@ -61,7 +64,8 @@ func (p *pull) send(ctx context.Context, method, address string, header http.Hea
 	if err != nil {
 		return nil, err
 	}
-	if req.Header = header; header.Get("Authorization") == "" {
+	req.Header = header
+	if header.Get("Authorization") == "" {
 		header.Del("Authorization")
 	}
 	header.Set("User-Agent", userAgent)
@@ -69,13 +73,14 @@ func (p *pull) send(ctx context.Context, method, address string, header http.Hea
 }
 
 func (p *pull) logIn(ctx context.Context, asked challenge.Challenge) (authorization string, err error) {
-	if p.Username != "" {
-		authorization = "Basic " + base64.StdEncoding.EncodeToString([]byte(p.Username+":"+p.Password))
+	if p.options.Username != "" {
+		authorization = "Basic " + base64.StdEncoding.EncodeToString([]byte(p.options.Username+":"+p.options.Password))
 	}
 	realm, err := url.Parse(asked.Realm)
 	if asked.Scheme != "bearer" || err != nil {
 		return authorization, err
 	}
+
 	query := realm.Query()
 	query.Set("service", asked.Service)
 	query.Set("scope", cmp.Or(asked.Scope, "repository:"+p.ref.Repo.Name+":pull"))
@@ -85,6 +90,7 @@ func (p *pull) logIn(ctx context.Context, asked challenge.Challenge) (authorizat
 		return "", err
 	}
 	defer resp.Body.Close() //nolint:errcheck // Only read.
+
 	var reply struct {
 		Token       string `json:"token"`
 		AccessToken string `json:"access_token"`
