@@ -23,13 +23,15 @@ func Parse(headers []string) Challenge {
 	var c Challenge
 	var scheme string
 	for _, part := range challengePart.FindAllStringSubmatch(strings.Join(headers, ", "), 64) {
-		name, value := strings.ToLower(part[1]), escaped.ReplaceAllString(part[3], "$1")+part[4]
+		name := strings.ToLower(part[1])
+		value := escaped.ReplaceAllString(part[3], "$1") + part[4]
 		switch {
 		case part[2] == "":
 			if c.Scheme == "bearer" {
 				return c
 			}
-			if scheme = name; scheme == "bearer" || scheme == "basic" {
+			scheme = name
+			if scheme == "bearer" || scheme == "basic" {
 				c.Scheme = scheme
 			}
 		case scheme != "bearer":

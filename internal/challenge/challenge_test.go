@@ -9,12 +9,18 @@ import (
 
 func TestChallenges(t *testing.T) {
 	for header, want := range map[string]Challenge{
-		`Bearer realm="https://a/t",service="s",scope="repository:r:pull,push"`: {"bearer", "https://a/t", "s", "repository:r:pull,push"},
-		`bearer Realm = "https://a/proxy_auth?x=1,2"`:                           {Scheme: "bearer", Realm: "https://a/proxy_auth?x=1,2"},
-		`Bearer realm=https://a/t, service=s`:                                   {Scheme: "bearer", Realm: "https://a/t", Service: "s"},
-		`Basic realm="no", Bearer realm="a\"b", Basic realm="no"`:               {Scheme: "bearer", Realm: `a"b`},
-		`BASIC realm="Bearer, of bad news"`:                                     {Scheme: "basic"},
-		`Negotiate`:                                                             {},
+		`Bearer realm="https://a/t",service="s",scope="repository:r:pull,push"`: {
+			"bearer", "https://a/t", "s", "repository:r:pull,push",
+		},
+		`bearer Realm = "https://a/proxy_auth?x=1,2"`: {
+			Scheme: "bearer", Realm: "https://a/proxy_auth?x=1,2",
+		},
+		`Bearer realm=https://a/t, service=s`: {
+			Scheme: "bearer", Realm: "https://a/t", Service: "s",
+		},
+		`Basic realm="no", Bearer realm="a\"b", Basic realm="no"`: {Scheme: "bearer", Realm: `a"b`},
+		`BASIC realm="Bearer, of bad news"`:                       {Scheme: "basic"},
+		`Negotiate`:                                               {},
 	} {
 		require.Equal(t, want, Parse([]string{header}), header)
 	}

@@ -30,18 +30,30 @@ func Serve(ctx context.Context, binary string, args ...string) (*Server, error) 
 	if err != nil {
 		return nil, err
 	}
-	cmd := exec.CommandContext(ctx, binary, append([]string{"serve", "--listen=127.0.0.1:0", "--admin-listen=127.0.0.1:0", "--data-dir=" + dir}, args...)...)
+	common := []string{"serve", "--listen=127.0.0.1:0", "--admin-listen=127.0.0.1:0", "--data-dir=" + dir}
+	cmd := exec.CommandContext(ctx, binary, append(common, args...)...)
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(pair string) bool { return strings.HasPrefix(pair, "LARDER_") })
 	logs, err := cmd.StderrPipe()
-	if err = errors.Join(err, cmd.Start()); err != nil {
+	err = errors.Join(err, cmd.Start())
+	if err != nil {
 		return nil, errors.Join(err, os.RemoveAll(dir))
 	}
-	stop := func() { _, _, _ = cmd.Process.Kill(), cmd.Wait(), os.RemoveAll(dir) }
+	stop := func() {
+		_ = cmd.Process.Kill()
+		_ = cmd.Wait()
+		_ = os.RemoveAll(dir)
+	}
+
 	var last string
 	for lines := bufio.NewScanner(logs); lines.Scan(); last = lines.Text() {
 		if addresses := serving.FindStringSubmatch(lines.Text()); addresses != nil {
 			go func() { _, _ = io.Copy(io.Discard, logs) }()
-			return &Server{URL: "http://" + addresses[1], AdminURL: "http://" + addresses[2], PID: cmd.Process.Pid, Stop: stop}, nil
+			return &Server{
+				URL:      "http://" + addresses[1],
+				AdminURL: "http://" + addresses[2],
+				PID:      cmd.Process.Pid,
+				Stop:     stop,
+			}, nil
 		}
 	}
 	stop()

@@ -32,9 +32,11 @@ func run(ctx context.Context, larder string) error {
 		return err
 	}
 	defer up.Stop()
-	up.AddIndex("shop/web", "v1", up.AddImage("shop/web", "", 30<<20, 4<<20), up.AddPlatformImage("shop/web", "", "linux/arm64", 1<<20))
+	amd := up.AddImage("shop/web", "", 30<<20, 4<<20)
+	arm := up.AddPlatformImage("shop/web", "", "linux/arm64", 1<<20)
+	up.AddIndex("shop/web", "v1", amd, arm)
 	up.AddImage("shop/db", "16", 20<<20)
-	sound := []string{"demo.test/shop/web:v1", "demo.test/shop/db:16"}
+	valid := []string{"demo.test/shop/web:v1", "demo.test/shop/db:16"}
 	dead := "demo.test/shop/operator@" + string(oci.DigestOf([]byte("deleted")))
 
 	server, err := child.Serve(ctx, larder, "--no-built-in-upstreams", "--tag-ttl=0s", "--upstream=demo.test="+up.URL)
@@ -45,14 +47,17 @@ func run(ctx context.Context, larder string) error {
 
 	fmt.Println("== Warming a list of three images. One digest no longer exists upstream.")
 	warm := exec.CommandContext(ctx, larder, "warm", "shop", "-", "--server", server.AdminURL)
-	warm.Stdin, warm.Stdout, warm.Stderr = strings.NewReader(strings.Join(append(sound, dead), "\n")), os.Stdout, os.Stderr
-	if err := warm.Run(); warm.ProcessState.ExitCode() != 1 {
+	warm.Stdin = strings.NewReader(strings.Join(append(valid, dead), "\n"))
+	warm.Stdout = os.Stdout
+	warm.Stderr = os.Stderr
+	err = warm.Run()
+	if warm.ProcessState.ExitCode() != 1 {
 		return errors.Join(errors.New("larder warm should have found a broken image"), err)
 	}
 
 	fmt.Println("\n== Stopping the upstream, and pulling through Larder.")
 	up.Stop()
-	for _, reference := range sound {
+	for _, reference := range valid {
 		size, err := pullImage(ctx, strings.TrimPrefix(server.URL, "http://")+"/"+reference)
 		if err != nil {
 			return err

@@ -1,8 +1,8 @@
 // Package retry waits out failures that are expected to end soon, such as a short rate limit.
 //
-// Whoever reports a failure decides whether it is one of those, and so also ends the waiting.
-// Whoever starts the work says in its context how patient it is. The waiting is done for each
-// request by itself: under a limit of one request a second, two in a row would never both succeed.
+// The code that reports a failure decides whether it is one of those, and so also ends the waiting.
+// The code that starts the work says in its context how long it may wait. Each request waits by
+// itself: under a limit of one request a second, two in a row would never both succeed.
 package retry
 
 import (
@@ -14,8 +14,8 @@ import (
 	"github.com/larder/larder/registry/oci"
 )
 
-// clientPatience leaves time for an answer within the 10 s that a client is promised.
-const clientPatience = 5 * time.Second
+// clientTimeout leaves time for an answer within the 10 s that a client is promised.
+const clientTimeout = 5 * time.Second
 
 type shortLived struct{ error }
 
@@ -45,7 +45,7 @@ func Patiently(ctx context.Context) context.Context {
 // ForClient marks work that waits for rate limits only, and for a few seconds in all. containerd
 // does not wait before its own retries, and would use them all up on one 429.
 func ForClient(ctx context.Context) context.Context {
-	giveUp := time.Now().Add(clientPatience)
+	giveUp := time.Now().Add(clientTimeout)
 	return context.WithValue(ctx, policyKey{}, policy(func(err error) bool {
 		return oci.KindOf(err) == oci.RateLimited && oci.RetryAt(err).Before(giveUp)
 	}))

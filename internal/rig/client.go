@@ -35,7 +35,8 @@ func NewClient(t testing.TB, url string) Client {
 	transport := &http.Transport{DisableCompression: true, MaxIdleConnsPerHost: 64}
 	t.Cleanup(transport.CloseIdleConnections)
 	noRedirects := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	return Client{URL: url, t: t, HTTP: &http.Client{Transport: transport, CheckRedirect: noRedirects, Timeout: 5 * time.Minute}}
+	client := &http.Client{Transport: transport, CheckRedirect: noRedirects, Timeout: 5 * time.Minute}
+	return Client{URL: url, HTTP: client, t: t}
 }
 
 // Reply is a response whose body may still be arriving.
@@ -101,7 +102,7 @@ func ManifestPath[T ~string](repo string, target T) string {
 	return "/v2/" + repo + "/manifests/" + string(target)
 }
 
-// Want requires that the reply is whole, and is the content that d names.
+// Want requires that the reply is complete, and is the content that d names.
 func (c Client) Want(r *Reply, d oci.Digest) {
 	c.t.Helper()
 	require.Equal(c.t, http.StatusOK, r.Status, "%.300s", r.Body)
@@ -110,7 +111,7 @@ func (c Client) Want(r *Reply, d oci.Digest) {
 	require.Equal(c.t, string(d), r.Header.Get("Docker-Content-Digest"))
 }
 
-// PullBlob requires that a blob arrives whole.
+// PullBlob requires that a blob arrives complete.
 func (c Client) PullBlob(repo string, b registrytest.Blob) {
 	c.t.Helper()
 	c.Want(c.Get(BlobPath(repo, b.Digest)), b.Digest)
@@ -137,7 +138,8 @@ func (c Client) Pull(repo, target string, image registrytest.Image) {
 func (c Client) Metric(name string, labels ...string) (sum float64) {
 	for line := range strings.Lines(string(c.Get("/metrics").Body)) {
 		rest, named := strings.CutPrefix(line, name)
-		if named && strings.ContainsAny(rest[:1], "{ ") && !slices.ContainsFunc(labels, func(l string) bool { return !strings.Contains(rest, l) }) {
+		lacks := func(label string) bool { return !strings.Contains(rest, label) }
+		if named && strings.ContainsAny(rest[:1], "{ ") && !slices.ContainsFunc(labels, lacks) {
 			value, _ := strconv.ParseFloat(strings.TrimSpace(rest[strings.LastIndexByte(rest, ' '):]), 64)
 			sum += value
 		}

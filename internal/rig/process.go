@@ -60,7 +60,11 @@ var serving = regexp.MustCompile(`msg=serving listen=(\S+) admin=(\S+) `)
 
 // ServeCommand is a larder serve on free loopback ports that knows no public upstream.
 func ServeCommand(dir string, args ...string) []string {
-	return append([]string{"larder", "serve", "--listen=127.0.0.1:0", "--admin-listen=127.0.0.1:0", "--no-built-in-upstreams", "--data-dir=" + dir}, args...)
+	command := []string{
+		"larder", "serve", "--listen=127.0.0.1:0", "--admin-listen=127.0.0.1:0",
+		"--no-built-in-upstreams", "--data-dir=" + dir,
+	}
+	return append(command, args...)
 }
 
 // Serve runs a command that starts larder serve, and waits until it listens.

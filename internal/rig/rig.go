@@ -92,7 +92,11 @@ func New(t testing.TB, options Options) *Rig {
 }
 
 func (r *Rig) start(t testing.TB) {
-	config := upstream.Config{NoBuiltIn: true, Log: r.Log, Upstreams: []upstream.Upstream{{Name: Host, URL: r.Up.URL + r.options.Upstream.PathPrefix}}}
+	config := upstream.Config{
+		NoBuiltIn: true,
+		Log:       r.Log,
+		Upstreams: []upstream.Upstream{{Name: Host, URL: r.Up.URL + r.options.Upstream.PathPrefix}},
+	}
 	if r.options.Upstream.TLS {
 		config.Upstreams[0].CAFile = File(t, string(r.Up.CA()))
 	}
@@ -102,14 +106,21 @@ func (r *Rig) start(t testing.TB) {
 	if r.options.Configure != nil {
 		r.options.Configure(&config)
 	}
+
 	var err error
 	r.Upstreams, err = upstream.NewSet(config)
 	require.NoError(t, err)
 	r.Store, err = storage.Open(r.Dir, cmp.Or(r.options.MaxSize, 1<<30), r.Log)
 	require.NoError(t, err)
 	r.Mirror = mirror.New(mirror.Config{Store: r.Store, Upstreams: r.Upstreams, TagTTL: r.options.TagTTL, Log: r.Log})
-	handler, err := registry.NewHandler(registry.Config{Mirror: r.Mirror, DefaultUpstream: Host, MaxBlobResponses: r.options.MaxBlobResponses, Log: r.Log})
+	handler, err := registry.NewHandler(registry.Config{
+		Mirror:           r.Mirror,
+		DefaultUpstream:  Host,
+		MaxBlobResponses: r.options.MaxBlobResponses,
+		Log:              r.Log,
+	})
 	require.NoError(t, err)
+
 	server := r.serve(t, handler)
 	r.stop = func() {
 		server.CloseClientConnections()

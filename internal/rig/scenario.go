@@ -57,10 +57,23 @@ func sometimes[T any](random *rand.Rand, values ...T) (none T) {
 func randomQuirks(random *rand.Rand) registrytest.Quirks {
 	maybe := func() bool { return sometimes(random, true) }
 	return registrytest.Quirks{
-		NoBlobHead: maybe(), NoManifestHead: maybe(), NoDigestHeader: maybe(), NoContentType: maybe(),
-		UnknownLength: maybe(), IgnoreRange: maybe(), NoReferrers: maybe(), StrictAccept: maybe(), RejectNS: maybe(),
-		GzipIfAsked: maybe(), HideMissing: maybe(), RedirectBlobs: maybe(), AlwaysGzip: maybe(), WrongDigest: maybe(),
-		GatewayScopes: maybe(), MetadataScope: maybe(), TokenByPost: maybe(),
+		NoBlobHead:     maybe(),
+		NoManifestHead: maybe(),
+		NoDigestHeader: maybe(),
+		NoContentType:  maybe(),
+		UnknownLength:  maybe(),
+		IgnoreRange:    maybe(),
+		NoReferrers:    maybe(),
+		StrictAccept:   maybe(),
+		RejectNS:       maybe(),
+		GzipIfAsked:    maybe(),
+		HideMissing:    maybe(),
+		RedirectBlobs:  maybe(),
+		AlwaysGzip:     maybe(),
+		WrongDigest:    maybe(),
+		GatewayScopes:  maybe(),
+		MetadataScope:  maybe(),
+		TokenByPost:    maybe(),
 
 		ExpiredStatus:   sometimes(random, http.StatusBadRequest, http.StatusForbidden),
 		RefusalStatus:   sometimes(random, http.StatusForbidden, http.StatusNotFound),
