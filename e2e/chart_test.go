@@ -20,8 +20,10 @@ func TestChartIsRepeatableAndConfined(t *testing.T) {
 		require.NotContains(t, plain, forbidden)
 	}
 	require.Contains(t, plain, "--max-size=45.000Gi")
-	require.NotRegexp(t, "ClusterRole|CustomResourceDefinition|Webhook|nodes", run(t, "helm", "template", "larder", chart, "--set", "scope=namespace"))
-	require.NotContains(t, run(t, "helm", "template", "larder", chart, "--api-versions", "security.openshift.io/v1"), "runAsUser")
+	namespaced := run(t, "helm", "template", "larder", chart, "--set", "scope=namespace")
+	require.NotRegexp(t, "ClusterRole|CustomResourceDefinition|Webhook|nodes", namespaced)
+	onOpenShift := run(t, "helm", "template", "larder", chart, "--api-versions", "security.openshift.io/v1")
+	require.NotContains(t, onOpenShift, "runAsUser")
 
 	everything := []string{"helm", "template", "larder", chart, "-f", rig.File(t, `
 image: {pullPolicy: Always}
@@ -42,7 +44,12 @@ nodeAgent: {enabled: true, caSecret: ca, prePull: {namespaces: [a], private: tru
 	require.Equal(t, 4, strings.Count(full, "imagePullPolicy: Always"), "each container has it")
 	require.Equal(t, 3, strings.Count(full, `imagePullSecrets: [{"name":"own"}]`), "each pod has them")
 
-	for setting, want := range map[string]string{"replicas=2": "needs redis.url", "image.pulPolicy=Never": "pulPolicy", "clientCredentials=true": "plain text", "persistence.size=50GB": "persistence/size"} {
+	for setting, want := range map[string]string{
+		"replicas=2":             "needs redis.url",
+		"image.pulPolicy=Never":  "pulPolicy",
+		"clientCredentials=true": "plain text",
+		"persistence.size=50GB":  "persistence/size",
+	} {
 		out, err := try(t, "helm", "template", "larder", chart, "--set", setting)
 		require.Error(t, err)
 		require.Contains(t, out, want)

@@ -64,7 +64,8 @@ func enterNamespaces() (missing error) {
 		return err
 	}
 	// The shell stays as pid 1, to reap orphans.
-	args := append([]string{"--mount", "--net", "--pid", "--kill-child", "--mount-proc", "sh", "-c", `"$@"; exit $?`, "sh"}, os.Args...)
+	unshare := []string{"--mount", "--net", "--pid", "--kill-child", "--mount-proc", "sh", "-c", `"$@"; exit $?`, "sh"}
+	args := append(unshare, os.Args...)
 	cmd := exec.CommandContext(context.Background(), "unshare", args...)
 	cmd.Env = []string{
 		insideVariable + "=1", "PATH=" + os.Getenv("PATH"), "HOME=" + home, "TMPDIR=" + home,
@@ -76,7 +77,8 @@ func enterNamespaces() (missing error) {
 	}
 	modules, builds, _ := strings.Cut(strings.TrimSpace(string(caches)), "\n")
 	cmd.Env = append(cmd.Env, "GOMODCACHE="+modules, "GOCACHE="+builds)
-	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+	cmd.Stdout = os.Stdout
+	cmd.Stderr = os.Stderr
 	return errors.Join(cmd.Run(), os.RemoveAll(home))
 }
 
@@ -85,7 +87,8 @@ func furnishNamespaces() error {
 	if err := os.WriteFile(hosts, []byte("127.0.0.1 "+hostNames+"\n"), 0o644); err != nil {
 		return err
 	}
-	script := `ip link set lo up && mount --bind "$1" /etc/hosts && mount -t tmpfs tmpfs /run && mount -t tmpfs tmpfs /var/lib`
+	script := `ip link set lo up && mount --bind "$1" /etc/hosts && ` +
+		`mount -t tmpfs tmpfs /run && mount -t tmpfs tmpfs /var/lib`
 	if out, err := exec.CommandContext(context.Background(), "sh", "-c", script, "sh", hosts).CombinedOutput(); err != nil {
 		return fmt.Errorf("%w: %s", err, out)
 	}

@@ -20,7 +20,8 @@ import (
 func TestContainerdPullsAndRunsWithTheUpstreamsOnAndOff(t *testing.T) {
 	one, two := startOrigin(t, "one.test"), startOrigin(t, "two.test")
 	images := []image{one.push(t, "team/app", "v1"), two.push(t, "private/app", "v1")}
-	config := rig.File(t, fmt.Sprintf("upstreams:\n- name: %s\n- {name: '%s', username: %s, password-file: %s}\n", one.host, two.host, user, rig.File(t, password)))
+	config := rig.File(t, fmt.Sprintf("upstreams:\n- name: %s\n- {name: '%s', username: %s, password-file: %s}\n",
+		one.host, two.host, user, rig.File(t, password)))
 	larder := rig.Serve(t, rig.ServeCommand(t.TempDir(), "--config", config, "--tag-ttl=0s"))
 
 	first := startNode(t, "--config", config, "--mirror", larder.URL)
@@ -64,7 +65,8 @@ func startMirrored(t *testing.T) mirrored {
 
 func TestSkopeoPullsByPathPrefix(t *testing.T) {
 	m, dir := startMirrored(t), t.TempDir()
-	run(t, "skopeo", "copy", "--all", "--preserve-digests", "--src-tls-verify=false", "docker://"+m.prefix+"/team/app:v1", "dir:"+dir)
+	run(t, "skopeo", "copy", "--all", "--preserve-digests", "--src-tls-verify=false",
+		"docker://"+m.prefix+"/team/app:v1", "dir:"+dir)
 	copied, err := os.ReadFile(filepath.Join(dir, "manifest.json"))
 	require.NoError(t, err)
 	require.Equal(t, m.image.digest(t), string(oci.DigestOf(copied)))
@@ -73,14 +75,16 @@ func TestSkopeoPullsByPathPrefix(t *testing.T) {
 
 func TestPodmanPullsByTheGeneratedRegistriesConf(t *testing.T) {
 	m, dir := startMirrored(t), t.TempDir()
-	run(t, "larder", "hosts", "--runtime", "podman", "--no-built-in-upstreams", "--upstream", m.origin.host, "--mirror", m.URL, "--dir", dir)
+	run(t, "larder", "hosts", "--runtime", "podman", "--no-built-in-upstreams", "--upstream", m.origin.host,
+		"--mirror", m.URL, "--dir", dir)
 	for range 2 {
 		podman := []string{
 			"env", "CONTAINERS_REGISTRIES_CONF=" + filepath.Join(dir, "50-larder.conf"), "podman",
 			"--root", t.TempDir(), "--storage-driver", "vfs", "--cgroup-manager", "cgroupfs", "--events-backend", "none",
 		}
 		run(t, append(podman, "pull", m.image.name)...)
-		require.Contains(t, run(t, append(podman, "image", "inspect", "--format", "{{.Architecture}}", m.image.name)...), runtime.GOARCH)
+		inspected := run(t, append(podman, "image", "inspect", "--format", "{{.Architecture}}", m.image.name)...)
+		require.Contains(t, inspected, runtime.GOARCH)
 		m.origin.stop() // The second, empty store can only be filled by the mirror.
 		require.NoError(t, os.RemoveAll("/run/containers"))
 	}
@@ -91,7 +95,8 @@ func TestHelmPullsAChart(t *testing.T) {
 	t.Chdir(t.TempDir())
 	run(t, "helm", "create", "demo")
 	run(t, "helm", "package", "demo", "--version", "1.2.3+build")
-	run(t, "helm", "push", "demo-1.2.3+build.tgz", "oci://"+m.origin.host+"/charts", "--username", user, "--password", password)
+	run(t, "helm", "push", "demo-1.2.3+build.tgz", "oci://"+m.origin.host+"/charts",
+		"--username", user, "--password", password)
 	pushed, err := os.ReadFile("demo-1.2.3+build.tgz")
 	require.NoError(t, err)
 	for _, version := range []string{"^1.2", "1.2.3+build"} {
@@ -112,7 +117,8 @@ func conform(t *testing.T, larder *rig.Larder, repo string, settings ...string) 
 	// In this mode the suite crashes on its results file after it has printed
 	// its verdict, so the verdict counts and the exit status does not.
 	out, _ := try(t, append(append([]string{
-		"env", "OCI_REGISTRY=" + strings.TrimPrefix(larder.URL, "http://"), "OCI_TLS=disabled", "OCI_REPO1=" + repo, "OCI_VERSION=1.1",
+		"env", "OCI_REGISTRY=" + strings.TrimPrefix(larder.URL, "http://"), "OCI_TLS=disabled",
+		"OCI_REPO1=" + repo, "OCI_VERSION=1.1",
 		"OCI_API_PUSH=false", "OCI_API_BLOBS_DELETE=false", "OCI_API_MANIFESTS_DELETE=false", "OCI_API_TAGS_DELETE=false",
 		"OCI_API_BLOBS_DIGEST_HEADER=true", "OCI_RO_DATA_TAGS=v1",
 	}, settings...), "conformance")...)
@@ -142,6 +148,7 @@ func TestConformanceWithReferrers(t *testing.T) {
 	image := up.AddImage("app", "v1", 1000)
 	up.AddArtifact("app", "", "application/example.signature", &image.Manifest)
 	out := conform(t, rig.Serve(t, rig.ServeCommand(t.TempDir(), "--upstream", "up.test="+up.URL)), "up.test/app",
-		"OCI_RO_DATA_MANIFESTS="+string(image.Digest), "OCI_RO_DATA_REFERRERS="+string(image.Digest), "OCI_RO_DATA_BLOBS="+string(image.Layers[0].Digest))
+		"OCI_RO_DATA_MANIFESTS="+string(image.Digest), "OCI_RO_DATA_REFERRERS="+string(image.Digest),
+		"OCI_RO_DATA_BLOBS="+string(image.Layers[0].Digest))
 	require.Regexp(t, `Referrers\.+: +Pass`, out)
 }

@@ -28,7 +28,8 @@ func readText(t *testing.T, path string) string {
 func TestAlertsFireAndEachHasItsRunbookEntry(t *testing.T) {
 	t.Parallel()
 	run(t, "promtool", "test", "rules", monitoring+"alerts_test.yaml")
-	for _, alert := range regexp.MustCompile(`alert: (\w+)`).FindAllStringSubmatch(readText(t, monitoring+"alerts.yaml"), -1) {
+	rules := readText(t, monitoring+"alerts.yaml")
+	for _, alert := range regexp.MustCompile(`alert: (\w+)`).FindAllStringSubmatch(rules, -1) {
 		require.Contains(t, readText(t, "../docs/runbook.md"), "## "+alert[1]+"\n")
 		require.Contains(t, readText(t, monitoring+"alerts_test.yaml"), `alertname="`+alert[1]+`"`)
 	}
@@ -43,15 +44,18 @@ func TestDashboardQueriesParse(t *testing.T) {
 	var rules strings.Builder
 	for _, panel := range dashboard.Panels {
 		for _, target := range panel.Targets {
-			fmt.Fprintf(&rules, "  - {record: r, expr: %q}\n", strings.NewReplacer("$__rate_interval", "5m", "$__range", "1h").Replace(target.Expr))
+			variables := strings.NewReplacer("$__rate_interval", "5m", "$__range", "1h")
+			fmt.Fprintf(&rules, "  - {record: r, expr: %q}\n", variables.Replace(target.Expr))
 		}
 	}
-	run(t, "promtool", "check", "rules", "--lint=none", rig.File(t, "groups:\n- name: dashboard\n  rules:\n"+rules.String()))
+	file := rig.File(t, "groups:\n- name: dashboard\n  rules:\n"+rules.String())
+	run(t, "promtool", "check", "rules", "--lint=none", file)
 }
 
 func TestEveryMetricThatMonitoringNamesIsExported(t *testing.T) {
 	t.Parallel()
-	f := startFleet(t, registrytest.Options{Quirks: registrytest.Quirks{Quota: 100}}, 2, "--object-store=file://"+t.TempDir())
+	options := registrytest.Options{Quirks: registrytest.Quirks{Quota: 100}}
+	f := startFleet(t, options, 2, "--object-store=file://"+t.TempDir())
 	r, image := f.replicas[0], f.up.AddImage("app", "v1", 1000)
 	f.replicas[1].Pull("app", "v1", image)
 	r.Pull("app", "v1", image)
@@ -61,7 +65,8 @@ func TestEveryMetricThatMonitoringNamesIsExported(t *testing.T) {
 	exported := string(r.Admin.Get("/metrics").Body)
 	// These two need Kubernetes, whose tests ask for them by name.
 	inCluster := readText(t, "cluster/mirror_test.go") + readText(t, "cluster/agent_test.go")
-	for _, name := range regexp.MustCompile(`larder_\w+`).FindAllString(readText(t, monitoring+"alerts.yaml")+readText(t, monitoring+"dashboard.json"), -1) {
+	used := readText(t, monitoring+"alerts.yaml") + readText(t, monitoring+"dashboard.json")
+	for _, name := range regexp.MustCompile(`larder_\w+`).FindAllString(used, -1) {
 		if name == "larder_node_state" || name == "larder_workloads_with_broken_images" {
 			require.Contains(t, inCluster, `Metric("`+name+`"`)
 		} else {

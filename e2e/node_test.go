@@ -32,7 +32,10 @@ disabled_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.internal.v1.opt"
 grpc.address = %q
 `, t.TempDir(), dir, n.socket))
 	rig.Start(t, "containerd", "--config", config)
-	rig.Eventually(t, "containerd answers", func() bool { _, err := n.ctr("version"); return err == nil })
+	rig.Eventually(t, "containerd answers", func() bool {
+		_, err := n.ctr("version")
+		return err == nil
+	})
 	return n
 }
 

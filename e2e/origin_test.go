@@ -46,7 +46,8 @@ var authority *registrytest.Authority
 
 // trustNewAuthority makes this process and its children trust the origins' certificates.
 func trustNewAuthority() (err error) {
-	if authority, err = registrytest.NewAuthority(); err != nil {
+	authority, err = registrytest.NewAuthority()
+	if err != nil {
 		return err
 	}
 	path := filepath.Join(os.Getenv("HOME"), "ca.pem")
@@ -72,7 +73,10 @@ func startOrigin(t *testing.T, hostName string) *origin {
 	config := &configuration.Configuration{
 		Storage: configuration.Storage{"filesystem": {"rootdirectory": t.TempDir()}, "delete": {"enabled": true}},
 		Auth: configuration.Auth{"token": {
-			"realm": "https://" + o.host + "/token", "service": o.host, "issuer": o.host, "rootcertbundle": os.Getenv("SSL_CERT_FILE"),
+			"realm":          "https://" + o.host + "/token",
+			"service":        o.host,
+			"issuer":         o.host,
+			"rootcertbundle": os.Getenv("SSL_CERT_FILE"),
 		}},
 	}
 	logrus.SetLevel(logrus.FatalLevel)
@@ -110,7 +114,11 @@ func (o *origin) serveToken(w http.ResponseWriter, r *http.Request, signer jose.
 		}
 	}
 	token, err := jwt.Signed(signer).
-		Claims(jwt.Claims{Issuer: o.host, Audience: jwt.Audience{o.host}, Expiry: jwt.NewNumericDate(time.Now().Add(time.Hour))}).
+		Claims(jwt.Claims{
+			Issuer:   o.host,
+			Audience: jwt.Audience{o.host},
+			Expiry:   jwt.NewNumericDate(time.Now().Add(time.Hour)),
+		}).
 		Claims(struct {
 			Access []access `json:"access"`
 		}{granted}).Serialize()
@@ -136,18 +144,26 @@ func (i image) digest(t *testing.T) string {
 }
 
 func (o *origin) push(t *testing.T, repo, tag string) image {
-	out := image{repo: o.host + "/" + repo, name: o.host + "/" + repo + ":" + tag, index: mutate.IndexMediaType(empty.Index, oci.MediaTypeDockerList)}
+	out := image{
+		repo:  o.host + "/" + repo,
+		name:  o.host + "/" + repo + ":" + tag,
+		index: mutate.IndexMediaType(empty.Index, oci.MediaTypeDockerList),
+	}
 	for _, architecture := range []string{"amd64", "arm64"} {
 		greeting, err := crane.Layer(map[string][]byte{"greeting": []byte(out.name + " on " + architecture)})
 		require.NoError(t, err)
 		img, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{
-			OS: "linux", Architecture: architecture, RootFS: v1.RootFS{Type: "layers"}, Config: v1.Config{Cmd: []string{"/busybox", "cat", "/greeting"}},
+			OS:           "linux",
+			Architecture: architecture,
+			RootFS:       v1.RootFS{Type: "layers"},
+			Config:       v1.Config{Cmd: []string{"/busybox", "cat", "/greeting"}},
 		})
 		require.NoError(t, err)
 		img, err = mutate.AppendLayers(img, busyboxLayer(t), greeting)
 		require.NoError(t, err)
 		platform := &v1.Platform{OS: "linux", Architecture: architecture}
-		out.index = mutate.AppendManifests(out.index, mutate.IndexAddendum{Add: img, Descriptor: v1.Descriptor{Platform: platform}})
+		entry := mutate.IndexAddendum{Add: img, Descriptor: v1.Descriptor{Platform: platform}}
+		out.index = mutate.AppendManifests(out.index, entry)
 	}
 	ref, err := name.ParseReference(out.name)
 	require.NoError(t, err)

@@ -27,27 +27,41 @@ import (
 var screenshot = flag.String("screenshot", "", "write a picture of the status page to this file")
 
 func openBrowser(t *testing.T) context.Context {
-	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath("chromium"), chromedp.UserDataDir(filepath.Join(os.Getenv("HOME"), rand.Text())),
-		chromedp.Flag("disable-component-update", true), chromedp.WindowSize(1280, 1000), chromedp.WSURLReadTimeout(time.Minute))
+	options := append(
+		chromedp.DefaultExecAllocatorOptions[:],
+		chromedp.ExecPath("chromium"),
+		chromedp.UserDataDir(filepath.Join(os.Getenv("HOME"), rand.Text())),
+		chromedp.Flag("disable-component-update", true),
+		chromedp.WindowSize(1280, 1000),
+		chromedp.WSURLReadTimeout(time.Minute),
+	)
 	ctx, stop := context.WithTimeout(t.Context(), 2*time.Minute)
 	ctx, stopBrowser := chromedp.NewExecAllocator(ctx, options...)
 	ctx, stopTab := chromedp.NewContext(ctx)
-	t.Cleanup(func() { stopTab(); stopBrowser(); stop() })
+	t.Cleanup(func() {
+		stopTab()
+		stopBrowser()
+		stop()
+	})
 	require.NoError(t, chromedp.Do(ctx))
 	return ctx
 }
 
 func TestStatusPage(t *testing.T) {
-	hub, other := rig.Upstream(t, registrytest.Options{Quirks: registrytest.Quirks{Quota: 100}}), rig.Upstream(t, registrytest.Options{Seed: 1})
+	hub := rig.Upstream(t, registrytest.Options{Quirks: registrytest.Quirks{Quota: 100}})
+	other := rig.Upstream(t, registrytest.Options{Seed: 1})
 	files := t.TempDir()
-	larder := rig.Serve(t, rig.ServeCommand(t.TempDir(), "--upstream=hub.test="+hub.URL, "--upstream=other.test="+other.URL,
+	larder := rig.Serve(t, rig.ServeCommand(t.TempDir(),
+		"--upstream=hub.test="+hub.URL, "--upstream=other.test="+other.URL,
 		"--admin-token-file="+rig.File(t, "s3cret"), "--warm-file="+files))
-	admin, node := larder.Admin.With("Authorization", "Bearer s3cret"), larder.With("User-Agent", "containerd/v2.2.10")
+	admin := larder.Admin.With("Authorization", "Bearer s3cret")
+	node := larder.With("User-Agent", "containerd/v2.2.10")
 	put := func(name, images string) {
 		admin.Open(http.MethodPut, api.Prefix+"warmlists/"+name, images).Finish()
 		admin.Get(api.Prefix + "warmlists/" + name + "?wait=30s")
 	}
-	web, broken := hub.AddImage("shop/web", "v4", 20*mib, 9*mib), hub.AddImage("operator/db", "v2", mib, mib)
+	web := hub.AddImage("shop/web", "v4", 20*mib, 9*mib)
+	broken := hub.AddImage("operator/db", "v2", mib, mib)
 	hub.AddImage("shop/api", "v4", 12*mib)
 	hub.AddImage("operator/manager", "v2", 4*mib)
 	hub.Delete("operator/db", string(broken.Layers[1].Digest))
@@ -65,7 +79,8 @@ func TestStatusPage(t *testing.T) {
 	tab := openBrowser(t)
 	browse := func(steps ...chromedp.Action[chromedp.Void]) { require.NoError(t, chromedp.Do(tab, steps...)) }
 	text := func(selector string) string {
-		text, err := chromedp.Run(tab, chromedp.Evaluate[string](fmt.Sprintf("document.querySelector(%q).innerText", selector)))
+		script := fmt.Sprintf("document.querySelector(%q).innerText", selector)
+		text, err := chromedp.Run(tab, chromedp.Evaluate[string](script))
 		require.NoError(t, err)
 		return text
 	}
@@ -78,7 +93,9 @@ func TestStatusPage(t *testing.T) {
 	require.NotContains(t, text("body"), "hub.test")
 	browse(chromedp.SendKeys("#token", "s3cret\r"))
 	shows("#figures", "100%")
-	require.Regexp(t, `(?s)operator/db:v2\s+operator\s+blob-missing\s+no\s.*layer 2 of 2.*operator\s+api\s+failed.*a-shop\s+api\s+ready`, text("#lists"))
+	wantLists := `(?s)operator/db:v2\s+operator\s+blob-missing\s+no\s.*layer 2 of 2.*` +
+		`operator\s+api\s+failed.*a-shop\s+api\s+ready`
+	require.Regexp(t, wantLists, text("#lists"))
 	require.Regexp(t, `(?s)hub.test\s+ok\s+96 of 100 left.*other.test\s+unreachable`, text("#upstreams"))
 	shows("#figures", "174 MiB served")
 	shows("#downloads", "2 MiB of 3 MiB")
@@ -96,7 +113,9 @@ func TestStatusPage(t *testing.T) {
 	for _, selector := range []string{"#lists", "#clients", "#failures"} {
 		shows(selector, markup)
 	}
-	strangers, err := chromedp.Run(tab, chromedp.Evaluate[int](`document.images.length + performance.getEntriesByType("resource").filter(r => !r.name.startsWith(location.origin)).length`))
+	countStrangers := `document.images.length + ` +
+		`performance.getEntriesByType("resource").filter(r => !r.name.startsWith(location.origin)).length`
+	strangers, err := chromedp.Run(tab, chromedp.Evaluate[int](countStrangers))
 	require.NoError(t, err)
 	require.Zero(t, strangers)
 	larder.Kill()

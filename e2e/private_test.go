@@ -16,7 +16,8 @@ func TestContainerdPullsAPrivateImageOnlyWithItsCredentials(t *testing.T) {
 	command := rig.ServeCommand(t.TempDir(), "--upstream", o.host, "--client-credentials")
 	for range 2 { // The second time, the origin is off and Larder has been restarted.
 		larder := rig.Serve(t, command)
-		startNode(t, "--upstream", o.host, "--mirror", larder.URL).pullAndRun(private.name, private, "--user", user+":"+password)
+		owner := startNode(t, "--upstream", o.host, "--mirror", larder.URL)
+		owner.pullAndRun(private.name, private, "--user", user+":"+password)
 
 		stranger := startNode(t, "--upstream", o.host, "--mirror", larder.URL)
 		for _, login := range [][]string{nil, {"--user", user + ":guess"}} {

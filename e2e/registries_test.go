@@ -83,7 +83,8 @@ func TestWhatARealClientPullsDirectlyItPullsThroughTheMirror(t *testing.T) {
 			var compared atomic.Uint64
 			t.Cleanup(func() {
 				t.Logf("%d of %d scenarios pulled directly", compared.Load(), *scenarios)
-				require.Greater(t, 5*compared.Load(), *scenarios, "too few scenarios pull directly for this test to mean much")
+				require.Greater(t, 5*compared.Load(), *scenarios,
+					"too few scenarios pull directly for this test to mean much")
 			})
 			for seed := range *scenarios {
 				t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
@@ -93,7 +94,8 @@ func TestWhatARealClientPullsDirectlyItPullsThroughTheMirror(t *testing.T) {
 					if s.Private {
 						login = rig.ScenarioUser + ":" + rig.ScenarioPassword
 					}
-					if _, err := client.directly(t, startScenario(t, s).Host()+"/"+rig.ScenarioRepo+":v1", login); err == nil {
+					direct := startScenario(t, s).Host() + "/" + rig.ScenarioRepo + ":v1"
+					if _, err := client.directly(t, direct, login); err == nil {
 						compared.Add(1)
 						_, larder := mirrorScenario(t, s)
 						out, err := client.throughMirror(t, larder)
@@ -105,19 +107,25 @@ func TestWhatARealClientPullsDirectlyItPullsThroughTheMirror(t *testing.T) {
 	}
 }
 
-func TestContainerdPullsThroughEachKindOfTrouble(t *testing.T) {
+func TestContainerdPullsThroughEachKindOfFailure(t *testing.T) {
 	type quirks = registrytest.Quirks
 	bearer := func(q quirks) registrytest.Options { return registrytest.Options{Auth: registrytest.Bearer, Quirks: q} }
 	blobs := match{Path: "/blobs/"}
 	for name, s := range map[string]rig.Scenario{
-		"four blob requests at once": {Options: registrytest.Options{ConnBandwidth: 8 << 20, Quirks: quirks{MaxBlobRequests: 4}}},
-		"ten requests a second":      {Options: bearer(quirks{RequestInterval: 100 * time.Millisecond})},
-		"a 429 with a Unix time":     {Faults: []fault{{Status: 429, RetryAfter: fmt.Sprint(time.Now().Unix() + 2), Times: 1}}},
-		"a trickle":                  {Faults: []fault{{Match: blobs, Trickle: 3 * time.Second, TrickleAt: 9 << 20, Times: 1}}},
-		"8 s for every answer":       {Options: registrytest.Options{Latency: 8 * time.Second}},
-		"Range refused":              {Options: bearer(quirks{RangeStatus: 400})},
-		"a gateway's scopes":         {Options: bearer(quirks{GatewayScopes: true}), Private: true},
-		"a challenge only at /v2/":   {Options: bearer(quirks{RefusalStatus: 404}), Private: true},
+		"four blob requests at once": {
+			Options: registrytest.Options{ConnBandwidth: 8 << 20, Quirks: quirks{MaxBlobRequests: 4}},
+		},
+		"ten requests a second": {Options: bearer(quirks{RequestInterval: 100 * time.Millisecond})},
+		"a 429 with a Unix time": {
+			Faults: []fault{{Status: 429, RetryAfter: fmt.Sprint(time.Now().Unix() + 2), Times: 1}},
+		},
+		"a trickle": {
+			Faults: []fault{{Match: blobs, Trickle: 3 * time.Second, TrickleAt: 9 << 20, Times: 1}},
+		},
+		"8 s for every answer":     {Options: registrytest.Options{Latency: 8 * time.Second}},
+		"Range refused":            {Options: bearer(quirks{RangeStatus: 400})},
+		"a gateway's scopes":       {Options: bearer(quirks{GatewayScopes: true}), Private: true},
+		"a challenge only at /v2/": {Options: bearer(quirks{RefusalStatus: 404}), Private: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -185,11 +193,13 @@ func TestOllamaPullsAModel(t *testing.T) {
 		`{"schemaVersion": 2, "config": {"digest": %q, "size": %d},
 		"layers": [{"mediaType": "application/vnd.ollama.image.model", "digest": %q, "size": %d}]}`,
 		config.Digest, config.Size, weights.Digest, weights.Size)})
-	larder := rig.Serve(t, rig.ServeCommand(t.TempDir(), "--upstream", rig.Host+"="+up.URL, "--default-upstream", rig.Host))
+	larder := rig.Serve(t, rig.ServeCommand(t.TempDir(), "--upstream", rig.Host+"="+up.URL,
+		"--default-upstream", rig.Host))
 
 	home, port := t.TempDir(), freePort()
 	ollama := func(args ...string) []string {
-		return append([]string{"env", "HOME=" + home, "OLLAMA_HOST=127.0.0.1:" + port, "OLLAMA_NO_CLOUD=1", "ollama"}, args...)
+		command := []string{"env", "HOME=" + home, "OLLAMA_HOST=127.0.0.1:" + port, "OLLAMA_NO_CLOUD=1", "ollama"}
+		return append(command, args...)
 	}
 	rig.Start(t, ollama("serve")...)
 	awaitPort(t, port)

@@ -18,9 +18,12 @@ func TestReleasedBinariesServeOutsideTheCheckout(t *testing.T) {
 	dir := t.TempDir()
 	t.Chdir(dir)
 	run(t, "make", "-C", checkout, "dist", "DIST="+dir+"/dist", "PLATFORMS="+thisPlatform, "VERSION=v9.9.9")
-	require.Contains(t, run(t, "sh", "-c", "cd dist && sha256sum -c checksums.txt && tar -xzf larder_v9.9.9_*.tar.gz -C .. && helm template larder-9.9.9.tgz"), "larder:9.9.9")
+	unpack := "cd dist && sha256sum -c checksums.txt && tar -xzf larder_v9.9.9_*.tar.gz -C .. && " +
+		"helm template larder-9.9.9.tgz"
+	require.Contains(t, run(t, "sh", "-c", unpack), "larder:9.9.9")
 	require.Contains(t, run(t, "./larder", "version"), "larder v9.9.9 ")
-	require.Contains(t, run(t, "bash", "-c", "source <(./larder completion bash) && complete -p larder && ./larder __complete cache v"), "verify")
+	complete := "source <(./larder completion bash) && complete -p larder && ./larder __complete cache v"
+	require.Contains(t, run(t, "bash", "-c", complete), "verify")
 
 	run(t, "git", "-c", "safe.directory=*", "clone", "-q", "file://"+checkout, "clone")
 	run(t, "make", "-C", "clone", "build")

@@ -53,7 +53,8 @@ func BenchmarkReplicaRollout(b *testing.B) {
 	}
 }
 
-// pullUnhashed spares the cores that the nodes share with the replicas. It takes three blobs at a time, as containerd does.
+// pullUnhashed spares the cores that the nodes share with the replicas. It takes three blobs at a
+// time, as containerd does.
 func (r *replica) pullUnhashed(tag string, image registrytest.Image) {
 	r.Head(rig.ManifestPath("app", tag))
 	r.Want(r.Get(rig.ManifestPath("app", image.Digest)), image.Digest)

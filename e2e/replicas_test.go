@@ -86,7 +86,8 @@ func TestPeerWithWrongBytesIsFoundOut(t *testing.T) {
 
 func TestPrivateImageStaysPrivateOnEveryReplica(t *testing.T) {
 	t.Parallel()
-	config := rig.File(t, "credentials: [{name: team, upstream: up.test, username: owner, password-file: "+rig.File(t, "pw")+"}]")
+	config := rig.File(t, "credentials: [{name: team, upstream: up.test, username: owner, "+
+		"password-file: "+rig.File(t, "pw")+"}]")
 	f := startFleet(t, registrytest.Options{Auth: registrytest.Bearer}, 2, "--client-credentials", "--config="+config)
 	f.up.SetAccount("owner", "pw", "secret")
 	f.up.SetAccount("neighbour", "pw", "theirs")
@@ -95,19 +96,26 @@ func TestPrivateImageStaysPrivateOnEveryReplica(t *testing.T) {
 	f.up.PutImage("theirs", "bait", "linux/amd64", layer)
 	f.up.Delete("theirs", string(layer.Digest))
 	first := f.replicas[0]
-	owner, neighbour := first.tokenFor("secret", "owner", "pw"), first.tokenFor("theirs", "neighbour", "pw")
+	owner := first.tokenFor("secret", "owner", "pw")
+	neighbour := first.tokenFor("theirs", "neighbour", "pw")
 	first.With("Authorization", owner).Pull("secret", "v1", image)
 	requirePrivate := func(r *replica) {
 		r.With("Authorization", neighbour).Get(rig.ManifestPath("theirs", "bait"))
 		for _, token := range []string{neighbour, r.tokenFor("secret", "", ""), r.tokenFor("secret", "owner", "guess")} {
-			for _, path := range []string{rig.BlobPath("secret", layer.Digest), rig.BlobPath("theirs", layer.Digest), rig.ManifestPath("secret", "v1"), rig.ManifestPath("secret", image.Digest)} {
+			for _, path := range []string{
+				rig.BlobPath("secret", layer.Digest),
+				rig.BlobPath("theirs", layer.Digest),
+				rig.ManifestPath("secret", "v1"),
+				rig.ManifestPath("secret", image.Digest),
+			} {
 				require.GreaterOrEqual(t, r.Get(path, "Authorization", token).Status, 400, path)
 			}
 		}
 		require.Equal(t, http.StatusUnauthorized, r.Admin.Get("/peer/v1/content/"+string(layer.Digest)).Status)
 	}
 	requirePrivate(f.replicas[1])
-	require.Equal(t, http.StatusCreated, first.edit(http.MethodPut, "warmlists/base?credentials=team", "up.test/secret:v1"))
+	created := first.edit(http.MethodPut, "warmlists/base?credentials=team", "up.test/secret:v1")
+	require.Equal(t, http.StatusCreated, created)
 	first.requireReady("base")
 	f.up.Stop()
 	f.add().requireReady("base")
@@ -116,7 +124,9 @@ func TestPrivateImageStaysPrivateOnEveryReplica(t *testing.T) {
 		requirePrivate(r)
 	}
 	stranger := f.add("--cluster-key-file=" + rig.File(t, "another-key-than-the-fleets"))
-	require.Equal(t, http.StatusBadGateway, stranger.Get(rig.BlobPath("secret", layer.Digest), "Authorization", stranger.tokenFor("secret", "owner", "pw")).Status)
+	token := stranger.tokenFor("secret", "owner", "pw")
+	reply := stranger.Get(rig.BlobPath("secret", layer.Digest), "Authorization", token)
+	require.Equal(t, http.StatusBadGateway, reply.Status)
 	require.Contains(t, stranger.Output.String(), "another cluster key")
 }
 
@@ -133,7 +143,9 @@ func TestRateLimitsAndPurgesAreShared(t *testing.T) {
 	require.Equal(t, http.StatusOK, f.replicas[0].edit(http.MethodDelete, "cache/images?reference=up.test/app:v1", ""))
 	require.NoFileExists(t, rig.BlobFile(f.replicas[1].dir, image.Layers[0].Digest))
 	away.start()
-	rig.Eventually(t, "the replica that was away purges too", func() bool { return away.Metric("larder_store_blobs") == 0 })
+	rig.Eventually(t, "the replica that was away purges too", func() bool {
+		return away.Metric("larder_store_blobs") == 0
+	})
 
 	f.up.Inject(fault{Status: 429, RetryAfter: "3600", Times: 1})
 	require.Equal(t, http.StatusTooManyRequests, f.replicas[0].Head(rig.ManifestPath("app", "v1")).Status)
@@ -141,22 +153,28 @@ func TestRateLimitsAndPurgesAreShared(t *testing.T) {
 	rig.Eventually(t, "another replica holds back", func() bool {
 		f.up.ResetCounts()
 		n++
-		return away.Head(rig.ManifestPath("app", fmt.Sprint(n))).Status == http.StatusTooManyRequests && f.up.Count(match{}) == 0
+		reply := away.Head(rig.ManifestPath("app", fmt.Sprint(n)))
+		return reply.Status == http.StatusTooManyRequests && f.up.Count(match{}) == 0
 	})
 	away.Pull("other", "v1", f.up.AddImage("other", "v1", 100))
 }
 
 func TestRollingRestartBehindALoadBalancerFailsNoPull(t *testing.T) {
 	upstream, front := "127.0.0.1:"+freePort(), freePort()
-	f := startFleet(t, registrytest.Options{}, 3, "--upstream=loadtest.test=http://"+upstream, "--drain-delay=1s", "--max-size=48MiB")
+	f := startFleet(t, registrytest.Options{}, 3,
+		"--upstream=loadtest.test=http://"+upstream, "--drain-delay=1s", "--max-size=48MiB")
 	var servers strings.Builder
-	config := "defaults\n mode tcp\n timeout connect 1s\n timeout client 1m\n timeout server 1m\nlisten larder\n bind 127.0.0.1:" + front + "\n option httpchk GET /readyz\n"
+	config := "defaults\n mode tcp\n timeout connect 1s\n timeout client 1m\n timeout server 1m\n" +
+		"listen larder\n bind 127.0.0.1:" + front + "\n option httpchk GET /readyz\n"
 	for i, r := range f.replicas {
-		fmt.Fprintf(&servers, " server r%d %s check port %s inter 200ms fall 1 rise 1\n", i, strings.TrimPrefix(r.URL, "http://"), r.Admin.URL[strings.LastIndexByte(r.Admin.URL, ':')+1:])
+		adminPort := r.Admin.URL[strings.LastIndexByte(r.Admin.URL, ':')+1:]
+		fmt.Fprintf(&servers, " server r%d %s check port %s inter 200ms fall 1 rise 1\n",
+			i, strings.TrimPrefix(r.URL, "http://"), adminPort)
 	}
 	balancer := rig.Start(t, "haproxy", "-db", "-f", rig.File(t, config+servers.String()))
 	awaitPort(t, front)
-	load := rig.Start(t, "larder", "loadtest", "--scenario=churn", "--allow-churn", "--target=http://127.0.0.1:"+front, "--upstream-listen="+upstream,
+	load := rig.Start(t, "larder", "loadtest", "--scenario=churn", "--allow-churn",
+		"--target=http://127.0.0.1:"+front, "--upstream-listen="+upstream,
 		"--image-size=2MiB", "--nodes=8", "--duration=12s")
 	for _, r := range f.replicas {
 		rig.Eventually(t, "the replica is under load", func() bool { return r.Metric("larder_requests_total") > 100 })

@@ -67,8 +67,10 @@ func TestSoak(t *testing.T) {
 			// A kill would hide a leak, so the last round has none.
 			s.run(max(checkEvery/2, *soakFor/20), s.pull, s.pull, s.pull, s.edit, s.breakUpstream)
 			rest := s.settle(baseline)
-			t.Logf("seed %d: %d whole responses, %d cut short or refused, %d edits, %d kills, %d Redis restarts, %d full disks, %d pulls of pinned images in outages; at rest %v, then %v",
-				*soakSeed, s.pulls.Load(), s.cutShort.Load(), s.edits.Load(), s.kills.Load(), s.restarts.Load(), s.fills.Load(), s.checks.Load(), baseline, rest)
+			t.Logf("seed %d: %d whole responses, %d cut short or refused, %d edits, %d kills, "+
+				"%d Redis restarts, %d full disks, %d pulls of pinned images in outages; at rest %v, then %v",
+				*soakSeed, s.pulls.Load(), s.cutShort.Load(), s.edits.Load(), s.kills.Load(),
+				s.restarts.Load(), s.fills.Load(), s.checks.Load(), baseline, rest)
 			require.Greater(t, s.pulls.Load(), s.cutShort.Load())
 			require.Positive(t, s.checks.Load())
 			require.GreaterOrEqual(t, float64(s.kills.Load()), 10*soakFor.Minutes())
@@ -80,7 +82,15 @@ func TestSoak(t *testing.T) {
 }
 
 func newSoak(t *testing.T, replicas int) *soak {
-	args := []string{"--max-size=" + strconv.Itoa(soakLimit), "--tag-ttl=1s", "--stall-timeout=2s", "--pin-grace=5s", "--log-level=info", "--scrub-interval=20s", "--redis-url="}
+	args := []string{
+		"--max-size=" + strconv.Itoa(soakLimit),
+		"--tag-ttl=1s",
+		"--stall-timeout=2s",
+		"--pin-grace=5s",
+		"--log-level=info",
+		"--scrub-interval=20s",
+		"--redis-url=",
+	}
 	if replicas > 1 {
 		args = append(args[:len(args)-1], "--object-store=file://"+t.TempDir(), "--object-store-max-size=60MiB")
 	}
@@ -93,7 +103,8 @@ func newSoak(t *testing.T, replicas int) *soak {
 		if i%20 == 19 {
 			size = 9 * mib // It is fetched in ranges.
 		}
-		s.images = append(s.images, s.up.PutImage(repo, "v1", "linux/amd64", s.up.PutBlob(repo, base), s.up.AddBlob(repo, size)))
+		image := s.up.PutImage(repo, "v1", "linux/amd64", s.up.PutBlob(repo, base), s.up.AddBlob(repo, size))
+		s.images = append(s.images, image)
 	}
 	for range replicas {
 		disk := t.TempDir()
@@ -124,7 +135,10 @@ func (s *soak) run(span time.Duration, steps ...func(*mathrand.Rand)) {
 	all.Wait()
 }
 
-var soakClient = &http.Client{Timeout: time.Minute, Transport: &http.Transport{DisableKeepAlives: true, ResponseHeaderTimeout: 20 * time.Second}}
+var soakClient = &http.Client{
+	Timeout:   time.Minute,
+	Transport: &http.Transport{DisableKeepAlives: true, ResponseHeaderTimeout: 20 * time.Second},
+}
 
 // ask gives status 0 for no answer, or one that was cut short, and -1 for a server that hangs.
 func ask(method, url, body string, headers ...string) (status int, content []byte) {
@@ -135,10 +149,12 @@ func ask(method, url, body string, headers ...string) (status int, content []byt
 	resp, err := soakClient.Do(req)
 	if os.IsTimeout(err) {
 		return -1, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return 0, nil
 	}
-	if content, err = io.ReadAll(resp.Body); errors.Join(err, resp.Body.Close()) != nil {
+	content, err = io.ReadAll(resp.Body)
+	if errors.Join(err, resp.Body.Close()) != nil {
 		return 0, nil
 	}
 	return resp.StatusCode, content
@@ -157,7 +173,8 @@ func (s *soak) pull(random *mathrand.Rand) {
 	i := random.IntN(soakImages)
 	repo, image := fmt.Sprint("app", i), s.images[i]
 	expect := func(path string, want []byte, headers ...string) {
-		switch status, got := ask(http.MethodGet, base+path, "", headers...); {
+		status, got := ask(http.MethodGet, base+path, "", headers...)
+		switch {
 		case !slices.Contains([]int{0, 200, 206, 429, 502, 503, 504}, status):
 			s.t.Errorf("%s exists, and got %d: %s", path, status, got)
 		case status/100 != 2:
@@ -171,7 +188,8 @@ func (s *soak) pull(random *mathrand.Rand) {
 	}
 	expect(rig.ManifestPath(repo, "v1"), image.Body)
 	for _, blob := range append([]registrytest.Blob{image.Config}, image.Layers...) {
-		if from := random.Int64N(blob.Size); random.IntN(4) == 0 {
+		from := random.Int64N(blob.Size)
+		if random.IntN(4) == 0 {
 			expect(rig.BlobPath(repo, blob.Digest), blob.Bytes()[from:], "Range", fmt.Sprintf("bytes=%d-", from))
 		} else {
 			expect(rig.BlobPath(repo, blob.Digest), blob.Bytes())
@@ -182,7 +200,16 @@ func (s *soak) pull(random *mathrand.Rand) {
 
 func (s *soak) breakUpstream(random *mathrand.Rand) {
 	at := 1 + random.Int64N(mib)
-	faults := []fault{{Status: 500}, {Status: 429, RetryAfter: "1"}, {Hang: true}, {Delay: 300 * time.Millisecond}, {StallAt: at}, {CutAt: at}, {CorruptAt: at}, {CorruptAt: 10}}
+	faults := []fault{
+		{Status: 500},
+		{Status: 429, RetryAfter: "1"},
+		{Hang: true},
+		{Delay: 300 * time.Millisecond},
+		{StallAt: at},
+		{CutAt: at},
+		{CorruptAt: at},
+		{CorruptAt: 10},
+	}
 	f := faults[random.IntN(len(faults))]
 	f.Every = 1 + random.IntN(6)
 	lift := s.up.Inject(f)
@@ -205,7 +232,8 @@ func (s *soak) breakMachines(random *mathrand.Rand) {
 		defer s.starting.Unlock()
 		r.start()
 	}
-	switch what := random.IntN(10); {
+	what := random.IntN(10)
+	switch {
 	case what == 0 && len(s.replicas) > 1:
 		s.restarts.Add(1)
 		s.redis.Kill()
@@ -254,8 +282,10 @@ func (s *soak) checkSize(*mathrand.Rand) {
 	defer s.measuring.Unlock()
 	for _, r := range s.replicas {
 		var disk syscall.Statfs_t
-		if err := syscall.Statfs(r.dir, &disk); err != nil || int64(disk.Blocks-disk.Bfree)*disk.Bsize > soakLimit {
-			s.t.Errorf("the data folder has %d bytes, and its limit is %d: %v", int64(disk.Blocks-disk.Bfree)*disk.Bsize, soakLimit, err)
+		err := syscall.Statfs(r.dir, &disk)
+		used := int64(disk.Blocks-disk.Bfree) * disk.Bsize
+		if err != nil || used > soakLimit {
+			s.t.Errorf("the data folder has %d bytes, and its limit is %d: %v", used, soakLimit, err)
 		}
 	}
 }
@@ -267,7 +297,8 @@ type resources struct{ Goroutines, Descriptors, HeapMiB float64 }
 func (s *soak) settle(baseline []resources) (now []resources) {
 	for i := range s.lists {
 		rig.Eventually(s.t, "the list is deleted", func() bool {
-			return slices.Contains([]int{http.StatusNoContent, http.StatusNotFound}, s.replicas[0].edit(http.MethodDelete, fmt.Sprint("warmlists/", i), ""))
+			status := s.replicas[0].edit(http.MethodDelete, fmt.Sprint("warmlists/", i), "")
+			return slices.Contains([]int{http.StatusNoContent, http.StatusNotFound}, status)
 		})
 		s.lists[i] = soakList{}
 	}
@@ -276,9 +307,18 @@ func (s *soak) settle(baseline []resources) (now []resources) {
 	for i, r := range s.replicas {
 		var at resources
 		rig.Eventually(s.t, fmt.Sprint("replica ", i, " is back at ", baseline), func() bool {
-			at = resources{r.Metric("go_goroutines"), r.Metric("process_open_fds"), math.Round(r.Metric("go_memstats_next_gc_bytes") / mib)}
+			at = resources{
+				Goroutines:  r.Metric("go_goroutines"),
+				Descriptors: r.Metric("process_open_fds"),
+				HeapMiB:     math.Round(r.Metric("go_memstats_next_gc_bytes") / mib),
+			}
+			if baseline == nil {
+				return true
+			}
 			// Pools keep a few connections to Redis and the peers.
-			return baseline == nil || at.Goroutines <= baseline[i].Goroutines+10 && at.Descriptors <= baseline[i].Descriptors+10 && at.HeapMiB <= baseline[i].HeapMiB+8
+			return at.Goroutines <= baseline[i].Goroutines+10 &&
+				at.Descriptors <= baseline[i].Descriptors+10 &&
+				at.HeapMiB <= baseline[i].HeapMiB+8
 		})
 		require.Positive(s.t, at.Goroutines*at.Descriptors*at.HeapMiB)
 		s.checkLog(r)

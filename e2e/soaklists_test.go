@@ -38,12 +38,15 @@ func versionOf(status warmers.Status) string {
 func (s *soak) edit(random *mathrand.Rand) {
 	_, admin := s.pick(random)
 	i := random.IntN(soakLists)
-	l, url := &s.lists[i], fmt.Sprint(admin, "warmlists/", i)
+	l := &s.lists[i]
+	url := fmt.Sprint(admin, "warmlists/", i)
 	defer time.Sleep(200 * time.Millisecond)
 	if l.accepted != "" && len(l.doubted) == 0 && random.IntN(5) > 0 {
 		var status warmers.Status
 		_, body := ask(http.MethodGet, url+"?wait=1s", "")
-		l.ready = l.ready || json.Unmarshal(body, &status) == nil && status.State == warmers.Ready && versionOf(status) == l.accepted
+		if json.Unmarshal(body, &status) == nil && status.State == warmers.Ready && versionOf(status) == l.accepted {
+			l.ready = true
+		}
 		return
 	}
 	// Together the lists always fit: none has one of the large images.
@@ -56,7 +59,8 @@ func (s *soak) edit(random *mathrand.Rand) {
 		s.edits.Add(1)
 		*l = soakList{accepted: version}
 	} else {
-		l.doubted, l.ready = append(l.doubted, version), false
+		l.doubted = append(l.doubted, version)
+		l.ready = false
 	}
 }
 
@@ -77,7 +81,8 @@ func (s *soak) checkPromises() {
 			})
 			for reference := range strings.FieldsSeq(l.accepted) {
 				var n int
-				if _, _ = fmt.Sscanf(reference, "up.test/app%d", &n); l.ready {
+				_, _ = fmt.Sscanf(reference, "up.test/app%d", &n)
+				if l.ready {
 					r.Pull(fmt.Sprint("app", n), "v1", s.images[n])
 					s.checks.Add(1)
 				}

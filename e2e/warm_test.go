@@ -57,5 +57,6 @@ func TestSkopeoReadsAnExportAndWritesAnImport(t *testing.T) {
 	}
 	run(t, "skopeo", "copy", "oci:folder:up.test/other:v1", "oci-archive:theirs.tar:up.test/theirs:v2")
 	up.Stop()
-	require.Contains(t, run(t, "larder", "cache", "import", "theirs", "theirs.tar", "--server", larder.Admin.URL), "list theirs is ready")
+	imported := run(t, "larder", "cache", "import", "theirs", "theirs.tar", "--server", larder.Admin.URL)
+	require.Contains(t, imported, "list theirs is ready")
 }

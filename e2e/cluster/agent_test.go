@@ -3,7 +3,6 @@
 package cluster
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -20,7 +19,8 @@ const startupTaint = "larder.dev/unconfigured"
 
 func TestNodeAgent(t *testing.T) {
 	theirs := hostsDir + "/other.test/hosts.toml"
-	require.NoError(t, errors.Join(os.Mkdir(filepath.Dir(theirs), 0o755), os.WriteFile(theirs, []byte("# another tool's\n"), 0o644)))
+	require.NoError(t, os.Mkdir(filepath.Dir(theirs), 0o755))
+	require.NoError(t, os.WriteFile(theirs, []byte("# another tool's\n"), 0o644))
 	folder := func() string { return run(t, "sh", "-c", "find "+hostsDir+" | sort; cat "+theirs) }
 	before := folder()
 	apps, events := newNamespace(t, "nodes"), namespace{t, "default"}
@@ -30,13 +30,15 @@ config: {upstream: [other.test]}
 tolerations: [{key: %s, operator: Exists}]
 discovery: {enabled: false}
 webhook: {enabled: false}
-nodeAgent: {enabled: true, hostsDir: %s, socket: %s, startupTaint: %[1]s, prePull: {namespaces: [nodes]}}`, startupTaint, hostsDir, os.Getenv("CONTAINERD_ADDRESS")))
+nodeAgent: {enabled: true, hostsDir: %s, socket: %s, startupTaint: %[1]s, prePull: {namespaces: [nodes]}}`,
+		startupTaint, hostsDir, os.Getenv("CONTAINERD_ADDRESS")))
 	// startPod reports whether the mirror fetched the image, or else the node did.
 	startPod := func(name string) (mirrored bool) {
 		i := push(t, name)
 		apps.apply(pod(name, i.tagged, "Always", ""))
 		apps.await("Ready", "pod/"+name)
-		return strings.HasPrefix(up.Requests(registrytest.Match{Path: string(i.layer.Digest)})[0].Header.Get("User-Agent"), "larder")
+		first := up.Requests(registrytest.Match{Path: string(i.layer.Digest)})[0]
+		return strings.HasPrefix(first.Header.Get("User-Agent"), "larder")
 	}
 	require.True(t, startPod("first"), "the taint keeps it waiting until the node is configured")
 	awaitAgent(t, "Proven")
@@ -57,9 +59,12 @@ nodeAgent: {enabled: true, hostsDir: %s, socket: %s, startupTaint: %[1]s, prePul
 }
 
 func prePullsUnlessTainted(apps, elsewhere namespace) {
-	t, first, second := apps.t, push(apps.t, "prepulled"), push(apps.t, "tainted")
+	t := apps.t
+	first := push(apps.t, "prepulled")
+	second := push(apps.t, "tainted")
 	prePulled := func(n namespace, name, want string) string {
-		return eventually(t, want, n.command("get", "warmlist", name, "-o", `jsonpath={.status.conditions[?(@.type=="PrePulled")]}`)...)
+		condition := `jsonpath={.status.conditions[?(@.type=="PrePulled")]}`
+		return eventually(t, want, n.command("get", "warmlist", name, "-o", condition)...)
 	}
 	apps.apply(warmList("base", "prePull: true, nodeSelector: {kubernetes.io/os: linux},", first.tagged))
 	apps.await("PrePulled", "warmlist/base")
@@ -68,7 +73,8 @@ func prePullsUnlessTainted(apps, elsewhere namespace) {
 
 	// The mirror holds an image whose layer no runtime can unpack.
 	up.AddImage("garbage", "v1", 1000)
-	apps.apply(warmList("dead", "prePull: true,", dead) + "---\n" + warmList("garbage", "prePull: true,", "upstream.test/garbage:v1"))
+	garbage := warmList("garbage", "prePull: true,", "upstream.test/garbage:v1")
+	apps.apply(warmList("dead", "prePull: true,", dead) + "---\n" + garbage)
 	require.Contains(t, prePulled(apps, "dead", "ImageWithheld"), "manifest-unknown")
 	require.Contains(t, prePulled(apps, "garbage", "NodeFailed"), "node1: ")
 	elsewhere.apply(warmList("stranger", "prePull: true,", second.tagged))

@@ -33,23 +33,29 @@ func BenchmarkDiscovery(b *testing.B) {
 	for i := range workloads {
 		objects.WriteString(deployment(fmt.Sprint("d", i), fmt.Sprintf("upstream.test/many/%d:v1", i%distinct), 0) + "---\n")
 	}
-	out, err := try(objects.String(), n.command("create", "--validate=false", "-f", "-", "-o", `jsonpath={.metadata.uid}{"\n"}`)...)
+	create := n.command("create", "--validate=false", "-f", "-", "-o", `jsonpath={.metadata.uid}{"\n"}`)
+	out, err := try(objects.String(), create...)
 	require.NoError(b, err, "%.1000s", out)
 	objects.Reset()
 	for i, uid := range strings.Fields(out) {
-		set := strings.Replace(deployment(fmt.Sprint("d", i), fmt.Sprintf("upstream.test/many/%d:v1", i%distinct), 0), "Deployment", "ReplicaSet", 1)
-		objects.WriteString(strings.Replace(set, "metadata: {", fmt.Sprintf(`metadata: {annotations: {deployment.kubernetes.io/revision: "1"},
-  ownerReferences: [{apiVersion: apps/v1, kind: Deployment, name: d%d, uid: %s, controller: true}], `, i, uid), 1) + "---\n")
+		owner := deployment(fmt.Sprint("d", i), fmt.Sprintf("upstream.test/many/%d:v1", i%distinct), 0)
+		set := strings.Replace(owner, "Deployment", "ReplicaSet", 1)
+		metadata := fmt.Sprintf(`metadata: {annotations: {deployment.kubernetes.io/revision: "1"},
+  ownerReferences: [{apiVersion: apps/v1, kind: Deployment, name: d%d, uid: %s, controller: true}], `, i, uid)
+		objects.WriteString(strings.Replace(set, "metadata: {", metadata, 1) + "---\n")
 	}
 	out, err = try(objects.String(), n.command("create", "--validate=false", "-f", "-")...)
 	require.NoError(b, err, "%.1000s", out)
 
 	// A restart has it read everything at once.
 	run(b, "kill", mirrorPID(b))
-	eventually(b, "1 true", r.command("get", "pod", "larder-0", "-o", "jsonpath={.status.containerStatuses[0]['restartCount', 'ready']}")...)
+	restarted := "jsonpath={.status.containerStatuses[0]['restartCount', 'ready']}"
+	eventually(b, "1 true", r.command("get", "pod", "larder-0", "-o", restarted)...)
 	pid, _ := strconv.Atoi(mirrorPID(b))
 	admin := r.admin()
-	pause.Until(b.Context(), time.Second, func() bool { return admin.Metric("larder_warmlist_images", `state="warm"`) == distinct })
+	pause.Until(b.Context(), time.Second, func() bool {
+		return admin.Metric("larder_warmlist_images", `state="warm"`) == distinct
+	})
 	before := writes(b)
 	time.Sleep(steady)
 	b.ReportMetric(writes(b)-before, "writes-in-45s")
@@ -67,7 +73,9 @@ func BenchmarkDiscovery(b *testing.B) {
 
 // writes counts the API server's, to every kind that Larder may write to.
 func writes(b *testing.B) (sum float64) {
-	counted := regexp.MustCompile(`^apiserver_request_total\{.*resource="(events|secrets|configmaps|warmlists|validatingwebhookconfigurations)".*verb="(POST|PUT|PATCH|APPLY|DELETE)".* (\S+)`)
+	counted := regexp.MustCompile(`^apiserver_request_total\{.*resource=` +
+		`"(events|secrets|configmaps|warmlists|validatingwebhookconfigurations)"` +
+		`.*verb="(POST|PUT|PATCH|APPLY|DELETE)".* (\S+)`)
 	for line := range strings.Lines(run(b, "kubectl", "get", "--raw", "/metrics")) {
 		if match := counted.FindStringSubmatch(line); match != nil {
 			n, _ := strconv.ParseFloat(match[3], 64)

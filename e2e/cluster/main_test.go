@@ -59,20 +59,25 @@ printf 'FROM scratch\nCOPY root/ /\nENV PATH=/goroot/bin:/bin GOMODCACHE=/module
 mkdir context && mv root context/
 for name in pause go; do buildah bud -q -f root.$name -t localhost/$name:1 context; done
 cd "$OLDPWD/../.."
-buildah bud -q --isolation chroot -t localhost/larder:test --build-arg GO_IMAGE=localhost/go:1 --build-arg BASE_IMAGE=scratch \
+buildah bud -q --isolation chroot -t localhost/larder:test \
+  --build-arg GO_IMAGE=localhost/go:1 --build-arg BASE_IMAGE=scratch \
   -v "$GOROOT:/goroot:ro" -v "$GOMODCACHE:/modules" -v "$GOCACHE:/cache" .
 for name in pause:1 larder:test; do
-  buildah push -q localhost/$name "docker-archive:$BED/image.tar:localhost/$name" && ctr -n k8s.io images import "$BED/image.tar" && rm "$BED/image.tar"
+  buildah push -q localhost/$name "docker-archive:$BED/image.tar:localhost/$name" &&
+    ctr -n k8s.io images import "$BED/image.tar" && rm "$BED/image.tar"
 done`
 
 func setUp() (err error) {
 	if bed == "" {
 		return errors.New("these tests run under cluster.sh: use make e2e-cluster")
 	}
-	if authority, err = registrytest.NewAuthority(); err != nil {
+	authority, err = registrytest.NewAuthority()
+	if err != nil {
 		return err
 	}
-	if up, err = registrytest.Start(registrytest.Options{Listen: nodeIP + ":443", TLS: true, Authority: authority, Auth: registrytest.Bearer}); err != nil {
+	options := registrytest.Options{Listen: nodeIP + ":443", TLS: true, Authority: authority, Auth: registrytest.Bearer}
+	up, err = registrytest.Start(options)
+	if err != nil {
 		return err
 	}
 	up.SetAccount("owner", "pw", "private")
@@ -131,20 +136,36 @@ func push(t testing.TB, repo string) image {
 	require.NoError(t, errors.Join(archive.WriteHeader(&tar.Header{Name: rand.Text()}), archive.Close()))
 	manifest := v1.Manifest{Versioned: specs.Versioned{SchemaVersion: 2}, MediaType: oci.MediaTypeManifest}
 	config := v1.Image{
-		Platform: v1.Platform{OS: "linux", Architecture: runtime.GOARCH}, RootFS: v1.RootFS{Type: "layers"},
-		Config: v1.ImageConfig{Cmd: []string{"/bin/sleep", "9999"}, User: "1000"},
+		Platform: v1.Platform{OS: "linux", Architecture: runtime.GOARCH},
+		RootFS:   v1.RootFS{Type: "layers"},
+		Config:   v1.ImageConfig{Cmd: []string{"/bin/sleep", "9999"}, User: "1000"},
 	}
 	var blob registrytest.Blob
 	for _, layer := range [][]byte{busybox, own.Bytes()} {
 		blob = up.PutBlob(repo, registrytest.BlobOf(layer))
-		manifest.Layers = append(manifest.Layers, v1.Descriptor{MediaType: v1.MediaTypeImageLayer, Digest: blob.Digest, Size: blob.Size})
+		manifest.Layers = append(manifest.Layers, v1.Descriptor{
+			MediaType: v1.MediaTypeImageLayer,
+			Digest:    blob.Digest,
+			Size:      blob.Size,
+		})
 		config.RootFS.DiffIDs = append(config.RootFS.DiffIDs, blob.Digest)
 	}
 	content, _ := json.Marshal(config)
-	manifest.Config = v1.Descriptor{MediaType: v1.MediaTypeImageConfig, Digest: up.PutBlob(repo, registrytest.BlobOf(content)).Digest, Size: int64(len(content))}
+	configBlob := up.PutBlob(repo, registrytest.BlobOf(content))
+	manifest.Config = v1.Descriptor{
+		MediaType: v1.MediaTypeImageConfig,
+		Digest:    configBlob.Digest,
+		Size:      int64(len(content)),
+	}
 	content, _ = json.Marshal(manifest)
 	d := up.PutManifest(repo, "v1", oci.Manifest{MediaType: oci.MediaTypeManifest, Body: content}).Digest
-	return image{repo: repo, tagged: "upstream.test/" + repo + ":v1", pinned: "upstream.test/" + repo + "@" + string(d), digest: d, layer: blob}
+	return image{
+		repo:   repo,
+		tagged: "upstream.test/" + repo + ":v1",
+		pinned: "upstream.test/" + repo + "@" + string(d),
+		digest: d,
+		layer:  blob,
+	}
 }
 
 var dead = "upstream.test/gone@" + string(oci.DigestOf([]byte("gone")))

@@ -46,7 +46,9 @@ loadTest: {enabled: true, args: [--pulls=20, "upstream.test/listed:v1"]}`)
 		name string
 		run  func(r release, apps, strict namespace)
 	}{
-		{"a warm list outlasts its upstream", func(_ release, apps, _ namespace) { warmListOutlastsItsUpstream(apps, listed) }},
+		{"a warm list outlasts its upstream", func(_ release, apps, _ namespace) {
+			warmListOutlastsItsUpstream(apps, listed)
+		}},
 		{"a warm list says what is broken", warmListSaysWhatIsBroken},
 		{"a dead digest is caught at apply", deadDigestIsCaughtAtApply},
 		{"what is not known to be broken is let in", doubtIsLetIn},
@@ -71,17 +73,23 @@ func warmListOutlastsItsUpstream(apps namespace, listed image) {
 func warmListSaysWhatIsBroken(r release, apps, _ namespace) {
 	fledged := push(r.t, "fledged")
 	apps.apply(warmList("broken", "", dead))
-	apps.apply("apiVersion: kubefledged.io/v1alpha2\nkind: ImageCache\nmetadata: {name: old}\nspec: {cacheSpec: [{images: [" + fledged.tagged + "]}]}")
-	eventually(r.t, "Failed 1 manifest-unknown", apps.command("get", "warmlist", "broken", "-o", "jsonpath={.status.conditions[0].reason} {.status.conditions[0].observedGeneration} {.status.problems[0].verdict}")...)
+	apps.apply("apiVersion: kubefledged.io/v1alpha2\nkind: ImageCache\nmetadata: {name: old}\n" +
+		"spec: {cacheSpec: [{images: [" + fledged.tagged + "]}]}")
+	summary := "jsonpath={.status.conditions[0].reason} " +
+		"{.status.conditions[0].observedGeneration} {.status.problems[0].verdict}"
+	eventually(r.t, "Failed 1 manifest-unknown", apps.command("get", "warmlist", "broken", "-o", summary)...)
 	apps.awaitEvent("broken", "ImageBroken", dead)
 	r.awaitHeld(fledged.tagged)
 	require.Equal(r.t, "1", apps.kubectl("get", "imagecache", "old", "-o", "jsonpath={.metadata.generation}"))
 	apps.kubectl("delete", "warmlist", "broken")
-	rig.Eventually(r.t, "the list goes with its object", func() bool { return r.admin().Get(api.Prefix+"warmlists/broken").Status == http.StatusNotFound })
+	rig.Eventually(r.t, "the list goes with its object", func() bool {
+		return r.admin().Get(api.Prefix+"warmlists/broken").Status == http.StatusNotFound
+	})
 }
 
 func deadDigestIsCaughtAtApply(r release, apps, strict namespace) {
-	bundle := "apiVersion: operators.coreos.com/v1alpha1\nkind: ClusterServiceVersion\nmetadata: {name: dead}\nspec: {relatedImages: [{name: db, image: " + dead + "}]}"
+	bundle := "apiVersion: operators.coreos.com/v1alpha1\nkind: ClusterServiceVersion\nmetadata: {name: dead}\n" +
+		"spec: {relatedImages: [{name: db, image: " + dead + "}]}"
 	for object, where := range map[string]string{deployment("dead", dead, 1): `container "app"`, bundle: "image"} {
 		cause := where + ": " + dead + ": manifest-unknown"
 		require.Contains(r.t, apps.apply(object), "Warning: "+cause)
@@ -101,12 +109,19 @@ func doubtIsLetIn(r release, _, strict namespace) {
 	require.NotContains(t, dryRun(pod("p", fresh.tagged, "Always", "")), "Warning")
 	require.NotContains(t, string(r.admin().Get(api.Prefix+"cache/images").Body), "fresh", "a dry run keeps nothing")
 	require.Contains(t, dryRun(pod("p", push(t, "private").tagged, "Always", "")), ": denied")
-	require.Contains(t, dryRun(strings.Replace(pod("p", fresh.tagged, "Always", ""), "name: app,", "name: app, env: [{name: SIDECAR_IMAGE, value: "+dead+"}],", 1)), "looks like an image")
+	withSidecar := strings.Replace(pod("p", fresh.tagged, "Always", ""),
+		"name: app,", "name: app, env: [{name: SIDECAR_IMAGE, value: "+dead+"}],", 1)
+	require.Contains(t, dryRun(withSidecar), "looks like an image")
 	require.NotContains(t, dryRun(pod("p", dead, "Never", "")), "Warning")
 
-	strict.apply("apiVersion: v1\nkind: Node\nmetadata: {name: arm, labels: {kubernetes.io/os: linux, kubernetes.io/arch: riscv64}}\nspec: {unschedulable: true}")
-	rig.Eventually(t, "the new platform counts", func() bool { return strings.Contains(dryRun(pod("p", fresh.tagged, "Always", "")), "platform-missing") })
-	_, err := strict.tryApply(pod("p", fresh.tagged, "Always", "nodeSelector: {kubernetes.io/arch: riscv64},"), "--dry-run=server")
+	strict.apply("apiVersion: v1\nkind: Node\n" +
+		"metadata: {name: arm, labels: {kubernetes.io/os: linux, kubernetes.io/arch: riscv64}}\n" +
+		"spec: {unschedulable: true}")
+	rig.Eventually(t, "the new platform counts", func() bool {
+		return strings.Contains(dryRun(pod("p", fresh.tagged, "Always", "")), "platform-missing")
+	})
+	selective := pod("p", fresh.tagged, "Always", "nodeSelector: {kubernetes.io/arch: riscv64},")
+	_, err := strict.tryApply(selective, "--dry-run=server")
 	require.Error(t, err)
 	strict.apply(deployment("idle", fresh.tagged, 0))
 	r.awaitHeld(fresh.tagged)
@@ -125,7 +140,8 @@ func runningImageIsDeletedUpstream(r release, apps, _ namespace) {
 	r.awaitHeld(current.pinned)
 	r.awaitHeld(previous.pinned)
 	up.Delete(current.repo, string(current.digest))
-	require.Contains(t, apps.awaitEvent("running", "ImageBroken", "Larder holds it"), `container "app": `+current.pinned+": manifest-unknown")
+	event := apps.awaitEvent("running", "ImageBroken", "Larder holds it")
+	require.Contains(t, event, `container "app": `+current.pinned+": manifest-unknown")
 	require.Equal(t, 1.0, r.admin().Metric("larder_workloads_with_broken_images", `"apps"`))
 	apps.kubectl("scale", "deployment/running", "--replicas=0")
 	apps.kubectl("wait", "--for=delete", "pod", "-l", "app=running")
@@ -141,18 +157,21 @@ func privateImageNeedsItsSecret(r release, apps, _ namespace) {
 	apps.await("Ready", "warmlist/private")
 	stopUpstream(t)
 	apps.apply(pod("stranger", private.pinned, "Always", ""))
-	eventually(t, "Image", apps.command("get", "pod", "stranger", "-o", "jsonpath={.status.containerStatuses[0].state.waiting.reason}")...)
+	waitingReason := "jsonpath={.status.containerStatuses[0].state.waiting.reason}"
+	eventually(t, "Image", apps.command("get", "pod", "stranger", "-o", waitingReason)...)
 	apps.apply(pod("owner", private.pinned, "Always", "imagePullSecrets: [{name: owner}],"))
 	apps.await("Ready", "pod/owner")
 	apps.apply(pod("later", private.pinned, "Always", ""))
-	eventually(t, "Image", apps.command("get", "pod", "later", "-o", "jsonpath={.status.containerStatuses[0].state.waiting.reason}")...)
-	out, _ := try("", "kubectl", "auth", "can-i", "get", "secrets", "-n", "strict", "--as=system:serviceaccount:larder:larder")
+	eventually(t, "Image", apps.command("get", "pod", "later", "-o", waitingReason)...)
+	out, _ := try("", "kubectl", "auth", "can-i", "get", "secrets", "-n", "strict",
+		"--as=system:serviceaccount:larder:larder")
 	require.Equal(t, "no\n", out)
 }
 
 func upgradeKeepsAll(r release, apps namespace, listed image) {
 	t, own := r.t, push(r.t, "own")
-	require.Equal(t, http.StatusCreated, r.admin().Open(http.MethodPut, api.Prefix+"warmlists/own", own.tagged).Finish().Status)
+	reply := r.admin().Open(http.MethodPut, api.Prefix+"warmlists/own", own.tagged).Finish()
+	require.Equal(t, http.StatusCreated, reply.Status)
 	require.Contains(t, string(r.admin().Get(api.Prefix+"warmlists/own?wait=30s").Body), `"state":"ready"`)
 	before := r.kubectl("get", "secret/larder-generated", "pod/larder-0", "-o", "jsonpath={.items[*].metadata.uid}")
 	stopUpstream(t)
@@ -184,12 +203,16 @@ spec:
   matchConstraints: {resourceRules: [{operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}]}
   validations:
     # The API server itself adds two to every pod.
-    - expression: '!has(object.spec.tolerations) || object.spec.tolerations.all(t, has(t.key) && t.key in ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"])'
+    - expression: '!has(object.spec.tolerations) || object.spec.tolerations.all(t,
+        has(t.key) && t.key in ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"])'
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata: {name: no-tolerations}
-spec: {policyName: no-tolerations, validationActions: [Deny], matchResources: {namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: tenant}}}}
+spec:
+  policyName: no-tolerations
+  validationActions: [Deny]
+  matchResources: {namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: tenant}}}
 `
 
 func TestNamespacedInstall(t *testing.T) {
@@ -217,13 +240,16 @@ podDisruptionBudget: {enabled: true}
 podSecurityContext: {runAsUser: 1000660000, runAsGroup: 0}`, "--kube-as-user=tenant")
 
 	app := push(t, "tenant/app")
-	n.apply("apiVersion: v1\nkind: ConfigMap\nmetadata: {name: base, labels: {larder.dev/warm: \"true\"}}\ndata: {images.txt: \""+app.tagged+"\\r\\n\"}", "--as=tenant")
+	n.apply("apiVersion: v1\nkind: ConfigMap\n"+
+		"metadata: {name: base, labels: {larder.dev/warm: \"true\"}}\n"+
+		"data: {images.txt: \""+app.tagged+"\\r\\n\"}", "--as=tenant")
 	n.awaitEvent("base", "Warm", "all 1 images are held")
 	require.NotContains(t, string(r.admin().Get(api.Prefix+"status").Body), "warnings")
 	stopUpstream(t)
 
 	dir := t.TempDir()
-	require.NoError(t, os.WriteFile(dir+"/pod.yaml", []byte(pod("app", app.tagged, "Always", "imagePullSecrets: [{name: mirror}],")), 0o600))
+	manifest := pod("app", app.tagged, "Always", "imagePullSecrets: [{name: mirror}],")
+	require.NoError(t, os.WriteFile(dir+"/pod.yaml", []byte(manifest), 0o600))
 	renames := run(t, "larder", "images", "-o", "kustomize", "--mirror", "mirror.test:5000", dir+"/pod.yaml")
 	require.NoError(t, os.WriteFile(dir+"/kustomization.yaml", []byte("resources: [pod.yaml]\n"+renames), 0o600))
 	n.pullSecret("mirror", "mirror.test:5000", "puller", "pw")

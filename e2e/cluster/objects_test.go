@@ -71,30 +71,39 @@ func (n namespace) await(condition, object string) {
 // awaitEvent returns the messages of an object's Events of one reason, once one has the wanted text.
 func (n namespace) awaitEvent(object, reason, want string) string {
 	n.t.Helper()
-	return eventually(n.t, want, n.command("get", "events", "--field-selector=involvedObject.name="+object+",reason="+reason, "-o", "jsonpath={.items[*].message}")...)
+	selector := "--field-selector=involvedObject.name=" + object + ",reason=" + reason
+	command := n.command("get", "events", selector, "-o", "jsonpath={.items[*].message}")
+	return eventually(n.t, want, command...)
 }
 
 func (n namespace) pullSecret(name, host, user, password string) {
-	n.kubectl("create", "secret", "docker-registry", name, "--docker-server="+host, "--docker-username="+user, "--docker-password="+password)
+	n.kubectl("create", "secret", "docker-registry", name,
+		"--docker-server="+host, "--docker-username="+user, "--docker-password="+password)
 }
 
 // podSpec passes Pod Security's "restricted". more is further fields, each with a comma after it.
 func podSpec(reference, policy, more string) string {
-	return fmt.Sprintf(`{%s terminationGracePeriodSeconds: 0, containers: [{name: app, image: %q, imagePullPolicy: %s, securityContext:
-  {runAsNonRoot: true, allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}, seccompProfile: {type: RuntimeDefault}}}]}`, more, reference, policy)
+	return fmt.Sprintf(`{%s terminationGracePeriodSeconds: 0, `+
+		`containers: [{name: app, image: %q, imagePullPolicy: %s, securityContext:
+  {runAsNonRoot: true, allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}, `+
+		`seccompProfile: {type: RuntimeDefault}}}]}`, more, reference, policy)
 }
 
 func pod(name, reference, policy, more string) string {
-	return fmt.Sprintf("apiVersion: v1\nkind: Pod\nmetadata: {name: %s}\nspec: %s\n", name, podSpec(reference, policy, more))
+	return fmt.Sprintf("apiVersion: v1\nkind: Pod\nmetadata: {name: %s}\nspec: %s\n",
+		name, podSpec(reference, policy, more))
 }
 
 func deployment(name, reference string, replicas int) string {
-	return fmt.Sprintf("apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: %s}\nspec: {replicas: %d, selector: {matchLabels: {app: %[1]s}}, template: {metadata: {labels: {app: %[1]s}}, spec: %[3]s}}\n",
+	return fmt.Sprintf("apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: %s}\n"+
+		"spec: {replicas: %d, selector: {matchLabels: {app: %[1]s}}, "+
+		"template: {metadata: {labels: {app: %[1]s}}, spec: %[3]s}}\n",
 		name, replicas, podSpec(reference, "Always", ""))
 }
 
 func warmList(name, more string, references ...string) string {
-	return fmt.Sprintf("apiVersion: larder.dev/v1alpha1\nkind: WarmList\nmetadata: {name: %s}\nspec: {%s images: [\"%s\"]}\n", name, more, strings.Join(references, `", "`))
+	return fmt.Sprintf("apiVersion: larder.dev/v1alpha1\nkind: WarmList\nmetadata: {name: %s}\n"+
+		"spec: {%s images: [\"%s\"]}\n", name, more, strings.Join(references, `", "`))
 }
 
 // defineKind stands in for another project's CRD.
@@ -102,8 +111,10 @@ func defineKind(t testing.TB, group, version, kind string) {
 	plural := strings.ToLower(kind) + "s"
 	n := namespace{t, "default"}
 	n.apply(fmt.Sprintf(`---
-{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: %s.%s}, spec: {group: %[2]s, scope: Namespaced,
-  names: {kind: %s, plural: %[1]s}, versions: [{name: %[4]s, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]}}`,
+{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: %s.%s}, `+
+		`spec: {group: %[2]s, scope: Namespaced,
+  names: {kind: %s, plural: %[1]s}, versions: [{name: %[4]s, served: true, storage: true, `+
+		`schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]}}`,
 		plural, group, kind, version))
 	eventually(t, "No resources found", "kubectl", "get", plural)
 }
@@ -129,7 +140,9 @@ func install(n namespace, values string, helmArgs ...string) release {
 	t := n.t
 	dir, err := os.MkdirTemp(bed, "volume")
 	require.NoError(t, errors.Join(err, os.Chmod(dir, 0o777)))
-	n.apply(fmt.Sprintf("apiVersion: v1\nkind: PersistentVolume\nmetadata: {name: %s}\nspec: {capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce], hostPath: {path: %s}, claimRef: {namespace: %[1]s, name: data-larder-0}}", n.name, dir))
+	n.apply(fmt.Sprintf("apiVersion: v1\nkind: PersistentVolume\nmetadata: {name: %s}\n"+
+		"spec: {capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce], "+
+		"hostPath: {path: %s}, claimRef: {namespace: %[1]s, name: data-larder-0}}", n.name, dir))
 	n.kubectl("create", "secret", "generic", "upstream-ca", "--from-file=ca.crt="+os.Getenv("SSL_CERT_FILE"))
 	r := release{n, append([]string{"helm", "-n", n.name}, helmArgs...)}
 	t.Cleanup(r.uninstall)
@@ -157,7 +170,8 @@ func (r release) uninstall() {
 func (r release) admin() rig.Client {
 	eventually(r.t, "secret/larder-generated", r.command("get", "secret", "larder-generated", "-o", "name")...)
 	token := r.kubectl("get", "secret", "larder-generated", "-o", "go-template={{.data.token | base64decode}}")
-	return rig.NewClient(r.t, "http://"+r.kubectl("get", "pod", "larder-0", "-o", "jsonpath={.status.podIP}")+":5001").With("Authorization", "Bearer "+token)
+	address := r.kubectl("get", "pod", "larder-0", "-o", "jsonpath={.status.podIP}")
+	return rig.NewClient(r.t, "http://"+address+":5001").With("Authorization", "Bearer "+token)
 }
 
 func (r release) awaitHeld(reference string) {
@@ -167,7 +181,9 @@ func (r release) awaitHeld(reference string) {
 		var all api.Lists
 		_ = json.Unmarshal(admin.Get(api.Prefix+"warmlists").Body, &all)
 		return slices.ContainsFunc(all.WarmLists, func(list warmers.Status) bool {
-			return list.Source == warmers.FromCluster && slices.ContainsFunc(list.Images, func(s warmers.ImageStatus) bool { return s.Reference == reference && s.State == warmers.Warm })
+			return list.Source == warmers.FromCluster && slices.ContainsFunc(list.Images, func(s warmers.ImageStatus) bool {
+				return s.Reference == reference && s.State == warmers.Warm
+			})
 		})
 	})
 }

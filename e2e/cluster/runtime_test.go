@@ -22,7 +22,9 @@ func TestAgentSaysWhenTheRuntimeIgnoresIt(t *testing.T) {
 		eventually(t, "Server:", "ctr", "version")
 	}
 	t.Cleanup(func() { configure(string(config)) })
-	install(newNamespace(t, "ignored"), fmt.Sprintf("nodeAgent: {enabled: true, hostsDir: %s, socket: %s}", hostsDir, os.Getenv("CONTAINERD_ADDRESS")))
+	values := fmt.Sprintf("nodeAgent: {enabled: true, hostsDir: %s, socket: %s}",
+		hostsDir, os.Getenv("CONTAINERD_ADDRESS"))
+	install(newNamespace(t, "ignored"), values)
 	awaitAgent(t, "Proven")
 
 	// The agent proves again when the mirror comes back.

@@ -42,7 +42,8 @@ func hosts(t *testing.T, runtime string, args ...string) (files map[string]strin
 		args = []string{"--mirror", mirror, "--mirror-ca", path}
 	}
 	out, err := exec.CommandContext(t.Context(), "larder", append([]string{
-		"hosts", "-o", "json", "--runtime", runtime, "--no-built-in-upstreams", "--upstream", "quay.io,a.test:5000,boot.test", "--except", "boot.*",
+		"hosts", "-o", "json", "--runtime", runtime, "--no-built-in-upstreams",
+		"--upstream", "quay.io,a.test:5000,boot.test", "--except", "boot.*",
 	}, args...)...).Output()
 	require.NoError(t, err)
 	require.NotContains(t, string(out), "boot.test")
@@ -73,7 +74,8 @@ func TestKind(t *testing.T) {
 		Plugins map[string]struct{ Registry map[string]string }
 	}
 	require.NoError(t, toml.Unmarshal([]byte(cluster.ContainerdConfigPatches[0]), &patch))
-	require.Equal(t, cluster.Nodes[0].ExtraMounts[0].ContainerPath, patch.Plugins["io.containerd.grpc.v1.cri"].Registry["config_path"])
+	configPath := patch.Plugins["io.containerd.grpc.v1.cri"].Registry["config_path"]
+	require.Equal(t, cluster.Nodes[0].ExtraMounts[0].ContainerPath, configPath)
 	requireHostsFile(t, files["certs.d/quay.io/hosts.toml"])
 	require.Contains(t, files["certs.d/quay.io/larder-ca.pem"], ca)
 }
@@ -85,11 +87,17 @@ func TestOpenShift(t *testing.T) {
 	var byTag openshift.ImageTagMirrorSet
 	var trust corev1.ConfigMap
 	var patch openshift.Image
-	require.NoError(t, errors.Join(yaml.UnmarshalStrict([]byte(documents[0]), &byDigest), yaml.UnmarshalStrict([]byte(documents[1]), &byTag),
-		yaml.UnmarshalStrict([]byte(documents[2]), &trust), yaml.UnmarshalStrict([]byte(files["image-patch.yaml"]), &patch)))
+	require.NoError(t, errors.Join(
+		yaml.UnmarshalStrict([]byte(documents[0]), &byDigest),
+		yaml.UnmarshalStrict([]byte(documents[1]), &byTag),
+		yaml.UnmarshalStrict([]byte(documents[2]), &trust),
+		yaml.UnmarshalStrict([]byte(files["image-patch.yaml"]), &patch),
+	))
 	mirrors := byDigest.Spec.ImageDigestMirrors
 	require.Equal(t, openshift.ImageDigestMirrors{
-		Source: "a.test:5000", Mirrors: []openshift.ImageMirror{"mirror.test:5000/a.test_5000"}, MirrorSourcePolicy: openshift.AllowContactingSource,
+		Source:             "a.test:5000",
+		Mirrors:            []openshift.ImageMirror{"mirror.test:5000/a.test_5000"},
+		MirrorSourcePolicy: openshift.AllowContactingSource,
 	}, mirrors[0])
 	require.Equal(t, "quay.io/openshift-release-dev", mirrors[2].Source)
 	require.NotContains(t, fmt.Sprint(mirrors[2]), "mirror.test")
@@ -135,7 +143,8 @@ func TestBottlerocket(t *testing.T) {
 	}
 	files, ca := hosts(t, "bottlerocket")
 	require.NoError(t, toml.NewDecoder(strings.NewReader(files["user-data.toml"])).DisallowUnknownFields().Decode(&data))
-	require.Equal(t, []entry{{"a.test:5000", []string{mirror}}, {"quay.io", []string{mirror}}}, data.Settings.Registry.Mirrors)
+	want := []entry{{"a.test:5000", []string{mirror}}, {"quay.io", []string{mirror}}}
+	require.Equal(t, want, data.Settings.Registry.Mirrors)
 	require.Equal(t, base64.StdEncoding.EncodeToString([]byte(ca)), data.Settings.PKI["larder"].Data)
 }
 
