@@ -2,16 +2,10 @@
 package rig
 
 import (
-	"bytes"
 	"cmp"
-	"io/fs"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
-	"os"
-	"path/filepath"
-	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -155,65 +149,3 @@ func (r *Rig) Restart() {
 
 // Repo names a repository of the rig's upstream.
 func Repo(name string) oci.Repo { return oci.Repo{Host: Host, Name: name} }
-
-// BlobFile is where a data folder keeps d.
-func BlobFile(dir string, d oci.Digest) string {
-	return filepath.Join(dir, "blobs", strings.Replace(string(d), ":", "/", 1))
-}
-
-// Partials lists the unfinished downloads in a data folder.
-func Partials(dir string) []string {
-	names, _ := filepath.Glob(filepath.Join(dir, "partial", "*"))
-	return names
-}
-
-// FolderSize adds up the files and folders under dir.
-func FolderSize(dir string) (total int64) {
-	_ = filepath.WalkDir(dir, func(_ string, entry fs.DirEntry, err error) error {
-		if err == nil {
-			if info, err := entry.Info(); err == nil { // It may have been evicted since.
-				total += info.Size()
-			}
-		}
-		return nil
-	})
-	return total
-}
-
-// File writes a temporary file and returns its path.
-func File(t testing.TB, content string) string {
-	t.Helper()
-	path := filepath.Join(t.TempDir(), "file")
-	require.NoError(t, os.WriteFile(path, []byte(content), 0o700))
-	return path
-}
-
-// Eventually waits for a condition, far longer than it should ever take.
-func Eventually(t testing.TB, what string, condition func() bool) {
-	t.Helper()
-	started := time.Now()
-	for !condition() {
-		waited := time.Since(started)
-		require.Less(t, waited, 30*time.Second, "gave up waiting until %s", what)
-		// In virtual time a pause is free but a look is not, so a long wait looks less often.
-		time.Sleep(min(max(waited/20, 5*time.Millisecond), 250*time.Millisecond))
-	}
-}
-
-// Buffer collects output from many goroutines.
-type Buffer struct {
-	mu    sync.Mutex
-	bytes bytes.Buffer
-}
-
-func (b *Buffer) Write(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.bytes.Write(p)
-}
-
-func (b *Buffer) String() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.bytes.String()
-}
