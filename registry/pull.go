@@ -31,8 +31,6 @@ type pull struct {
 	status   int
 	waited   time.Duration // until the headers
 	sent     int64
-
-	lastOnConnection bool
 }
 
 func (p *pull) WriteHeader(status int) {
@@ -61,7 +59,8 @@ func (p *pull) ReadFrom(source io.Reader) (int64, error) {
 	// net/http holds an unused 32 KiB buffer through each sendfile. If the connection
 	// ends with a body of known length, net/http need not see the bytes.
 	socket, isTCP := p.request.Context().Value(socketKey{}).(*net.TCPConn)
-	if isTCP && p.lastOnConnection && p.Header()["Content-Length"] != nil {
+	closing := p.Header().Get("Connection") == "close"
+	if isTCP && closing && p.Header()["Content-Length"] != nil {
 		to = socket
 	}
 	n, err := io.Copy(to, source)

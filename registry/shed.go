@@ -32,7 +32,6 @@ func (s *shedder) admit(p *pull, repo mirror.Repo) (done func(), err error) {
 	// memory as those at work. Without TLS a new one costs next to nothing.
 	if s.running.Add(1) > crowd && p.request.TLS == nil {
 		p.Header().Set("Connection", "close")
-		p.lastOnConnection = true
 	}
 	return func() { s.running.Add(-1) }, nil
 }
