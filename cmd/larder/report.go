@@ -117,7 +117,7 @@ func count(results []preflight.Result) (broken, inconclusive int) {
 
 func summary(results []preflight.Result) string {
 	broken, inconclusive := count(results)
-	return fmt.Sprintf("\n%d ok, %d broken, %d could not be told\n", len(results)-broken-inconclusive, broken, inconclusive)
+	return fmt.Sprintf("\n%d ok, %d broken, %d inconclusive\n", len(results)-broken-inconclusive, broken, inconclusive)
 }
 
 // printPinned keeps a failed image as it was, so that the list loses nothing.

@@ -31,7 +31,7 @@ func newWarm() *cobra.Command {
 		Short: "Send a warm list, and wait until it is ready or has failed",
 		Long: "Send a warm list, replacing any of that name, and wait until it is ready or has failed.\n\n" +
 			"Exit status: 0 ready; 1 an image is broken or does not fit; 2 wrong call or unreadable input; " +
-			"3 it could not be told in time.",
+			"3 inconclusive, or not finished in time.",
 		Example: "  helm template . | larder warm release -\n  larder warm base nginx:1.27 redis:7 --platform all",
 		Args:    argumentCount(2, math.MaxInt),
 	}}
@@ -87,7 +87,7 @@ func (w *warmCommand) run(client api.Client, args []string) error {
 	}
 	verdict := verdictOfList(status, w.strict)
 	if verdict != nil && status.State == warmers.Ready {
-		defer w.cmd.PrintErrln("larder: every image is held, but not every one is sound as its upstream now has it")
+		defer w.cmd.PrintErrln("larder: every image is held, but not every one is valid as its upstream now has it")
 	}
 	return cmp.Or(printList(w.cmd, status, w.output.chosen), verdict)
 }
