@@ -125,7 +125,8 @@ func (s *Store) writeWithCopy(d document, save func() error) error {
 	data := d.encodeCopy()
 	draft := s.folder.path("partial", "copy")
 	defer os.Remove(draft) //nolint:errcheck // Gone unless a step failed.
-	if err := s.writeDraft(draft, data); err != nil {
+	err := s.retryWithRoom(int64(len(data)), func() error { return s.writeDraft(draft, data) })
+	if err != nil {
 		return err
 	}
 	if err := save(); err != nil {

@@ -27,7 +27,7 @@ func (s *Store) SaveDocument(kind, key string, content []byte) error {
 	release := s.reserveForRecords(room, files)
 	defer release()
 
-	save := func() error { return s.disk.Update(s.db, d.write) }
+	save := func() error { return s.update(room, d.write) }
 	var err error
 	if copied {
 		err = s.writeWithCopy(d, save)

@@ -52,21 +52,36 @@ func (f folder) claim() (*flock.Flock, error) {
 	return lock, nil
 }
 
+// prepare needs no room in a folder that has been used before, so that Larder starts on a full volume.
 func (f folder) prepare() error {
 	if err := f.checkFormat(); err != nil {
 		return err
 	}
-	if err := os.RemoveAll(f.partial()); err != nil {
+	if err := f.emptyPartial(); err != nil {
 		return err
 	}
-	err := os.Mkdir(f.partial(), 0o700)
 	for _, algorithm := range algorithms {
-		err = errors.Join(err, os.MkdirAll(f.path("blobs", algorithm), 0o700))
-	}
-	if err != nil {
-		return err
+		if err := os.MkdirAll(f.path("blobs", algorithm), 0o700); err != nil {
+			return err
+		}
 	}
 	return errors.Join(syncPath(f.disk, f.path("blobs")), syncPath(f.disk, f.dir))
+}
+
+func (f folder) emptyPartial() error {
+	leftovers, err := os.ReadDir(f.partial())
+	if err != nil { // It is missing, or is not a folder.
+		if err := os.RemoveAll(f.partial()); err != nil {
+			return err
+		}
+		return os.Mkdir(f.partial(), 0o700)
+	}
+	for _, file := range leftovers {
+		if err := os.RemoveAll(f.path("partial", file.Name())); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (f folder) checkFormat() error {

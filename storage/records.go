@@ -44,6 +44,11 @@ func (s *Store) countRecords() {
 	s.usage.Records = total
 }
 
+// update runs a transaction that may need about n bytes. The caller holds s.saving.
+func (s *Store) update(n int64, write func(*bolt.Tx) error) error {
+	return s.retryWithRoom(n, func() error { return s.disk.Update(s.db, write) })
+}
+
 const privateSuffix = " private"
 
 func (n TagName) key() string {

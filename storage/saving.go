@@ -88,7 +88,7 @@ func (s *Store) Sync() error {
 		return nil
 	}
 
-	err := s.disk.Update(s.db, b.write)
+	err := s.update(allowance, b.write)
 	s.countRecords()
 
 	s.mu.Lock()

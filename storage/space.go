@@ -200,25 +200,21 @@ func (s *Store) unlink(e *entry) {
 // enforceLimit evicts after the records have grown or the limit has shrunk.
 func (s *Store) enforceLimit() {
 	if over := s.Usage().overLimit(); over > 0 {
-		s.shed(over, true)
+		s.shed(room{bytes: over}, true)
 	}
 }
 
-// shed evicts n bytes. If less than that may go, it goes only if partly is set.
-func (s *Store) shed(n int64, partly bool) {
+// shed evicts until the room is freed, and reports whether it evicted anything.
+// If less than that can go, it goes only if partly is set.
+func (s *Store) shed(need room, partly bool) bool {
 	s.layout.Lock()
 	defer s.layout.Unlock()
+
 	s.mu.Lock()
-	victims, enough := s.chooseVictims(room{bytes: n})
+	victims, enough := s.chooseVictims(need)
 	if !enough && !partly {
 		victims = nil
 	}
 	s.evictAndUnlock(victims)
-}
-
-func (s *Store) noteDiskFault(err error) {
-	s.mu.Lock()
-	s.usage.DiskFaults++
-	s.mu.Unlock()
-	s.log.Error("disk fault in the data folder", "cause", err)
+	return len(victims) > 0
 }

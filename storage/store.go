@@ -16,6 +16,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/gofrs/flock"
 	bolt "go.etcd.io/bbolt"
+	"golang.org/x/time/rate"
 
 	"github.com/larder/larder/internal/background"
 	"github.com/larder/larder/registry/oci"
@@ -29,6 +30,7 @@ type Store struct {
 	disk           disk
 	maxSize        int64
 	log            *slog.Logger
+	faultLog       rate.Sometimes
 	lock           *flock.Flock
 	openedReadOnly bool
 
@@ -71,17 +73,18 @@ func open(dir string, maxSize int64, log *slog.Logger, d disk) (*Store, error) {
 		return nil, fmt.Errorf("a size limit of %d bytes is too small: the least is %s", maxSize, humanize.IBytes(minSize))
 	}
 	s := &Store{
-		folder:  folder{dir: dir, disk: d},
-		disk:    d,
-		maxSize: maxSize,
-		log:     log,
-		entries: map[oci.Digest]*entry{},
-		fills:   map[oci.Digest]*Fill{},
-		tags:    map[TagName]oci.Digest{},
-		pins:    newPinTable(),
-		unsaved: newChanges(),
-		wake:    make(chan struct{}, 1),
-		closing: make(chan struct{}),
+		folder:   folder{dir: dir, disk: d},
+		disk:     d,
+		maxSize:  maxSize,
+		log:      log,
+		faultLog: rate.Sometimes{First: 10, Interval: time.Minute},
+		entries:  map[oci.Digest]*entry{},
+		fills:    map[oci.Digest]*Fill{},
+		tags:     map[TagName]oci.Digest{},
+		pins:     newPinTable(),
+		unsaved:  newChanges(),
+		wake:     make(chan struct{}, 1),
+		closing:  make(chan struct{}),
 	}
 	var err error
 	if s.lock, err = s.folder.claim(); err != nil {

@@ -206,7 +206,7 @@ func TestEvictingAReplacedEntrySparesTheNewFile(t *testing.T) {
 	_, err = f.WriteAt(body, 0)
 	require.NoError(t, err)
 	require.NoError(t, f.rename(s.folder.blob(d)))
-	s.shed(minSize, true)
+	s.shed(room{bytes: minSize}, true)
 	require.NoError(t, f.Commit())
 	require.True(t, stored(s, d))
 	require.NoError(t, s.Close())

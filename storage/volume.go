@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -139,4 +140,48 @@ func (s *Store) CheckRoom(n int64) error {
 // isFull reports whether a write failed for lack of bytes or inodes.
 func isFull(err error) bool {
 	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
+}
+
+// retryWithRoom runs write, and if the volume turns out to be full, evicts about n bytes and runs it again.
+// That covers what no measurement foresees: another program, a quota, or records that grow more than expected.
+func (s *Store) retryWithRoom(n int64, write func() error) error {
+	const maxRetries = 4
+	err := write()
+	for retry := range maxRetries {
+		if !isFull(err) || !s.evictForWrite(max(n, allowance)<<retry) {
+			break
+		}
+		err = write()
+	}
+	return err
+}
+
+// evictForWrite evicts n bytes, or as much as it can, and reports whether that was anything.
+func (s *Store) evictForWrite(n int64) bool {
+	s.refreshVolume()
+	need := room{bytes: n}
+	if s.Usage().unusedFiles() <= -spareInodes {
+		need = room{files: spareInodes}
+	}
+	return s.shed(need, true)
+}
+
+// diskFault counts a failed write, and returns the error for its caller.
+func (s *Store) diskFault(err error) error {
+	s.noteDiskFault(err)
+	if !isFull(err) {
+		return oci.Errorf(oci.NoSpace, "the disk failed: %w", err)
+	}
+	cause := cmp.Or(s.Usage().Constraint(), "the volume is full")
+	return oci.Errorf(oci.NoSpace, "%s, and too little can be evicted: %w", cause, err)
+}
+
+// noteDiskFault counts a failed write. It logs only some, since a broken disk fails every one.
+func (s *Store) noteDiskFault(err error) {
+	s.mu.Lock()
+	s.usage.DiskFaults++
+	faults := s.usage.DiskFaults
+	s.mu.Unlock()
+
+	s.faultLog.Do(func() { s.log.Error("disk fault in the data folder", "cause", err, "faults", faults) })
 }

@@ -2,6 +2,8 @@ package storage
 
 import (
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -91,4 +93,83 @@ func TestAVolumeOutOfInodesEvictsAndSaysSo(t *testing.T) {
 	d, body := content(99, 100)
 	requireNoSpace(t, s.Put(d, body, byApp), cause)
 	require.NoError(t, s.Sync())
+}
+
+// fill has another program take all that is free.
+func (d *fakeDisk) fill() { d.set(func() { d.foreign += d.stats().free }) }
+
+// nearlyFull is a store whose volume has 100 MiB in all and 3 MiB for it. It holds four blobs of 500 KiB.
+func nearlyFull(t *testing.T) (*Store, *fakeDisk) {
+	disk := &fakeDisk{size: 100 * mib, foreign: 97 * mib}
+	s := disk.open(t, 50*mib)
+	for id := range 4 {
+		put(t, s, id, 500*kib)
+	}
+	require.NoError(t, s.Sync())
+	return s, disk
+}
+
+func TestWritesSucceedAfterAnotherProgramFillsTheVolume(t *testing.T) {
+	s, disk := nearlyFull(t)
+	defer mustClose(t, s)
+
+	disk.fill()
+	s.SetTag(TagName{Repo: app, Tag: "v1"}, s.digests()[0])
+	require.NoError(t, s.Sync())
+	require.Equal(t, 3, s.Usage().Blobs)
+
+	disk.fill()
+	save(t, s, "lists", "a", "{}")
+	require.Equal(t, 2, s.Usage().Blobs)
+
+	disk.fill()
+	require.True(t, stored(s, put(t, s, 9, 100*kib)))
+	require.Zero(t, s.Usage().DiskFaults)
+}
+
+func TestADownloadGoesOnWhenTheVolumeFillsUnderIt(t *testing.T) {
+	s, disk := nearlyFull(t)
+	defer mustClose(t, s)
+	d, body := content(9, 600*kib)
+	f, err := s.Create(d, 600*kib, byApp)
+	require.NoError(t, err)
+	_, err = f.WriteAt(body[:100*kib], 0)
+	require.NoError(t, err)
+
+	disk.fill()
+	_, err = f.WriteAt(body[100*kib:], 100*kib)
+	require.NoError(t, err)
+	require.NoError(t, f.Commit())
+	require.Equal(t, 3, s.Usage().Blobs)
+}
+
+func TestAFullVolumeIsNamedWhenNothingCanBeEvicted(t *testing.T) {
+	s, disk := nearlyFull(t)
+	pin(s, s.digests()...)
+	mustClose(t, s)
+
+	disk.fill()
+	s = disk.open(t, 50*mib)
+	const cause = "the volume has only 0 B free, less than --max-size allows"
+	require.Equal(t, cause, s.Usage().Constraint())
+	require.Zero(t, s.Usage().Pinnable())
+	requireNoSpace(t, s.SaveDocument("lists", "a", []byte("{}")), cause)
+	require.Equal(t, 4, s.Usage().Blobs)
+	mustClose(t, s)
+}
+
+func TestUsageNoticesOtherProgramsWithoutAskingTheVolume(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		disk := &fakeDisk{size: gib}
+		s := disk.open(t, 50*mib)
+		defer mustClose(t, s)
+		put(t, s, 1, 500*kib)
+		time.Sleep(time.Second)
+
+		disk.fill()
+		require.Empty(t, s.Usage().Constraint())
+		time.Sleep(upkeepInterval)
+		require.Contains(t, s.Usage().Constraint(), "has only 0 B free")
+		require.Equal(t, 1, s.Usage().Blobs, "nothing needed the room")
+	})
 }
