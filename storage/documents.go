@@ -38,6 +38,7 @@ func (s *Store) SaveDocument(kind, key string, content []byte) error {
 	if err != nil {
 		return s.diskFault(err)
 	}
+	s.saveSoon() // The saver compacts the file if this has left much of it free.
 	return nil
 }
 

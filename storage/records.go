@@ -46,6 +46,9 @@ func (s *Store) countRecords() {
 
 // update runs a transaction that may need about n bytes. The caller holds s.saving.
 func (s *Store) update(n int64, write func(*bolt.Tx) error) error {
+	if err := s.syncRename(); err != nil {
+		return err
+	}
 	return s.retryWithRoom(n, func() error { return s.disk.Update(s.db, write) })
 }
 
@@ -96,13 +99,12 @@ func guardRecords(path string, read func() error) (err error) {
 }
 
 func (s *Store) readRecords(path string, blobs map[oci.Digest]blobRecord) (err error) {
-	if s.db, err = bolt.Open(path, 0o600, &bolt.Options{FreelistType: bolt.FreelistMapType}); err != nil {
+	if s.db, err = openRecords(path); err != nil {
 		if _, cannotOpen := errors.AsType[*fs.PathError](err); cannotOpen {
 			return err
 		}
 		return damaged(path, err)
 	}
-	s.db.AllocSize = growthStep
 	err = s.db.View(func(tx *bolt.Tx) error {
 		return errors.Join(
 			eachRecord(tx, blobsBucket, func(key string, r blobRecord) { blobs[oci.Digest(key)] = r }),
@@ -114,6 +116,15 @@ func (s *Store) readRecords(path string, blobs map[oci.Digest]blobRecord) (err e
 		return damaged(path, err)
 	}
 	return nil
+}
+
+func openRecords(path string) (*bolt.DB, error) {
+	db, err := bolt.Open(path, 0o600, &bolt.Options{FreelistType: bolt.FreelistMapType})
+	if err != nil {
+		return nil, err
+	}
+	db.AllocSize = growthStep
+	return db, nil
 }
 
 func damaged(path string, cause error) error {

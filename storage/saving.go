@@ -61,6 +61,7 @@ func (s *Store) keepSaving() {
 			s.noteDiskFault(err)
 			delay = saveRetryDelay
 		}
+		s.compactIfSparse()
 	}
 }
 

@@ -40,10 +40,13 @@ type Store struct {
 	layout sync.Mutex
 
 	// saving is held for every use of the records on disk, and guards the fields below it.
-	saving      sync.Mutex
-	db          *bolt.DB
-	copyRules   []copyRule
-	recordSizes recordSizes
+	saving           sync.Mutex
+	db               *bolt.DB
+	copyRules        []copyRule
+	recordSizes      recordSizes
+	renameUnsynced   bool // see syncRename
+	nextCompaction   time.Time
+	compactionFailed bool
 
 	// arrived is the part of usage.Reserved that fills have written, and that the volume no longer reports as free.
 	arrived atomic.Int64

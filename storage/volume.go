@@ -70,6 +70,11 @@ func (u Usage) capacity() int64 {
 	return min(u.Limit, u.volume.byteCapacity)
 }
 
+// volumeHasFree reports whether the volume has n bytes free, whatever the size limit and the reservations.
+func (u Usage) volumeHasFree(n int64) bool {
+	return u.volume.size == 0 || u.Stored+u.Records+n <= u.volume.byteCapacity
+}
+
 // unusedFiles is how many more files can be created without evicting anything.
 func (u Usage) unusedFiles() int64 {
 	if !u.volume.limitsFiles {
@@ -118,12 +123,16 @@ func (u Usage) noRoom(n int64) error {
 func formatSize(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }
 
 // CheckRoom returns an error of kind [oci.NoSpace] that names the cause, unless the records can grow by n bytes
-// within the size limit and the volume. Content that could be evicted counts as room, and none is evicted yet.
+// within the size limit and the volume. Content that could be evicted counts as room.
 func (s *Store) CheckRoom(n int64) error {
 	s.refreshVolume()
 	usage := s.Usage()
 	if usage.ReadOnly {
 		return errReadOnly()
+	}
+	if n > usage.Pinnable() {
+		s.compactForRoom()
+		usage = s.Usage()
 	}
 	if n <= usage.Pinnable() {
 		return nil
