@@ -96,7 +96,7 @@ func (s *Store) replaceRecords(fill func(*bolt.DB) error) error {
 	draft := s.folder.path("partial", "records.db")
 	defer os.Remove(draft) //nolint:errcheck // Gone unless a step failed.
 
-	db, err := openRecords(draft)
+	db, err := openRecords(draft, false)
 	if err != nil {
 		return err
 	}

@@ -2,6 +2,7 @@ package storage
 
 import (
 	"io/fs"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"slices"
@@ -18,14 +19,17 @@ import (
 
 // fakeDisk makes a real folder act as a small volume. It also lists the calls that reach it, and can fail them.
 type fakeDisk struct {
-	dir string
+	dir     string
+	options Options
 
-	mu      sync.Mutex
-	size    int64 // 0 for no limit
-	inodes  int64 // 0 for no limit
-	foreign int64 // bytes that another program has written
-	fail    func(call string) error
-	calls   []string
+	mu       sync.Mutex
+	size     int64 // 0 for no limit
+	inodes   int64 // 0 for no limit
+	foreign  int64 // bytes that another program has written
+	fail     func(call string) error
+	calls    []string
+	readOnly bool
+	logs     []string
 }
 
 func (d *fakeDisk) open(t *testing.T, maxSize int64) *Store {
@@ -33,9 +37,20 @@ func (d *fakeDisk) open(t *testing.T, maxSize int64) *Store {
 	if d.dir == "" {
 		d.dir = t.TempDir()
 	}
-	s, err := open(d.dir, maxSize, quiet, d)
+	s, err := open(d.dir, maxSize, slog.New(slog.NewTextHandler(d, nil)), d.options, d)
 	require.NoError(t, err)
 	return s
+}
+
+// Write collects the store's log.
+func (d *fakeDisk) Write(line []byte) (int, error) {
+	d.set(func() { d.logs = append(d.logs, string(line)) })
+	return len(line), nil
+}
+
+func (d *fakeDisk) logLines() (lines []string) {
+	d.set(func() { lines = slices.Clone(d.logs) })
+	return lines
 }
 
 // set changes the fields while a store is using the disk.
@@ -84,6 +99,9 @@ func (d *fakeDisk) begin(call string, need int64) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.calls = append(d.calls, call)
+	if d.readOnly {
+		return syscall.EROFS
+	}
 	if d.fail != nil {
 		if err := d.fail(call); err != nil {
 			return err
@@ -105,7 +123,13 @@ func (d *fakeDisk) stats() volumeStats {
 		}
 		return nil
 	})
-	return volumeStats{size: d.size, free: max(0, d.size-used), inodes: d.inodes, freeInodes: max(0, d.inodes-files)}
+	return volumeStats{
+		size:       d.size,
+		free:       max(0, d.size-used),
+		inodes:     d.inodes,
+		freeInodes: max(0, d.inodes-files),
+		readOnly:   d.readOnly,
+	}
 }
 
 func (d *fakeDisk) StatVolume(string) (volumeStats, error) {

@@ -26,6 +26,9 @@ func (s *Store) SaveDocument(kind, key string, content []byte) error {
 	}
 	release := s.reserveForRecords(room, files)
 	defer release()
+	if s.Usage().ReadOnly {
+		return errReadOnly()
+	}
 
 	save := func() error { return s.update(room, d.write) }
 	var err error
@@ -74,6 +77,9 @@ func (s *Store) Documents(kind string) (documents map[string][]byte, err error) 
 
 func (s *Store) readDocuments(kind string) (map[string][]byte, error) {
 	documents := map[string][]byte{}
+	if s.db == nil { // A read-only folder without records.
+		return documents, nil
+	}
 	read := func(tx *bolt.Tx) error {
 		bucket := tx.Bucket(documentsBucket(kind))
 		if bucket == nil {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 
 	"github.com/gofrs/flock"
 
@@ -35,26 +36,53 @@ func (f folder) blob(d oci.Digest) string {
 	return f.dir + "/blobs/" + strings.Replace(string(d), ":", "/", 1)
 }
 
-// claim locks the folder and makes it ready for use.
-func (f folder) claim() (*flock.Flock, error) {
+// claim locks the folder and makes it ready for use. It changes nothing if readOnly is set,
+// or if the volume turns out to be read-only, which it reports.
+func (f folder) claim(readOnly bool) (lock *flock.Flock, foundReadOnly bool, err error) {
 	if err := os.MkdirAll(f.dir, 0o700); err != nil {
-		return nil, err
+		return nil, false, err
 	}
-	lock := flock.New(f.path("lock"))
-	if free, err := lock.TryLock(); err != nil {
-		return nil, err
-	} else if !free {
-		return nil, errors.New("another Larder process is using it")
+	stats, _ := f.disk.StatVolume(f.dir) // If that cannot be known, a write finds out.
+	readOnly = readOnly || stats.readOnly
+
+	lock = flock.New(f.path("lock"))
+	locked, err := lock.TryLock()
+	switch {
+	case errors.Is(err, syscall.EROFS): // There is no lock file, and nobody can write here.
+		readOnly = true
+	case err != nil:
+		return nil, false, err
+	case !locked:
+		return nil, false, errors.New("another Larder process is using it")
 	}
-	if err := f.prepare(); err != nil {
-		return nil, errors.Join(err, lock.Unlock())
+
+	if !readOnly {
+		err = f.prepare()
+		readOnly = errors.Is(err, syscall.EROFS)
 	}
-	return lock, nil
+	if readOnly {
+		err = ignoreMissing(f.checkFormat())
+	}
+	if err != nil {
+		return nil, false, errors.Join(err, lock.Unlock())
+	}
+	return lock, readOnly, nil
+}
+
+func ignoreMissing(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
 }
 
 // prepare needs no room in a folder that has been used before, so that Larder starts on a full volume.
 func (f folder) prepare() error {
-	if err := f.checkFormat(); err != nil {
+	err := f.checkFormat()
+	if errors.Is(err, fs.ErrNotExist) {
+		err = f.writeFormat()
+	}
+	if err != nil {
 		return err
 	}
 	if err := f.emptyPartial(); err != nil {
@@ -86,9 +114,7 @@ func (f folder) emptyPartial() error {
 
 func (f folder) checkFormat() error {
 	text, err := os.ReadFile(f.path("format"))
-	if errors.Is(err, fs.ErrNotExist) {
-		return f.writeFormat()
-	} else if err != nil {
+	if err != nil {
 		return err
 	}
 	var version int
@@ -120,6 +146,9 @@ func (f folder) blobSizes() (map[oci.Digest]int64, error) {
 	sizes := map[oci.Digest]int64{}
 	for _, algorithm := range algorithms {
 		dir, err := os.Open(f.path("blobs", algorithm))
+		if errors.Is(err, fs.ErrNotExist) { // Only on a read-only volume.
+			continue
+		}
 		if err != nil {
 			return nil, err
 		}

@@ -62,14 +62,14 @@ func (s *Store) Manifests() (refs []oci.Reference) {
 	return refs
 }
 
-// Release ends repo's holdings of d, unless d is pinned. With the last holding
+// Release ends repo's holdings of d, unless d is pinned or the volume is read-only. With the last holding
 // the file goes too. It returns the bytes freed.
 func (s *Store) Release(repo oci.Repo, d oci.Digest) int64 {
 	s.layout.Lock()
 	defer s.layout.Unlock()
 	s.mu.Lock()
 	e := s.entries[d]
-	if e == nil || s.pins.counts[d].firm > 0 {
+	if e == nil || s.pins.counts[d].firm > 0 || s.usage.ReadOnly {
 		s.mu.Unlock()
 		return 0
 	}

@@ -73,6 +73,9 @@ func tagNameOf(key string) TagName {
 func (s *Store) loadRecords() (blobs map[oci.Digest]blobRecord, err error) {
 	path := s.folder.records()
 	info, err := os.Stat(path)
+	if errors.Is(err, fs.ErrNotExist) && s.openedReadOnly {
+		return nil, nil
+	}
 	if errors.Is(err, fs.ErrNotExist) {
 		err = s.createRecords()
 	} else if err == nil && info.Size() == 0 {
@@ -99,7 +102,7 @@ func guardRecords(path string, read func() error) (err error) {
 }
 
 func (s *Store) readRecords(path string, blobs map[oci.Digest]blobRecord) (err error) {
-	if s.db, err = openRecords(path); err != nil {
+	if s.db, err = openRecords(path, s.openedReadOnly); err != nil {
 		if _, cannotOpen := errors.AsType[*fs.PathError](err); cannotOpen {
 			return err
 		}
@@ -118,8 +121,8 @@ func (s *Store) readRecords(path string, blobs map[oci.Digest]blobRecord) (err e
 	return nil
 }
 
-func openRecords(path string) (*bolt.DB, error) {
-	db, err := bolt.Open(path, 0o600, &bolt.Options{FreelistType: bolt.FreelistMapType})
+func openRecords(path string, readOnly bool) (*bolt.DB, error) {
+	db, err := bolt.Open(path, 0o600, &bolt.Options{FreelistType: bolt.FreelistMapType, ReadOnly: readOnly})
 	if err != nil {
 		return nil, err
 	}

@@ -50,6 +50,7 @@ func (s *Store) keepSaving() {
 		case <-s.wake:
 			time.Sleep(delay)
 		case <-upkeep.C:
+			s.checkWritableAgain()
 			s.refreshVolume()
 		case now := <-tick.C:
 			s.mu.Lock()
@@ -58,7 +59,6 @@ func (s *Store) keepSaving() {
 		}
 		delay = saveDelay
 		if err := s.Sync(); err != nil {
-			s.noteDiskFault(err)
 			delay = saveRetryDelay
 		}
 		s.compactIfSparse()
@@ -80,6 +80,10 @@ func (s *Store) Sync() error {
 	defer s.saving.Unlock()
 
 	s.mu.Lock()
+	if s.usage.ReadOnly {
+		defer s.mu.Unlock()
+		return s.refuseChanges()
+	}
 	taken := s.unsaved
 	s.unsaved = newChanges()
 	s.unsaved.used = taken.used
@@ -101,7 +105,22 @@ func (s *Store) Sync() error {
 	}
 	s.mu.Unlock()
 	s.enforceLimit()
-	return err
+	if err != nil {
+		return s.diskFault(err)
+	}
+	return nil
+}
+
+// refuseChanges is Sync on a read-only volume. The caller holds s.mu.
+func (s *Store) refuseChanges() error {
+	if s.openedReadOnly {
+		s.unsaved = newChanges() // They could never be saved, and must not pile up.
+		return errReadOnly()
+	}
+	if len(s.unsaved.blobs)+len(s.unsaved.tags)+len(s.unsaved.pins) > 0 {
+		return errReadOnly()
+	}
+	return nil
 }
 
 // batch holds copies of changed records. A nil record is a deletion.

@@ -211,6 +211,10 @@ func (s *Store) shed(need room, partly bool) bool {
 	defer s.layout.Unlock()
 
 	s.mu.Lock()
+	if s.usage.ReadOnly {
+		s.mu.Unlock()
+		return false
+	}
 	victims, enough := s.chooseVictims(need)
 	if !enough && !partly {
 		victims = nil

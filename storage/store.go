@@ -66,12 +66,23 @@ type Store struct {
 	saver   background.Group
 }
 
-// Open locks dir, creating it if need be, and reads what it holds.
-func Open(dir string, maxSize int64, log *slog.Logger) (*Store, error) {
-	return open(dir, maxSize, log, osDisk{})
+// Options are the settings of a Store that most callers leave out.
+type Options struct {
+	// ReadOnly opens the folder without writing to it, as is done by itself on a read-only volume.
+	ReadOnly bool
 }
 
-func open(dir string, maxSize int64, log *slog.Logger, d disk) (*Store, error) {
+// Open locks dir, creating it if need be, and reads what it holds.
+func Open(dir string, maxSize int64, log *slog.Logger) (*Store, error) {
+	return OpenWith(dir, maxSize, log, Options{})
+}
+
+// OpenWith is Open with options.
+func OpenWith(dir string, maxSize int64, log *slog.Logger, options Options) (*Store, error) {
+	return open(dir, maxSize, log, options, osDisk{})
+}
+
+func open(dir string, maxSize int64, log *slog.Logger, options Options, d disk) (*Store, error) {
 	if maxSize < minSize {
 		return nil, fmt.Errorf("a size limit of %d bytes is too small: the least is %s", maxSize, humanize.IBytes(minSize))
 	}
@@ -90,14 +101,16 @@ func open(dir string, maxSize int64, log *slog.Logger, d disk) (*Store, error) {
 		closing:  make(chan struct{}),
 	}
 	var err error
-	if s.lock, err = s.folder.claim(); err != nil {
+	s.lock, s.openedReadOnly, err = s.folder.claim(options.ReadOnly)
+	if err != nil {
 		return nil, fmt.Errorf("data folder %s: %w", dir, err)
 	}
+	s.setReadOnly(s.openedReadOnly)
 	if err := s.load(); err != nil {
 		return nil, errors.Join(fmt.Errorf("data folder %s: %w", dir, err), s.release())
 	}
 	s.enforceLimit()
-	if s.Usage().overLimit() > 0 {
+	if s.Usage().overLimit() > 0 && !s.openedReadOnly {
 		log.Warn("the data folder is over its size limit, because what is left is pinned", "pinned", s.Usage().Pinned, "limit", maxSize)
 	}
 	s.saver.GoRestarting(context.Background(), s.keepSaving)
@@ -156,7 +169,12 @@ func (s *Store) Close() error {
 	s.mu.Lock()
 	s.tidy(time.Now())
 	s.mu.Unlock()
-	return errors.Join(s.Sync(), s.release())
+
+	err := s.Sync()
+	if errors.Is(err, ErrReadOnly) {
+		err = nil // That has been logged, and is no failure of the shutdown.
+	}
+	return errors.Join(err, s.release())
 }
 
 func (s *Store) release() error {

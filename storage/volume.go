@@ -44,6 +44,9 @@ func (s *Store) measureVolume() {
 	if err != nil {
 		return // The last measurement stands, and a write reports whatever is wrong.
 	}
+	if stats.readOnly {
+		s.setReadOnly(true)
+	}
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -178,6 +181,9 @@ func (s *Store) evictForWrite(n int64) bool {
 // diskFault counts a failed write, and returns the error for its caller.
 func (s *Store) diskFault(err error) error {
 	s.noteDiskFault(err)
+	if isReadOnly(err) {
+		return errReadOnly()
+	}
 	if !isFull(err) {
 		return oci.Errorf(oci.NoSpace, "the disk failed: %w", err)
 	}
@@ -187,6 +193,11 @@ func (s *Store) diskFault(err error) error {
 
 // noteDiskFault counts a failed write. It logs only some, since a broken disk fails every one.
 func (s *Store) noteDiskFault(err error) {
+	if isReadOnly(err) {
+		s.setReadOnly(true)
+		return
+	}
+
 	s.mu.Lock()
 	s.usage.DiskFaults++
 	faults := s.usage.DiskFaults

@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -171,5 +172,20 @@ func TestUsageNoticesOtherProgramsWithoutAskingTheVolume(t *testing.T) {
 		time.Sleep(upkeepInterval)
 		require.Contains(t, s.Usage().Constraint(), "has only 0 B free")
 		require.Equal(t, 1, s.Usage().Blobs, "nothing needed the room")
+	})
+}
+
+func TestADiskThatFailsEveryWriteDoesNotFloodTheLog(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		disk := &fakeDisk{}
+		s := disk.open(t, mib)
+		defer mustClose(t, s)
+		disk.failOn("write partial", syscall.EIO)
+		for id := range 50 {
+			d, body := content(id, 100)
+			require.ErrorIs(t, s.Put(d, body, byApp), syscall.EIO)
+		}
+		require.EqualValues(t, 50, s.Usage().DiskFaults)
+		require.Len(t, disk.logLines(), 10)
 	})
 }
