@@ -75,6 +75,8 @@ func (s *Store) compact() {
 		s.noteDiskFault(err)
 		return
 	}
+	s.journal.upToDate = false // It has the deleted records too.
+	s.updateJournal(nil)
 	s.compactionFailed = false
 	s.nextCompaction = time.Now().Add(compactionInterval)
 	s.log.Info("compacted the records", "before", formatSize(before), "after", formatSize(sizeOf(s.folder.records())))

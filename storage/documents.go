@@ -8,7 +8,7 @@ import (
 
 // Documents are records that the store keeps for others, such as warm lists.
 // Each kind has a bucket of its own.
-func documentsBucket(kind string) []byte { return []byte("documents/" + kind) }
+const documentsPrefix = "documents/"
 
 // SaveDocument writes a document, or deletes it if content is nil. It is durable on return,
 // and so is its second copy if [Store.KeepCopies] has asked for one.
@@ -46,14 +46,7 @@ func (s *Store) SaveDocument(kind, key string, content []byte) error {
 }
 
 func (d document) write(tx *bolt.Tx) error {
-	bucket, err := tx.CreateBucketIfNotExists(documentsBucket(d.kind))
-	if err != nil {
-		return err
-	}
-	if d.content == nil {
-		return bucket.Delete([]byte(d.key))
-	}
-	return bucket.Put([]byte(d.key), d.content)
+	return record{bucket: documentsPrefix + d.kind, key: d.key, value: d.content}.write(tx)
 }
 
 // reserveForRecords makes room for a write to the records, until release. If there is none the write goes ahead
@@ -77,11 +70,18 @@ func (s *Store) Documents(kind string) (documents map[string][]byte, err error) 
 
 func (s *Store) readDocuments(kind string) (map[string][]byte, error) {
 	documents := map[string][]byte{}
-	if s.db == nil { // A read-only folder without records.
-		return documents, nil
+	if s.db == nil { // A read-only folder without usable records.
+		copies, err := s.copiedDocuments()
+		for _, d := range copies {
+			if d.kind == kind {
+				documents[d.key] = d.content
+			}
+		}
+		return documents, err
 	}
+
 	read := func(tx *bolt.Tx) error {
-		bucket := tx.Bucket(documentsBucket(kind))
+		bucket := tx.Bucket([]byte(documentsPrefix + kind))
 		if bucket == nil {
 			return nil
 		}

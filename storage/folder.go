@@ -31,6 +31,8 @@ func (f folder) path(name ...string) string { return filepath.Join(f.dir, filepa
 func (f folder) records() string            { return f.path("records.db") }
 func (f folder) partial() string            { return f.path("partial") }
 func (f folder) copies() string             { return f.path("copies") }
+func (f folder) journal() string            { return f.path("records.journal") }
+func (f folder) setAside() string           { return f.path(SetAsideName) }
 
 func (f folder) blob(d oci.Digest) string {
 	return f.dir + "/blobs/" + strings.Replace(string(d), ":", "/", 1)

@@ -2,6 +2,7 @@ package storage
 
 import (
 	"encoding/json"
+	"errors"
 	"maps"
 	"slices"
 	"time"
@@ -51,6 +52,7 @@ func (s *Store) keepSaving() {
 			time.Sleep(delay)
 		case <-upkeep.C:
 			s.checkWritableAgain()
+			s.checkSetAside()
 			s.refreshVolume()
 		case now := <-tick.C:
 			s.mu.Lock()
@@ -87,28 +89,33 @@ func (s *Store) Sync() error {
 	taken := s.unsaved
 	s.unsaved = newChanges()
 	s.unsaved.used = taken.used
-	b := s.snapshot(taken)
+	changed := s.snapshot(taken)
 	s.mu.Unlock()
-	if len(b.blobs)+len(b.tags)+len(b.pins) == 0 {
-		return nil
-	}
 
-	err := s.update(allowance, b.write)
-	s.countRecords()
-
-	s.mu.Lock()
-	if err != nil {
-		maps.Copy(s.unsaved.blobs, taken.blobs)
-		maps.Copy(s.unsaved.tags, taken.tags)
-		maps.Copy(s.unsaved.pins, taken.pins)
-		s.saveSoon()
+	records, err := changed.encode()
+	if err == nil && len(records) > 0 {
+		err = s.update(allowance, func(tx *bolt.Tx) error { return writeRecords(tx, records) })
+		s.countRecords()
 	}
-	s.mu.Unlock()
-	s.enforceLimit()
 	if err != nil {
+		s.saveAgain(taken)
 		return s.diskFault(err)
 	}
+	s.updateJournal(records)
+	if len(records) > 0 {
+		s.enforceLimit()
+	}
 	return nil
+}
+
+// saveAgain puts back changes that could not be saved.
+func (s *Store) saveAgain(c changes) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	maps.Copy(s.unsaved.blobs, c.blobs)
+	maps.Copy(s.unsaved.tags, c.tags)
+	maps.Copy(s.unsaved.pins, c.pins)
+	s.saveSoon()
 }
 
 // refuseChanges is Sync on a read-only volume. The caller holds s.mu.
@@ -123,28 +130,26 @@ func (s *Store) refuseChanges() error {
 	return nil
 }
 
-// batch holds copies of changed records. A nil record is a deletion.
-type batch struct {
-	blobs map[string]*blobRecord
-	tags  map[string]*oci.Digest
-	pins  map[string]*Pin
-}
-
-func (s *Store) snapshot(c changes) batch {
-	b := batch{blobs: map[string]*blobRecord{}, tags: map[string]*oci.Digest{}, pins: map[string]*Pin{}}
+// snapshot copies the records that c names, with nil for one that is gone. The caller holds s.mu.
+func (s *Store) snapshot(c changes) recordSet {
+	set := newRecordSet()
 	for d := range c.blobs {
-		b.blobs[string(d)] = nil
+		set.blobs[string(d)] = nil
 		if e := s.entries[d]; e != nil {
-			b.blobs[string(d)] = &blobRecord{Size: e.Size, LastUse: e.LastUse, Holdings: slices.Clone(e.Holdings)}
+			set.blobs[string(d)] = e.cloneRecord()
 		}
 	}
 	for name := range c.tags {
-		b.tags[name.key()] = lookUp(s.tags, name)
+		set.tags[name.key()] = lookUp(s.tags, name)
 	}
 	for name := range c.pins {
-		b.pins[name] = lookUp(s.pins.byName, name)
+		set.pins[name] = lookUp(s.pins.byName, name)
 	}
-	return b
+	return set
+}
+
+func (e *entry) cloneRecord() *blobRecord {
+	return &blobRecord{Size: e.Size, LastUse: e.LastUse, Holdings: slices.Clone(e.Holdings)}
 }
 
 func lookUp[K comparable, V any](m map[K]V, key K) *V {
@@ -154,37 +159,64 @@ func lookUp[K comparable, V any](m map[K]V, key K) *V {
 	return nil
 }
 
-func (b batch) write(tx *bolt.Tx) error {
-	if err := writeRecords(tx, blobsBucket, b.blobs); err != nil {
-		return err
+// allRecords encodes every holding, tag and pin.
+func (s *Store) allRecords() ([]record, error) {
+	set := newRecordSet()
+	s.mu.Lock()
+	for d, e := range s.entries {
+		if len(e.Holdings) > 0 {
+			set.blobs[string(d)] = e.cloneRecord()
+		}
 	}
-	if err := writeRecords(tx, tagsBucket, b.tags); err != nil {
-		return err
+	for name, d := range s.tags {
+		set.tags[name.key()] = &d
 	}
-	return writeRecords(tx, pinsBucket, b.pins)
+	for name, pin := range s.pins.byName {
+		set.pins[name] = &pin
+	}
+	s.mu.Unlock()
+	return set.encode()
 }
 
-func writeRecords[T any](tx *bolt.Tx, name string, records map[string]*T) error {
-	bucket, err := tx.CreateBucketIfNotExists([]byte(name))
-	if err != nil {
-		return err
-	}
+// encode lists the records in the order of their buckets and keys.
+func (set recordSet) encode() ([]record, error) {
+	blobs, blobsErr := encodeBucket(blobsBucket, set.blobs)
+	tags, tagsErr := encodeBucket(tagsBucket, set.tags)
+	pins, pinsErr := encodeBucket(pinsBucket, set.pins)
+	return slices.Concat(blobs, tags, pins), errors.Join(blobsErr, tagsErr, pinsErr)
+}
+
+func encodeBucket[T any](bucket string, values map[string]*T) (records []record, err error) {
 	// bbolt splits pages only at commit, so a large batch out of order costs quadratic time.
-	for _, key := range slices.Sorted(maps.Keys(records)) {
-		if err := writeRecord(bucket, key, records[key]); err != nil {
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		r := record{bucket: bucket, key: key}
+		if values[key] != nil {
+			r.value, err = json.Marshal(values[key])
+		}
+		if err != nil {
+			return nil, err
+		}
+		records = append(records, r)
+	}
+	return records, nil
+}
+
+func writeRecords(tx *bolt.Tx, records []record) error {
+	for _, r := range records {
+		if err := r.write(tx); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func writeRecord[T any](bucket *bolt.Bucket, key string, record *T) error {
-	if record == nil {
-		return bucket.Delete([]byte(key))
-	}
-	value, err := json.Marshal(record)
+func (r record) write(tx *bolt.Tx) error {
+	bucket, err := tx.CreateBucketIfNotExists([]byte(r.bucket))
 	if err != nil {
 		return err
 	}
-	return bucket.Put([]byte(key), value)
+	if r.value == nil {
+		return bucket.Delete([]byte(r.key))
+	}
+	return bucket.Put([]byte(r.key), r.value)
 }

@@ -33,6 +33,8 @@ type Usage struct {
 
 	// ReadOnly is set while the data folder cannot be written.
 	ReadOnly bool
+	// RecordsDamaged is set once damaged records have been replaced, until the file [SetAsideName] is removed.
+	RecordsDamaged bool
 
 	volume      volume
 	files       int64 // blobs and downloads

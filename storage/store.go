@@ -29,6 +29,7 @@ type Store struct {
 	folder         folder
 	disk           disk
 	maxSize        int64
+	options        Options
 	log            *slog.Logger
 	faultLog       rate.Sometimes
 	lock           *flock.Flock
@@ -42,6 +43,7 @@ type Store struct {
 	// saving is held for every use of the records on disk, and guards the fields below it.
 	saving           sync.Mutex
 	db               *bolt.DB
+	journal          journal
 	copyRules        []copyRule
 	recordSizes      recordSizes
 	renameUnsynced   bool // see syncRename
@@ -70,6 +72,11 @@ type Store struct {
 type Options struct {
 	// ReadOnly opens the folder without writing to it, as is done by itself on a read-only volume.
 	ReadOnly bool
+	// RecoverRecords lets the store open although records.db is damaged. The file is renamed to [SetAsideName].
+	// Holdings, tags and pins come back from their journal, and documents from their copies; see [Store.KeepCopies].
+	RecoverRecords bool
+	// CheckDocument, if set, is given each document at the start. An error counts as damage to records.db.
+	CheckDocument func(kind string, content []byte) error
 }
 
 // Open locks dir, creating it if need be, and reads what it holds.
@@ -90,6 +97,7 @@ func open(dir string, maxSize int64, log *slog.Logger, options Options, d disk) 
 		folder:   folder{dir: dir, disk: d},
 		disk:     d,
 		maxSize:  maxSize,
+		options:  options,
 		log:      log,
 		faultLog: rate.Sometimes{First: 10, Interval: time.Minute},
 		entries:  map[oci.Digest]*entry{},
@@ -113,6 +121,7 @@ func open(dir string, maxSize int64, log *slog.Logger, options Options, d disk) 
 	if s.Usage().overLimit() > 0 && !s.openedReadOnly {
 		log.Warn("the data folder is over its size limit, because what is left is pinned", "pinned", s.Usage().Pinned, "limit", maxSize)
 	}
+	s.saveSoon() // The journal may be behind, as after a crash or an older Larder.
 	s.saver.GoRestarting(context.Background(), s.keepSaving)
 	return s, nil
 }
@@ -135,31 +144,55 @@ func (s *Store) load() error {
 	if err := errors.Join(err, sizesErr); err != nil {
 		return err
 	}
+	s.index(records, sizes)
+	s.tidy(time.Now())
+
+	s.journal.size = sizeOf(s.folder.journal())
+	s.recordSizes.copies, err = s.folder.copiesFootprint()
+	if err != nil {
+		return err
+	}
+	s.checkSetAside()
+	s.refreshVolume()
+	if s.db != nil || s.openedReadOnly {
+		return nil
+	}
+
+	if err := s.createRecords(); err != nil {
+		return err
+	}
+	s.checkSetAside()
+	s.refreshVolume()
+	return nil
+}
+
+// index fills the store's tables from the records and the sizes of the files.
+func (s *Store) index(records recordSet, sizes map[oci.Digest]int64) {
+	for key, d := range records.tags {
+		s.tags[tagNameOf(key)] = *d
+	}
+	for name, pin := range records.pins {
+		s.addPin(name, *pin)
+	}
+
 	found := make([]*entry, 0, len(sizes))
 	for d, size := range sizes {
 		// A file with no matching record serves nobody, and is the first to be evicted.
 		e := &entry{digest: d, blobRecord: blobRecord{Size: size}}
-		if record, ok := records[d]; ok && record.Size == size {
-			e.blobRecord = record
-			delete(records, d)
+		saved := records.blobs[string(d)]
+		if saved != nil && saved.Size == size {
+			e.blobRecord = *saved
+			delete(records.blobs, string(d))
 		}
 		found = append(found, e)
 	}
-	for d := range records {
-		s.unsaved.blobs[d] = true
+	for key := range records.blobs {
+		s.unsaved.blobs[oci.Digest(key)] = true
 	}
 	slices.SortFunc(found, byLastUse)
 	for _, e := range found {
 		s.insert(e)
 	}
-	s.recordSizes.copies, err = s.folder.copiesFootprint()
-	if err != nil {
-		return err
-	}
-	s.countRecords()
-	s.refreshVolume()
-	s.tidy(time.Now())
-	return nil
 }
 
 // Close saves the records and unlocks the folder. Every Fill must have ended.
