@@ -55,52 +55,76 @@ func (s *Store) needsCopy(d document) bool {
 
 // KeepCopies gives each document of that kind whose key has that prefix a second copy, in a durable file outside
 // records.db, from now until Close. It first brings the copies up to date, since an older Larder may have changed
-// the documents; unchanged ones cost a read. If that fails, later saves are copied all the same.
-// On a read-only volume it changes nothing.
+// the documents; unchanged ones cost a read. A full or read-only volume is no error: that part is then done later.
 func (s *Store) KeepCopies(kind, keyPrefix string) error {
 	s.saving.Lock()
 	defer s.saving.Unlock()
 
-	rule := copyRule{kind: kind, keyPrefix: keyPrefix}
-	s.copyRules = append(s.copyRules, rule)
-	if s.Usage().ReadOnly {
+	s.copyRules = append(s.copyRules, copyRule{kind: kind, keyPrefix: keyPrefix})
+	err := s.updateAllCopies()
+	if isFull(err) || isReadOnly(err) {
 		return nil
 	}
+	return err
+}
 
-	uncopied, err := s.readDocuments(kind)
-	if err != nil {
-		return err
+// retryCopies finishes what KeepCopies could not.
+func (s *Store) retryCopies() {
+	s.saving.Lock()
+	defer s.saving.Unlock()
+	if s.copiesBehind {
+		_ = s.updateAllCopies() // A fault has been counted, and the next round tries again.
 	}
-	copies, invalid, err := s.folder.readCopies()
-	if err != nil {
-		return s.diskFault(err)
-	}
+}
 
-	for _, name := range invalid {
-		if err := s.removeCopy(name); err != nil {
+func (s *Store) updateAllCopies() error {
+	s.copiesBehind = true
+	if s.Usage().ReadOnly {
+		return errReadOnly()
+	}
+	for _, rule := range s.copyRules {
+		documents, err := s.readDocuments(rule.kind)
+		if err != nil {
+			return err
+		}
+		if err := s.updateCopies(rule, documents); err != nil {
 			return s.diskFault(err)
 		}
 	}
+	s.copiesBehind = false
+	return nil
+}
+
+// updateCopies makes the copies that a rule selects agree with the documents of its kind.
+func (s *Store) updateCopies(rule copyRule, documents map[string][]byte) error {
+	copies, obsolete, err := s.folder.readCopies()
+	if err != nil {
+		return err
+	}
+	upToDate := map[string]bool{}
 	for _, saved := range copies {
 		if !rule.matches(saved) {
 			continue
 		}
-		content, exists := uncopied[saved.key]
+		content, exists := documents[saved.key]
+		upToDate[saved.key] = bytes.Equal(content, saved.content)
 		if !exists {
-			if err := s.removeCopy(saved.copyName()); err != nil {
-				return s.diskFault(err)
-			}
-		} else if bytes.Equal(content, saved.content) {
-			delete(uncopied, saved.key)
+			obsolete = append(obsolete, saved.copyName())
 		}
 	}
-	for key, content := range uncopied {
-		d := document{kind: kind, key: key, content: content}
-		if !rule.matches(d) {
+
+	for _, name := range obsolete {
+		if err := s.removeCopy(name); err != nil {
+			return err
+		}
+	}
+	for key, content := range documents {
+		d := document{kind: rule.kind, key: key, content: content}
+		if !rule.matches(d) || upToDate[key] {
 			continue
 		}
 		if err := s.writeMissingCopy(d); err != nil {
-			return s.diskFault(err)
+			return err
 		}
 	}
 	return nil
@@ -136,6 +160,7 @@ func (s *Store) writeWithCopy(d document, save func() error) error {
 	path := filepath.Join(s.folder.copies(), d.copyName())
 	replaced := footprintOf(path)
 	if err := s.disk.Rename(draft, path); err != nil {
+		s.copiesBehind = true
 		return err
 	}
 	s.recordSizes.copies += Footprint(int64(len(data))) - replaced

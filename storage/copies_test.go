@@ -7,6 +7,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/require"
 )
@@ -108,4 +110,20 @@ func TestACopyIsDurableAndAFailedSaveChangesNeitherFile(t *testing.T) {
 		require.Equal(t, "old", string(documents["a"]))
 		require.Equal(t, map[string]string{"lists a": "old"}, copiesOf(t, s))
 	}
+}
+
+func TestCopiesThatDoNotFitAreWrittenOnceThereIsRoom(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		disk := &fakeDisk{size: gib}
+		s := disk.open(t, 8*mib)
+		defer mustClose(t, s)
+		save(t, s, "lists", "a", "{}")
+		disk.fill()
+		require.NoError(t, s.KeepCopies("lists", ""))
+		require.Empty(t, copiesOf(t, s))
+
+		disk.set(func() { disk.foreign = 0 })
+		time.Sleep(tidyInterval + time.Second)
+		require.Equal(t, map[string]string{"lists a": "{}"}, copiesOf(t, s))
+	})
 }

@@ -58,6 +58,7 @@ func (s *Store) keepSaving() {
 			s.mu.Lock()
 			s.tidy(now)
 			s.mu.Unlock()
+			s.retryCopies()
 		}
 		delay = saveDelay
 		if err := s.Sync(); err != nil {

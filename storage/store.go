@@ -45,6 +45,7 @@ type Store struct {
 	db               *bolt.DB
 	journal          journal
 	copyRules        []copyRule
+	copiesBehind     bool // some copy may differ from its document
 	recordSizes      recordSizes
 	renameUnsynced   bool // see syncRename
 	nextCompaction   time.Time
