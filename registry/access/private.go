@@ -1,11 +1,13 @@
 package access
 
 import (
+	"errors"
 	"strings"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/larder/larder/registry/oci"
+	"github.com/larder/larder/storage"
 )
 
 const privateKind = "private-repositories"
@@ -22,7 +24,8 @@ func (g *Grants) loadPrivate() error {
 }
 
 func (g *Grants) savePrivate(repo oci.Repo, content []byte) {
-	if err := g.config.Store.SaveDocument(privateKind, repo.String(), content); err != nil {
+	err := g.config.Store.SaveDocument(privateKind, repo.String(), content)
+	if err != nil && !errors.Is(err, storage.ErrReadOnly) {
 		g.config.Log.Error("whether a repository is private could not be saved", "repo", repo, "cause", err)
 	}
 }

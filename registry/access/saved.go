@@ -7,6 +7,7 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -17,6 +18,7 @@ import (
 	"github.com/larder/larder/internal/bounded"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/registry/upstream"
+	"github.com/larder/larder/storage"
 )
 
 const (
@@ -67,7 +69,7 @@ func loadGrants(c Config) (*savedGrants, error) {
 	s.salt = salts["salt"]
 	if err == nil && s.salt == nil {
 		s.salt = []byte(rand.Text())
-		err = c.Store.SaveDocument(saltKind, "salt", s.salt)
+		s.save(saltKind, "salt", s.salt) // If that fails, grants last only until a restart.
 	}
 	if err != nil {
 		return nil, err
@@ -86,7 +88,12 @@ func loadGrants(c Config) (*savedGrants, error) {
 }
 
 func (s *savedGrants) write(key string, content []byte) {
-	if err := s.config.Store.SaveDocument(grantsKind, key, content); err != nil {
+	s.save(grantsKind, key, content)
+}
+
+func (s *savedGrants) save(kind, key string, content []byte) {
+	err := s.config.Store.SaveDocument(kind, key, content)
+	if err != nil && !errors.Is(err, storage.ErrReadOnly) {
 		s.config.Log.Error("a change to a grant could not be saved", "cause", err)
 	}
 }

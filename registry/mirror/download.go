@@ -128,7 +128,9 @@ func (t *transfer) withoutFill(ctx context.Context, cause error) (found, error) 
 			return other, nil
 		}
 	}
-	t.mirror.log.Warn("streaming a blob through uncached", "repo", t.name, "digest", t.digest, "cause", cause)
+	if !errors.Is(cause, storage.ErrReadOnly) {
+		t.mirror.log.Warn("streaming a blob through uncached", "repo", t.name, "digest", t.digest, "cause", cause)
+	}
 	return found{size: t.size, uncached: cause}, nil
 }
 

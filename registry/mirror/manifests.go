@@ -102,7 +102,7 @@ func (r Repo) holdManifest(m oci.Manifest, h storage.Holding) {
 	err := store.Put(m.Digest, m.Body, h)
 	if errors.Is(err, storage.ErrFilling) {
 		store.Hold(m.Digest, h)
-	} else if err != nil {
+	} else if err != nil && !errors.Is(err, storage.ErrReadOnly) {
 		r.mirror.log.Warn("serving a manifest uncached", "repo", r.name, "digest", m.Digest, "cause", err)
 	}
 }
