@@ -242,6 +242,7 @@ spec:
             - --kubernetes=cluster
             - --max-size=45.000Gi
             - --drain-delay=3s
+            - --recover-records
             - --generated-secret=larder-generated
             - --discover
             - "--discover-namespaces="

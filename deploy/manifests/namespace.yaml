@@ -137,6 +137,7 @@ spec:
             - --kubernetes=namespace
             - --max-size=45.000Gi
             - --drain-delay=3s
+            - --recover-records
             - --generated-secret=larder-generated
             - --discover
             - "--discover-namespaces="

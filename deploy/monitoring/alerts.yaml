@@ -44,6 +44,16 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "The disk of {{ $labels.instance }} has lost files or failed writes"}
+      - alert: LarderRecordsDamaged
+        expr: larder_store_records_damaged == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} has replaced a damaged records.db"}
+      - alert: LarderVolumeReadOnly
+        expr: larder_store_read_only == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "The volume of {{ $labels.instance }} is read-only, so nothing new is cached"}
       - alert: LarderSharedPartDown
         expr: larder_redis_up == 0 or larder_object_store_up == 0
         for: 5m

@@ -25,6 +25,10 @@ tests:
       - {series: 'larder_store_pinned_bytes{instance="2"}', values: 50x60}
       - {series: 'larder_store_damaged_total{instance="1"}', values: 0x10 1x50}
       - {series: 'larder_store_disk_faults_total{instance="2"}', values: 3x60}
+      - {series: 'larder_store_records_damaged{instance="1"}', values: 1x60}
+      - {series: 'larder_store_records_damaged{instance="2"}', values: 1x30 0x30}
+      - {series: 'larder_store_read_only{instance="1"}', values: 0x60}
+      - {series: 'larder_store_read_only{instance="2"}', values: 0x10 1x50}
       - {series: 'larder_redis_up{instance="1"}', values: 1x60}
       - {series: 'larder_object_store_up{instance="1"}', values: 0x60}
       - {series: 'larder_redis_up{instance="2"}', values: 1x60}
@@ -43,6 +47,8 @@ tests:
           - {value: 1, labels: '{alertname="LarderQuotaLow", upstream="docker.io"}'}
           - {value: 1, labels: '{alertname="LarderPinsFillingDisk", instance="1"}'}
           - {value: 1, labels: '{alertname="LarderDiskDamaged", instance="1"}'}
+          - {value: 1, labels: '{alertname="LarderRecordsDamaged", instance="1"}'}
+          - {value: 1, labels: '{alertname="LarderVolumeReadOnly", instance="2"}'}
           - {value: 1, labels: '{alertname="LarderSharedPartDown", instance="1"}'}
           - {value: 1, labels: '{alertname="LarderNodeBypassesMirror", instance="n1"}'}
     alert_rule_test:

@@ -10,6 +10,7 @@ imagePullSecrets: []
 scope: cluster
 
 # Any key of Larder's configuration file, such as upstream, upstreams, platform or tag-ttl.
+# Unless they are set here, the chart sets max-size and drain-delay, and turns recover-records on.
 config: {}
 
 # More than one needs redis.url.

@@ -49,9 +49,7 @@ func (s *Server) warnings(p *parts) (warnings []string) {
 	if s.settings.cluster.ephemeral {
 		warnings = append(warnings, "storage is ephemeral: the cache and the API's lists are lost with the pod")
 	}
-	if usage := p.store.Usage(); usage.Damaged+usage.DiskFaults > 0 {
-		warnings = append(warnings, fmt.Sprintf("since the start, %d stored files were found missing or damaged, and %d writes failed", usage.Damaged, usage.DiskFaults))
-	}
+	warnings = append(warnings, storeWarnings(p.store.Usage(), s.settings.DataDir)...)
 	if p.controller != nil {
 		warnings = append(warnings, p.controller.Warnings()...)
 	}

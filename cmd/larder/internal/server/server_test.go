@@ -37,20 +37,29 @@ func newStack(t testing.TB, options registrytest.Options, args ...string) *stack
 }
 
 func newStackOn(t testing.TB, up *registrytest.Upstream, args ...string) *stack {
-	s := &stack{up: up, logs: new(rig.Buffer)}
+	return newStackWith(t, up, testSettings(t, up, args...))
+}
+
+func testSettings(t testing.TB, up *registrytest.Upstream, args ...string) Settings {
 	var settings Settings
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	settings.AddFlags(flags)
 	flags.String(ConfigFlag, "", "")
 	require.NoError(t, flags.Parse(append([]string{
 		"--listen=127.0.0.1:0", "--admin-listen=127.0.0.1:0", "--data-dir=" + t.TempDir(),
-		"--no-built-in-upstreams", "--upstream=up.test=" + s.up.URL, "--default-upstream=up.test",
+		"--no-built-in-upstreams", "--upstream=up.test=" + up.URL, "--default-upstream=up.test",
 	}, args...)))
 	var err error
 	settings.Sections, err = Resolve(flags, nil)
 	require.NoError(t, err)
-	s.Server, err = New(t.Context(), settings, s.logs)
+	return settings
+}
+
+func newStackWith(t testing.TB, up *registrytest.Upstream, settings Settings) *stack {
+	logs := new(rig.Buffer)
+	server, err := New(t.Context(), settings, logs)
 	require.NoError(t, err)
+	s := &stack{Server: server, up: up, logs: logs}
 	s.puller, s.asker = rig.NewClient(t, "http://"+s.PullAddress()), rig.NewClient(t, "http://"+s.AdminAddress())
 	return s
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/larder/larder/internal/text"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/registry/upstream"
+	"github.com/larder/larder/storage"
 )
 
 // Settings is the configuration of larder serve.
@@ -26,6 +27,7 @@ type Settings struct {
 	logSettings
 	fleet   fleetSettings
 	cluster clusterSettings
+	store   storage.Options
 
 	Listen, AdminListen string
 	WarmFiles           []string
@@ -61,6 +63,8 @@ func (s *Settings) AddFlags(flags *pflag.FlagSet) {
 	flags.UintVar(&s.MaxBlobResponses, "max-blob-responses", 0, "concurrent blob responses past which containerd is sent to the origin; 0 for no limit")
 	flags.StringVar(&s.DataDir, "data-dir", "", "`folder` of the cache (default: larder in the user's cache folder)")
 	flags.Var(&s.MaxSize, "max-size", "hard limit of the data folder")
+	flags.BoolVar(&s.store.RecoverRecords, "recover-records", false,
+		"set a damaged records.db aside and start from the second copies, instead of refusing to start")
 	flags.DurationVar(&s.ScrubInterval, "scrub-interval", 7*24*time.Hour, "how often every stored file is hashed again; 0s for never")
 	flags.Var(&s.ScrubRate, "scrub-rate", "bytes a second that the scrub reads")
 	flags.StringVar(&s.DefaultUpstream, "default-upstream", oci.DockerHub, "upstream `name` for requests that give none")

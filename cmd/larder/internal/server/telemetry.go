@@ -129,10 +129,21 @@ func observeStore(meter metric.Meter, store *storage.Store) error {
 	gauge("larder_store_pinned_bytes", "Space taken by content that cannot be evicted.", func(u storage.Usage) int64 { return u.Pinned })
 	gauge("larder_store_downloading_bytes", "Space reserved for downloads under way.", func(u storage.Usage) int64 { return u.Reserved })
 	gauge("larder_store_blobs", "Manifests and blobs stored.", func(u storage.Usage) int64 { return int64(u.Blobs) })
+	gauge("larder_store_read_only", "1 while the data folder cannot be written.",
+		func(u storage.Usage) int64 { return oneIf(u.ReadOnly) })
+	gauge("larder_store_records_damaged", "1 after a damaged records.db was replaced, until it is removed.",
+		func(u storage.Usage) int64 { return oneIf(u.RecordsDamaged) })
 	counter("larder_store_evictions", "Manifests and blobs evicted.", func(u storage.Usage) int64 { return u.Evictions })
 	counter("larder_store_evicted_bytes", "Bytes evicted.", func(u storage.Usage) int64 { return u.EvictedBytes })
 	counter("larder_store_damaged", "Files found missing or damaged, and dropped.", func(u storage.Usage) int64 { return u.Damaged })
 	counter("larder_store_verified_bytes", "Stored bytes hashed again, as by the scrub.", func(u storage.Usage) int64 { return u.VerifiedBytes })
 	counter("larder_store_disk_faults", "Writes to the data folder that failed.", func(u storage.Usage) int64 { return u.DiskFaults })
 	return errors.Join(errs...)
+}
+
+func oneIf(condition bool) int64 {
+	if condition {
+		return 1
+	}
+	return 0
 }

@@ -10,7 +10,6 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/larder/larder/internal/background"
 	"github.com/larder/larder/internal/text"
 	"github.com/larder/larder/registry"
 	"github.com/larder/larder/registry/access"
@@ -86,20 +85,6 @@ func (s *Server) wireUpstreams(_ context.Context, p *parts) error {
 		}
 	}
 	return nil
-}
-
-func (s *Server) wireStore(ctx context.Context, p *parts) (err error) {
-	if p.store, err = storage.Open(s.settings.DataDir, int64(s.settings.MaxSize), s.log); err != nil {
-		return err
-	}
-	s.closers = append(s.closers, p.store.Close)
-	if s.settings.ScrubInterval > 0 {
-		ctx, stop := context.WithCancel(context.WithoutCancel(ctx))
-		var scrub background.Group
-		scrub.GoRestarting(ctx, func() { p.store.Scrub(ctx, s.settings.ScrubInterval, int64(s.settings.ScrubRate)) })
-		s.onClose(func() { stop(); scrub.Wait() })
-	}
-	return observeStore(p.meter, p.store)
 }
 
 func (s *Server) wireMirror(ctx context.Context, p *parts) (err error) {

@@ -48,6 +48,9 @@ spec:
             {{- if not (hasKey $config "drain-delay") }}
             - --drain-delay=3s
             {{- end }}
+            {{- if not (hasKey $config "recover-records") }}
+            - --recover-records
+            {{- end }}
             {{- if not $v.persistence.enabled }}
             - --ephemeral
             {{- end }}
