@@ -64,8 +64,8 @@ func enterNamespaces() (missing error) {
 		return err
 	}
 	// The shell stays as pid 1, to reap orphans.
-	unshare := []string{"--mount", "--net", "--pid", "--kill-child", "--mount-proc", "sh", "-c", `"$@"; exit $?`, "sh"}
-	args := append(unshare, os.Args...)
+	args := []string{"--mount", "--net", "--pid", "--kill-child", "--mount-proc", "sh", "-c", `"$@"; exit $?`, "sh"}
+	args = append(args, os.Args...)
 	cmd := exec.CommandContext(context.Background(), "unshare", args...)
 	cmd.Env = []string{
 		insideVariable + "=1", "PATH=" + os.Getenv("PATH"), "HOME=" + home, "TMPDIR=" + home,
