@@ -84,6 +84,7 @@ func New(ctx context.Context, c Config) (*Fleet, error) {
 		return nil, err
 	}
 	if f.Bucket != nil {
+		f.Bucket.OnChange(f.Store.SetObjectStoreUp)
 		if err := f.Bucket.Probe(ctx, 2*time.Second); errors.Is(err, shared.ErrForeign) {
 			return nil, err
 		}
@@ -110,6 +111,7 @@ func (f *Fleet) ObjectStore() *shared.ObjectStore { return f.Bucket }
 // Close leaves the fleet.
 func (f *Fleet) Close() {
 	f.owner.Close()
+	f.Bucket.Drain()
 	if f.Redis.Up() {
 		_, _ = f.Redis.Beat(context.Background(), f.Self, 0) // Otherwise the membership runs out.
 	}

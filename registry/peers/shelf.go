@@ -93,6 +93,11 @@ func (f *Fleet) put(ctx context.Context, d oci.Digest, repo oci.Repo, role stora
 
 // shareUpload waits for the upload of d that is under way, or else for a new one.
 func (f *Fleet) shareUpload(ctx context.Context, d oci.Digest) error {
+	if err := f.Bucket.Err(); err != nil {
+		return err
+	}
+	ctx, cancel := f.Bucket.WhileUp(ctx)
+	defer cancel()
 	call := f.shelf.uploads.Join(ctx, f.owner, d, func(ctx context.Context) (struct{}, error) {
 		return struct{}{}, f.upload(ctx, d)
 	})

@@ -25,8 +25,8 @@ const (
 	dataName      = "data"
 
 	// An upload gets this long, and a second more for each slowestUpload bytes.
-	uploadPatience = time.Minute
-	slowestUpload  = 256 << 10
+	uploadTimeout = time.Minute
+	slowestUpload = 256 << 10
 )
 
 var errWrongBytes = errors.New("its bytes do not match its digest")
@@ -55,7 +55,7 @@ func roleName(role storage.Role) string {
 // Find gives the size of an object, and its holdings as far as they bear on repo:
 // of another repository's it tells only whether it is open, and whether its upstream is the same.
 func (s *ObjectStore) Find(ctx context.Context, repo oci.Repo, d oci.Digest, role storage.Role) (size int64, holdings []storage.Holding, err error) {
-	err = s.do(ctx, lookUpPatience, func(ctx context.Context) error {
+	err = s.do(ctx, lookUpTimeout, func(ctx context.Context) error {
 		names, err := s.driver.List(ctx, folderOf(d))
 		if err != nil {
 			return err
@@ -101,22 +101,22 @@ func (s *ObjectStore) mediaType(ctx context.Context, holding string) (string, er
 	return h.MediaType, err
 }
 
-// Read opens an object from an offset on. Its bytes are not verified.
-func (s *ObjectStore) Read(ctx context.Context, d oci.Digest, offset int64) (io.ReadCloser, error) {
-	return s.driver.Reader(ctx, dataOf(d), offset)
-}
-
 // Hold records a holding of an object that is there. It also counts as a use.
 func (s *ObjectStore) Hold(ctx context.Context, d oci.Digest, h storage.Holding) error {
 	content, _ := json.Marshal(h) // Strings always encode.
-	return s.do(ctx, uploadPatience, func(ctx context.Context) error {
+	return s.do(ctx, uploadTimeout, func(ctx context.Context) error {
 		return s.driver.PutContent(ctx, folderOf(d)+"/"+holdingName(h), content)
 	})
 }
 
 // Write uploads content unless it is there, and reports whether it did. Nothing shows unless it matches d.
 func (s *ObjectStore) Write(ctx context.Context, d oci.Digest, content io.Reader, size int64) (wrote bool, err error) {
-	err = s.do(ctx, uploadPatience+time.Duration(size/slowestUpload)*time.Second, func(ctx context.Context) error {
+	if s == nil {
+		return false, errUnprobed
+	}
+	// A large upload can itself make a look-up time out, so only a failed probe ends it.
+	timeout := uploadTimeout + time.Duration(size/slowestUpload)*time.Second
+	err = s.doDuring(ctx, &s.health.untilFailedProbe, timeout, func(ctx context.Context) error {
 		if info, err := s.driver.Stat(ctx, dataOf(d)); err == nil && info.Size() == size || ignoreAbsent(err) != nil {
 			return err
 		}
@@ -134,10 +134,24 @@ func (s *ObjectStore) Write(ctx context.Context, d oci.Digest, content io.Reader
 }
 
 func (s *ObjectStore) upload(ctx context.Context, d oci.Digest, content io.Reader) error {
-	name := dataOf(d)
-	if s.staged {
-		name = uploadsFolder + "/" + rand.Text()
+	if s.folder == nil {
+		return s.writeVerified(ctx, dataOf(d), d, content)
 	}
+
+	lent := &lentReader{reader: content}
+	defer lent.takeBack()
+	return s.folder.run(ctx, func() error {
+		// A file shows while it is being written, so it gets its name last.
+		staged := uploadsFolder + "/" + rand.Text()
+		if err := s.writeVerified(ctx, staged, d, lent); err != nil {
+			return err
+		}
+		return s.driver.Move(ctx, staged, dataOf(d))
+	})
+}
+
+// writeVerified streams content into the object of that name, and leaves nothing unless it matches d.
+func (s *ObjectStore) writeVerified(ctx context.Context, name string, d oci.Digest, content io.Reader) error {
 	w, err := s.driver.Writer(ctx, name, false)
 	if err != nil {
 		return err
@@ -146,15 +160,12 @@ func (s *ObjectStore) upload(ctx context.Context, d oci.Digest, content io.Reade
 		err = w.Commit(ctx)
 	}
 	if err != nil {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lookUpPatience)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lookUpTimeout)
 		defer cancel()
 		_, _ = w.Cancel(ctx), w.Close()
 		return err
 	}
-	if err := w.Close(); err != nil || !s.staged {
-		return err
-	}
-	return s.driver.Move(ctx, name, dataOf(d))
+	return w.Close()
 }
 
 func copyVerified(to io.Writer, from io.Reader, d oci.Digest) error {
@@ -191,7 +202,7 @@ func (s *ObjectStore) Release(ctx context.Context, repo oci.Repo, d oci.Digest) 
 	if err != nil || pins.Digests[d] {
 		return err
 	}
-	return ignoreAbsent(s.do(ctx, uploadPatience, func(ctx context.Context) error {
+	return ignoreAbsent(s.do(ctx, uploadTimeout, func(ctx context.Context) error {
 		names, err := s.driver.List(ctx, folderOf(d))
 		others := false
 		for _, name := range names {

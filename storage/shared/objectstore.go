@@ -11,54 +11,58 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/distribution/distribution/v3/registry/storage/driver"
 	"github.com/distribution/distribution/v3/registry/storage/driver/filesystem"
 	s3 "github.com/distribution/distribution/v3/registry/storage/driver/s3-aws"
+	"golang.org/x/sync/semaphore"
 )
 
 const (
 	bucketFormat     = 1
 	bucketFormatLine = "larder object store format %d\n"
-	// lookUpPatience is the most that the object store can delay a pull.
-	lookUpPatience = 2 * time.Second
+	// lookUpTimeout is the most that the object store can delay a pull.
+	lookUpTimeout = 2 * time.Second
 )
 
 // ObjectStore is the storage that replicas share. After a call has failed, the others fail at once,
-// until [ObjectStore.Probe] succeeds. A nil ObjectStore is always down.
+// until [ObjectStore.Probe] succeeds. Every call ends at its timeout or with its context,
+// even on a volume that hangs. A nil ObjectStore is always down.
 type ObjectStore = Bucket
 
 // Bucket is the first name of [ObjectStore], which new code should use. It stays the declared
 // type because apidiff reports the fields of a renamed type in other packages as changed.
 type Bucket struct {
 	driver driver.StorageDriver
-	// staged is set where a file shows while it is being written.
-	staged bool
+	// folder is the driver of a file:// store, and nil for S3.
+	folder *folderDriver
 	log    *slog.Logger
 
-	mu        sync.Mutex
-	trouble   error
-	changes   int64
-	formatted bool // the format file has been seen
+	health    health
+	formatted atomic.Bool // the format file has been seen
 	pins      pinCache
 }
 
 // ErrForeign is wrapped by the error for an object store that this Larder must not touch.
 var ErrForeign = errors.New("the object store is not one that this Larder can use")
 
-var errUnprobed = errors.New("the object store has not answered yet")
-
 // NewObjectStore checks the URL. It contacts nobody.
 func NewObjectStore(ctx context.Context, rawURL string, log *slog.Logger) (*ObjectStore, error) {
-	s := &ObjectStore{log: log, trouble: errUnprobed}
+	s := &ObjectStore{
+		log:    log,
+		health: health{log: log, err: errUnprobed, changedAt: time.Now()},
+		pins:   pinCache{lock: semaphore.NewWeighted(1)},
+	}
 	u, err := url.Parse(rawURL)
 	switch {
 	case err == nil && u.User != nil:
 		err = errors.New("give the keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, not in the URL")
 	case err == nil && u.Scheme == "file" && u.Host == "" && len(u.Path) > 1:
-		s.driver, s.staged = filesystem.New(filesystem.DriverParameters{RootDirectory: u.Path, MaxThreads: 100}), true
+		files := filesystem.New(filesystem.DriverParameters{RootDirectory: u.Path, MaxThreads: maxFolderCalls})
+		s.folder = newFolderDriver(files, &s.health)
+		s.driver = s.folder
 	case err == nil && u.Scheme == "s3" && u.Host != "":
 		s.driver, err = s3Driver(ctx, u)
 	default:
@@ -89,43 +93,42 @@ func s3Driver(ctx context.Context, u *url.URL) (driver.StorageDriver, error) {
 	})
 }
 
-// Err says why the object store is not in use, or is nil.
-func (s *ObjectStore) Err() error {
-	if s == nil {
-		return errUnprobed
+// Probe checks the format, writing it into an empty store, and records whether the store is up.
+// Probes may overlap: the one that began last decides. While calls are stuck on a hung volume,
+// most probes return the known failure at once.
+func (s *ObjectStore) Probe(ctx context.Context, timeout time.Duration) error {
+	anyStuck := s.folder != nil && s.folder.abandoned.Load() > 0
+	if err := s.health.admitProbe(anyStuck); err != nil {
+		return err
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.trouble
-}
 
-// Changes counts the times that the object store has gone or come back.
-func (s *ObjectStore) Changes() int64 {
-	if s == nil {
-		return 0
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.changes
-}
-
-// Probe checks the format, writing it into an empty store, and puts the store to use.
-func (s *ObjectStore) Probe(ctx context.Context, patience time.Duration) error {
-	limited, cancel := context.WithTimeout(ctx, patience)
+	number := s.health.nextNumber()
+	limited, cancel := context.WithTimeoutCause(ctx, timeout, timeoutError(timeout))
 	defer cancel()
 	err := s.checkFormat(limited)
 	if ctx.Err() == nil {
-		s.setTrouble(err)
+		s.health.record(number, err, true)
 	}
 	return err
 }
 
+// Drain gives the calls that their callers have abandoned up to 2 s to end. Call it at shutdown.
+func (s *ObjectStore) Drain() {
+	if s == nil || s.folder == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), lookUpTimeout)
+	defer cancel()
+	s.folder.awaitIdle(ctx)
+}
+
 func (s *ObjectStore) checkFormat(ctx context.Context) error {
+	seenBefore := s.formatted.Load()
 	content, err := s.driver.GetContent(ctx, "/format")
-	s.mu.Lock()
-	vanished := s.formatted && isAbsent(err)
-	s.formatted = s.formatted || err == nil
-	s.mu.Unlock()
+	vanished := seenBefore && isAbsent(err)
+	if err == nil {
+		s.formatted.Store(true)
+	}
 	if vanished { // A volume may have been unmounted.
 		return errors.New("its format file has gone; if it was emptied on purpose, restart a replica")
 	}
@@ -139,9 +142,7 @@ func (s *ObjectStore) checkFormat(ctx context.Context) error {
 		if err := s.driver.PutContent(ctx, "/format", fmt.Appendf(nil, bucketFormatLine, bucketFormat)); err != nil {
 			return err
 		}
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.formatted = true
+		s.formatted.Store(true)
 		return nil
 	} else if err != nil {
 		return err
@@ -153,39 +154,50 @@ func (s *ObjectStore) checkFormat(ctx context.Context) error {
 	return nil
 }
 
-func (s *ObjectStore) setTrouble(err error) {
-	s.mu.Lock()
-	before := s.trouble
-	if s.trouble = err; (before == nil) != (err == nil) {
-		s.changes++
+// do makes calls that must end within timeout, and that end early if the object store goes down.
+func (s *ObjectStore) do(ctx context.Context, timeout time.Duration, calls func(context.Context) error) error {
+	if s == nil {
+		return errUnprobed
 	}
-	s.mu.Unlock()
-	switch first := errors.Is(before, errUnprobed); {
-	case err != nil && (before == nil || first):
-		s.log.Error("the object store cannot be used; pulls go on without it", "cause", err)
-	case err == nil && before != nil && !first:
-		s.log.Info("the object store is back")
-	}
+	return s.doDuring(ctx, &s.health.untilFailure, timeout, calls)
 }
 
-// do makes calls that must end within patience.
-func (s *ObjectStore) do(ctx context.Context, patience time.Duration, calls func(context.Context) error) error {
-	if err := s.Err(); err != nil {
-		return err
+func (s *ObjectStore) doDuring(
+	ctx context.Context, p *period, timeout time.Duration, calls func(context.Context) error,
+) error {
+	ctx, leave := s.health.during(ctx, p)
+	defer leave()
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
 	}
-	limited, cancel := context.WithTimeout(ctx, patience)
+	limited, cancel := context.WithTimeoutCause(ctx, timeout, timeoutError(timeout))
 	defer cancel()
+
 	var err error
-	if s.staged { // Writing to a folder that has gone would make a new one.
+	if s.folder != nil { // Writing to a folder that has gone would make a new one.
 		err = s.checkFormat(limited)
 	}
 	if err == nil {
 		err = calls(limited)
 	}
-	if err != nil && !isAbsent(err) && !errors.Is(err, errWrongBytes) && ctx.Err() == nil {
-		s.setTrouble(err)
+	if isStoreFailure(err) && ctx.Err() == nil {
+		s.health.fail(err)
 	}
 	return err
+}
+
+// timeoutError is the failure of a call that has taken so long.
+type timeoutError time.Duration
+
+func (e timeoutError) Error() string {
+	return fmt.Sprintf("the object store has not answered within %v", time.Duration(e))
+}
+
+func (timeoutError) Unwrap() error { return context.DeadlineExceeded }
+
+// isStoreFailure reports whether err is the fault of the object store, and not of one piece of content.
+func isStoreFailure(err error) bool {
+	return err != nil && !isAbsent(err) && !errors.Is(err, errWrongBytes)
 }
 
 func isAbsent(err error) bool {
@@ -203,7 +215,7 @@ func ignoreAbsent(err error) error {
 // walk visits the files under a folder, which need not exist.
 func (s *ObjectStore) walk(ctx context.Context, folder string, visit func(driver.FileInfo)) error {
 	var options []func(*driver.WalkOptions)
-	if !s.staged {
+	if s.folder == nil {
 		// The driver would start after the store's prefix, to which SeaweedFS answers with nothing.
 		options = append(options, driver.WithStartAfterHint(folder+"/-"))
 	}

@@ -14,8 +14,8 @@ import (
 // volume is an object store in a folder.
 type volume struct {
 	*ObjectStore
-	t      *testing.T
-	folder string
+	t    *testing.T
+	root string
 }
 
 // unprobedVolume returns an object store in folder that has not been contacted.
@@ -23,7 +23,7 @@ func unprobedVolume(t *testing.T, folder string) volume {
 	t.Helper()
 	store, err := NewObjectStore(t.Context(), "file://"+folder, discard)
 	require.NoError(t, err)
-	return volume{ObjectStore: store, t: t, folder: folder}
+	return volume{ObjectStore: store, t: t, root: folder}
 }
 
 func newVolume(t *testing.T) volume {
@@ -34,7 +34,7 @@ func newVolume(t *testing.T) volume {
 }
 
 // file is where the volume keeps the object of that name.
-func (v volume) file(name string) string { return filepath.Join(v.folder, name) }
+func (v volume) file(name string) string { return filepath.Join(v.root, name) }
 
 // plant writes an object behind the store's back.
 func (v volume) plant(name, content string) {
@@ -103,13 +103,13 @@ func TestVolumeThatVanishesIsDownUntilAProbeFindsIt(t *testing.T) {
 	d := v.add("content", app)
 	changes := v.Changes()
 
-	require.NoError(t, os.Rename(v.folder, v.folder+".away"))
+	require.NoError(t, os.Rename(v.root, v.root+".away"))
 	require.ErrorContains(t, v.Hold(t.Context(), d, app), "format file has gone")
 	require.Error(t, v.Probe(t.Context(), time.Minute))
-	require.NoDirExists(t, v.folder)
+	require.NoDirExists(t, v.root)
 	require.Equal(t, changes+1, v.Changes())
 
-	require.NoError(t, os.Rename(v.folder+".away", v.folder))
+	require.NoError(t, os.Rename(v.root+".away", v.root))
 	require.Error(t, v.Hold(t.Context(), d, app))
 	require.NoError(t, v.Probe(t.Context(), time.Minute))
 	require.NoError(t, v.Hold(t.Context(), d, app))

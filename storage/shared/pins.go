@@ -4,10 +4,11 @@ import (
 	"context"
 	"encoding/json"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/distribution/distribution/v3/registry/storage/driver"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/storage"
@@ -52,8 +53,12 @@ type pinFile struct {
 }
 
 type pinCache struct {
-	mu   sync.Mutex
-	read time.Time
+	saves atomic.Int64 // counts the calls of SavePins, each of which outdates the cache
+
+	// lock guards the rest. It is held across calls to the object store, so a waiter must be able to leave.
+	lock        *semaphore.Weighted
+	read        time.Time
+	savesAtRead int64
 	Pins
 }
 
@@ -62,15 +67,13 @@ func pinsOf(list string) string { return pinsFolder + "/" + shortHash(list) }
 // SavePins replaces a list's pins. With none, it deletes them.
 func (s *ObjectStore) SavePins(ctx context.Context, list string, pins SavedPins) error {
 	content, _ := json.Marshal(pins) // Strings and times always encode.
-	err := s.do(ctx, uploadPatience, func(ctx context.Context) error {
+	err := s.do(ctx, uploadTimeout, func(ctx context.Context) error {
 		if len(pins.Pins) == 0 {
 			return ignoreAbsent(s.driver.Delete(ctx, pinsOf(list)))
 		}
 		return s.driver.PutContent(ctx, pinsOf(list), content)
 	})
-	s.pins.mu.Lock()
-	defer s.pins.mu.Unlock()
-	s.pins.read = time.Time{}
+	s.pins.saves.Add(1)
 	return err
 }
 
@@ -79,13 +82,16 @@ func (s *ObjectStore) Pins(ctx context.Context) (Pins, error) {
 	if err := s.Err(); err != nil {
 		return Pins{}, err
 	}
-	s.pins.mu.Lock()
-	defer s.pins.mu.Unlock()
-	if time.Since(s.pins.read) < pinsTrusted {
+	if err := s.pins.lock.Acquire(ctx, 1); err != nil {
+		return Pins{}, err
+	}
+	defer s.pins.lock.Release(1)
+	saves := s.pins.saves.Load()
+	if saves == s.pins.savesAtRead && time.Since(s.pins.read) < pinsTrusted {
 		return s.pins.Pins, nil
 	}
 	files, changed := map[string]pinFile{}, false
-	err := s.do(ctx, uploadPatience, func(ctx context.Context) error {
+	err := s.do(ctx, uploadTimeout, func(ctx context.Context) error {
 		err := s.walk(ctx, pinsFolder, func(info driver.FileInfo) {
 			if time.Since(info.ModTime()) < PinLife && !strings.Contains(info.Path(), ".") {
 				files[info.Path()] = pinFile{written: info.ModTime(), size: info.Size(), settled: time.Since(info.ModTime()) > pinsTrusted}
@@ -104,6 +110,7 @@ func (s *ObjectStore) Pins(ctx context.Context) (Pins, error) {
 	if err != nil {
 		return Pins{}, err
 	}
+	s.pins.savesAtRead = saves
 	if s.pins.read = time.Now(); changed || len(files) != len(s.pins.files) {
 		s.pins.Pins = index(files)
 	}

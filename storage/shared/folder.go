@@ -1,0 +1,219 @@
+package shared
+
+import (
+	"context"
+	"io"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/distribution/distribution/v3/registry/storage/driver"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/larder/larder/internal/background"
+)
+
+// maxFolderCalls bounds the file system calls under way, stuck ones included.
+const maxFolderCalls = 100
+
+// folderDriver makes a file system driver obey contexts. A call to a hung NFS volume cannot be
+// interrupted, so each call runs in a goroutine of its own, which the caller can abandon.
+//
+// Writer and Move are not covered. Call them inside [detach].
+type folderDriver struct {
+	driver.StorageDriver
+	health *health
+	slots  *semaphore.Weighted
+	// abandoned counts the calls that still run although their caller has left.
+	abandoned atomic.Int64
+
+	mu       sync.Mutex
+	changing map[string]chan struct{} // by path; closed when the change ends
+}
+
+func newFolderDriver(files driver.StorageDriver, health *health) *folderDriver {
+	return &folderDriver{
+		StorageDriver: files,
+		health:        health,
+		slots:         semaphore.NewWeighted(maxFolderCalls),
+		changing:      map[string]chan struct{}{},
+	}
+}
+
+// detach returns the result of call, or the cause of ctx if that ends first.
+// In that case discard, unless nil, gets the value of a call that succeeds later.
+func detach[T any](ctx context.Context, f *folderDriver, call func() (T, error), discard func(T)) (T, error) {
+	var none T
+	number := f.health.nextNumber()
+	if f.slots.Acquire(ctx, 1) != nil {
+		return none, context.Cause(ctx)
+	}
+
+	var value T
+	var err error
+	delivered := make(chan struct{})
+	callerLeft := make(chan func(), 1) // carries what to call when the call ends
+	background.Go(func() {
+		defer f.slots.Release(1)
+		err = background.Catch(func() (err error) {
+			value, err = call()
+			return err
+		})
+		select {
+		case delivered <- struct{}{}:
+		case ended := <-callerLeft:
+			defer ended()
+			if err == nil && discard != nil {
+				discard(value)
+			}
+		}
+	})
+
+	select {
+	case <-delivered:
+		return value, err
+	case <-ctx.Done():
+		callerLeft <- f.abandon(number)
+		return none, context.Cause(ctx)
+	}
+}
+
+// abandon counts a call whose caller has left, until ended is called. A caller
+// may leave for its own reasons, so the store is down only if the call stays stuck,
+// and no probe that began after the call has succeeded.
+func (f *folderDriver) abandon(number int64) (ended func()) {
+	f.abandoned.Add(1)
+	stuck := time.AfterFunc(lookUpTimeout, func() { f.health.record(number, timeoutError(lookUpTimeout), false) })
+	return func() {
+		stuck.Stop()
+		f.abandoned.Add(-1)
+	}
+}
+
+// run is [detach] for a call that returns no value.
+func (f *folderDriver) run(ctx context.Context, call func() error) error {
+	_, err := detach(ctx, f, func() (struct{}, error) { return struct{}{}, call() }, nil)
+	return err
+}
+
+// change runs a call that changes path. It waits for an earlier one, which might
+// have been abandoned and would otherwise undo this one when it goes on.
+func (f *folderDriver) change(ctx context.Context, path string, call func() error) error {
+	return f.run(ctx, func() error {
+		done := make(chan struct{})
+		f.mu.Lock()
+		earlier := f.changing[path]
+		f.changing[path] = done
+		f.mu.Unlock()
+		defer f.endChange(path, done)
+
+		if earlier != nil {
+			<-earlier
+		}
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		return call()
+	})
+}
+
+func (f *folderDriver) endChange(path string, done chan struct{}) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.changing[path] == done {
+		delete(f.changing, path)
+	}
+	close(done)
+}
+
+// awaitIdle waits until no call is under way, or ctx ends.
+func (f *folderDriver) awaitIdle(ctx context.Context) {
+	if f.slots.Acquire(ctx, maxFolderCalls) == nil {
+		f.slots.Release(maxFolderCalls)
+	}
+}
+
+func (f *folderDriver) GetContent(ctx context.Context, path string) ([]byte, error) {
+	return detach(ctx, f, func() ([]byte, error) { return f.StorageDriver.GetContent(ctx, path) }, nil)
+}
+
+func (f *folderDriver) Stat(ctx context.Context, path string) (driver.FileInfo, error) {
+	return detach(ctx, f, func() (driver.FileInfo, error) { return f.StorageDriver.Stat(ctx, path) }, nil)
+}
+
+func (f *folderDriver) List(ctx context.Context, path string) ([]string, error) {
+	return detach(ctx, f, func() ([]string, error) { return f.StorageDriver.List(ctx, path) }, nil)
+}
+
+func (f *folderDriver) PutContent(ctx context.Context, path string, content []byte) error {
+	return f.change(ctx, path, func() error { return f.StorageDriver.PutContent(ctx, path, content) })
+}
+
+func (f *folderDriver) Delete(ctx context.Context, path string) error {
+	return f.change(ctx, path, func() error { return f.StorageDriver.Delete(ctx, path) })
+}
+
+// Walk goes through List and Stat, so that visit runs in the caller's goroutine.
+func (f *folderDriver) Walk(
+	ctx context.Context, path string, visit driver.WalkFn, options ...func(*driver.WalkOptions),
+) error {
+	return driver.WalkFallback(ctx, f, path, visit, options...)
+}
+
+func (f *folderDriver) Reader(ctx context.Context, path string, offset int64) (io.ReadCloser, error) {
+	open := func() (io.ReadCloser, error) { return f.StorageDriver.Reader(ctx, path, offset) }
+	file, err := detach(ctx, f, open, func(file io.ReadCloser) { _ = file.Close() })
+	if err != nil {
+		return nil, err
+	}
+	return &folderReader{ctx: ctx, folder: f, file: file}, nil
+}
+
+// folderReader is an open file whose reads end with ctx.
+type folderReader struct {
+	ctx    context.Context
+	folder *folderDriver
+	file   io.ReadCloser
+	// buffer keeps an abandoned read out of the caller's memory. No other read follows that one.
+	buffer []byte
+}
+
+func (r *folderReader) Read(p []byte) (int, error) {
+	if len(r.buffer) < len(p) {
+		r.buffer = make([]byte, len(p))
+	}
+	buffer := r.buffer[:len(p)]
+	n, err := detach(r.ctx, r.folder, func() (int, error) { return r.file.Read(buffer) }, nil)
+	return copy(p, buffer[:n]), err
+}
+
+// Close does not wait, since closing can hang too and cannot lose data.
+func (r *folderReader) Close() error {
+	background.Go(func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(r.ctx), lookUpTimeout)
+		defer cancel()
+		_ = r.folder.run(ctx, r.file.Close) // If no slot comes free, the garbage collector closes the file.
+	})
+	return nil
+}
+
+// lentReader lends a reader to a call that may be abandoned.
+type lentReader struct {
+	mu     sync.Mutex
+	reader io.Reader // nil once it has been taken back
+}
+
+func (l *lentReader) Read(p []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.reader == nil {
+		return 0, io.ErrClosedPipe
+	}
+	return l.reader.Read(p)
+}
+
+func (l *lentReader) takeBack() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.reader = nil
+}
