@@ -41,18 +41,18 @@ func (h handler) getStatus(w http.ResponseWriter, _ *http.Request) error {
 }
 
 func (h handler) serverStatus() ServerStatus {
-	usage := h.Warmer.Store.Usage()
+	usage := h.store.Usage()
 	status := ServerStatus{
-		Version: h.Version, Warnings: h.Warnings(), Upstreams: h.Warmer.Upstreams.Statuses(), Space: Space{Limit: usage.Limit, Used: usage.Used(), Pinned: usage.Pinned},
+		Version: h.version, Warnings: h.warnings(), Upstreams: h.upstreams.Statuses(), Space: Space{Limit: usage.Limit, Used: usage.Used(), Pinned: usage.Pinned},
 	}
-	if fleet := h.Warmer.Fleet; fleet != nil {
+	if fleet := h.fleet; fleet != nil {
 		status.Fleet = new(fleet.Status())
 	}
 	return status
 }
 
 func (h handler) getImages(w http.ResponseWriter, r *http.Request) error {
-	return reply(w, http.StatusOK, CachedImages{Images: h.Warmer.Images(r.Context())})
+	return reply(w, http.StatusOK, CachedImages{Images: h.cache.Images(r.Context())})
 }
 
 func (h handler) purgeImage(w http.ResponseWriter, r *http.Request) error {
@@ -60,7 +60,7 @@ func (h handler) purgeImage(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	freed, err := h.Warmer.Purge(r.Context(), ref)
+	freed, err := h.cache.Purge(r.Context(), ref)
 	if err != nil {
 		return err
 	}
@@ -68,7 +68,7 @@ func (h handler) purgeImage(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (h handler) verify(w http.ResponseWriter, r *http.Request) error {
-	result, err := h.Warmer.Verify(r.Context())
+	result, err := h.cache.Verify(r.Context())
 	if err != nil {
 		return err
 	}

@@ -13,24 +13,24 @@ func (h handler) check(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	options := preflight.Options{Platforms: h.Warmer.DefaultPlatforms()}
+	options := preflight.Options{Platforms: h.checks.DefaultPlatforms()}
 	if len(request.Platforms) > 0 {
 		if options.Platforms, err = oci.ParsePlatforms(request.Platforms); err != nil {
 			return err
 		}
 	}
-	logins, err := h.Warmer.Upstreams.Logins(request.Credentials)
+	logins, err := h.upstreams.Logins(request.Credentials)
 	if err != nil {
 		return err
 	}
 	images, warnings := preflight.Pulled(list)
-	checker, results := h.Warmer.NewChecker(options, logins.Keyring()), make([]preflight.Result, len(images))
+	checker, results := h.checks.NewChecker(options, logins.Keyring()), make([]preflight.Result, len(images))
 	preflight.EachByHost(images, func(i int, ref oci.Reference) {
 		found, _ := checker.Check(r.Context(), images[i], ref)
 		results[i] = preflight.ResultOf(images[i], found)
 		// Where the upstream has told, what counts is the image that it has now.
 		ref.Digest = cmp.Or(found.Digest, ref.Digest)
-		results[i].Held = new(images[i].Invalid == "" && h.Warmer.Holds(r.Context(), ref, options, logins.Keyring()))
+		results[i].Held = new(images[i].Invalid == "" && h.checks.Holds(r.Context(), ref, options, logins.Keyring()))
 	})
 	return reply(w, http.StatusOK, preflight.Report{Images: results, Warnings: warnings})
 }

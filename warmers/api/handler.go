@@ -2,24 +2,35 @@
 package api
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"slices"
 	"strings"
 
 	"github.com/larder/larder/registry"
 	"github.com/larder/larder/registry/oci"
+	"github.com/larder/larder/registry/peers"
+	"github.com/larder/larder/registry/upstream"
+	"github.com/larder/larder/storage"
 	"github.com/larder/larder/warmers"
 )
 
 // Prefix starts every route.
 const Prefix = "/api/v1/"
 
-// Config is what the API is made of.
+// Config holds the dependencies and settings of the API.
 type Config struct {
-	Warmer   *warmers.Warmer
+	Warmer *warmers.Warmer
+	// Store, Upstreams, Fleet and Log default to those that the Warmer was given.
+	Store     *storage.Store
+	Upstreams *upstream.Set
+	Fleet     *peers.Fleet
+	Log       *slog.Logger
+
 	Activity *registry.Activity
 	Version  string
 	Access   Access
@@ -27,7 +38,38 @@ type Config struct {
 	Warnings func() []string
 }
 
-type handler struct{ Config }
+type handler struct {
+	lists  listService
+	cache  cacheService
+	checks checkService
+
+	store     *storage.Store
+	upstreams *upstream.Set
+	fleet     *peers.Fleet // nil for a server that runs alone
+	activity  *registry.Activity
+	log       *slog.Logger
+	version   string
+	warnings  func() []string
+}
+
+func newHandler(c Config) handler {
+	var defaults warmers.Config
+	if c.Warmer != nil {
+		defaults = c.Warmer.Config
+	}
+	return handler{
+		lists:     c.Warmer,
+		cache:     c.Warmer,
+		checks:    c.Warmer,
+		store:     cmp.Or(c.Store, defaults.Store),
+		upstreams: cmp.Or(c.Upstreams, defaults.Upstreams),
+		fleet:     cmp.Or(c.Fleet, defaults.Fleet),
+		activity:  c.Activity,
+		log:       cmp.Or(c.Log, defaults.Log),
+		version:   c.Version,
+		warnings:  c.Warnings,
+	}
+}
 
 type route struct {
 	method, path string
@@ -56,7 +98,7 @@ func (h handler) routes() []route {
 // NewHandler returns the handler of everything under [Prefix].
 func NewHandler(c Config) http.Handler {
 	mux, byPath := http.NewServeMux(), map[string][]route{}
-	for _, r := range (handler{c}).routes() {
+	for _, r := range newHandler(c).routes() {
 		byPath[r.path] = append(byPath[r.path], r)
 	}
 	// Methods are told apart here, so that every error is a problem document.

@@ -19,13 +19,13 @@ type Lists struct {
 }
 
 func (h handler) getLists(w http.ResponseWriter, _ *http.Request) error {
-	return reply(w, http.StatusOK, Lists{WarmLists: h.Warmer.Statuses()})
+	return reply(w, http.StatusOK, Lists{WarmLists: h.lists.Statuses()})
 }
 
 // find picks the list that a request names, from whatever source.
 func (h handler) find(r *http.Request) (warmers.Key, error) {
 	query := r.URL.Query()
-	return h.Warmer.Find(warmers.Key{Name: r.PathValue("name"), Source: query.Get("source"), Namespace: query.Get("namespace")})
+	return h.lists.Find(warmers.Key{Name: r.PathValue("name"), Source: query.Get("source"), Namespace: query.Get("namespace")})
 }
 
 func (h handler) getList(w http.ResponseWriter, r *http.Request) error {
@@ -41,7 +41,7 @@ func (h handler) getList(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (h handler) replyStatus(w http.ResponseWriter, r *http.Request, code int, key warmers.Key, wait time.Duration) error {
-	status, err := h.Warmer.Status(r.Context(), key, wait)
+	status, err := h.lists.Status(r.Context(), key, wait)
 	if err != nil {
 		return err
 	}
@@ -75,7 +75,7 @@ func (h handler) putList(w http.ResponseWriter, r *http.Request) error {
 	if err := spec.Malformed(); err != nil {
 		return problemf(http.StatusUnprocessableEntity, "%v", err)
 	}
-	status, created, err := h.Warmer.Put(key, spec, preconditionOf(r))
+	status, created, err := h.lists.Put(key, spec, preconditionOf(r))
 	if err != nil {
 		return err
 	}
@@ -89,7 +89,7 @@ func (h handler) putList(w http.ResponseWriter, r *http.Request) error {
 func (h handler) refreshList(w http.ResponseWriter, r *http.Request) error {
 	key, err := h.find(r)
 	if err == nil {
-		err = h.Warmer.Refresh(key)
+		err = h.lists.Refresh(key)
 	}
 	if err != nil {
 		return err
@@ -105,7 +105,7 @@ func (h handler) deleteList(w http.ResponseWriter, r *http.Request) error {
 	if key.Source != warmers.FromAPI {
 		return problemf(http.StatusConflict, "the list %q comes from the %s, and can be removed only there", key.Name, key.Source)
 	}
-	if err := h.Warmer.Delete(key, preconditionOf(r)); err != nil {
+	if err := h.lists.Delete(key, preconditionOf(r)); err != nil {
 		return err
 	}
 	w.WriteHeader(http.StatusNoContent)
@@ -117,13 +117,13 @@ func (h handler) exportList(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	write, err := h.Warmer.Export(r.Context(), key)
+	write, err := h.lists.Export(r.Context(), key)
 	if err != nil {
 		return err
 	}
 	w.Header().Set("Content-Type", "application/x-tar")
 	if err := write(w); err != nil {
-		h.Warmer.Log.Error("an export broke off", "list", key.Name, "cause", err)
+		h.log.Error("an export broke off", "list", key.Name, "cause", err)
 		panic(http.ErrAbortHandler) // It must not look complete.
 	}
 	return nil
@@ -132,7 +132,7 @@ func (h handler) exportList(w http.ResponseWriter, r *http.Request) error {
 func (h handler) importList(w http.ResponseWriter, r *http.Request) error {
 	key, err := warmers.APIKey(r.PathValue("name"))
 	if err == nil {
-		err = h.Warmer.Import(r.Context(), key, r.Body)
+		err = h.lists.Import(r.Context(), key, r.Body)
 	}
 	if err != nil {
 		return err

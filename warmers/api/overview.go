@@ -35,11 +35,11 @@ func first[T any](all []T) []T { return all[:min(len(all), maxShown)] }
 
 func (h handler) getOverview(w http.ResponseWriter, _ *http.Request) error {
 	o := overview{
-		Status: h.serverStatus(), Pulls: h.Activity.Pulls(), FetchedBytes: h.Warmer.Upstreams.Fetched(),
-		Downloads: first(h.Warmer.Store.Downloads()), Lists: []listOverview{},
+		Status: h.serverStatus(), Pulls: h.activity.Pulls(), FetchedBytes: h.upstreams.Fetched(),
+		Downloads: first(h.store.Downloads()), Lists: []listOverview{},
 	}
 	o.ClientCount, o.Pulls.Clients = len(o.Pulls.Clients), first(o.Pulls.Clients)
-	for _, status := range h.Warmer.LastStatuses() {
+	for _, status := range h.lists.LastStatuses() {
 		o.Lists = append(o.Lists, overviewOf(status))
 	}
 	slices.SortStableFunc(o.Lists, func(a, b listOverview) int { return cmp.Compare(urgency(b), urgency(a)) })

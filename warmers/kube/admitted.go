@@ -37,5 +37,5 @@ func (c *Controller) declareAdmitted() {
 	maps.DeleteFunc(c.admitted.until, func(image imageOf, until time.Time) bool { return time.Now().After(until) || c.users[image] != nil })
 	wanted := c.listsOf(warmers.FromAdmission, maps.Keys(c.admitted.until))
 	c.admitted.mu.Unlock()
-	c.warmer.Declare(warmers.FromAdmission, func(warmers.Key) bool { return true }, wanted) // What is refused is only not warmed ahead.
+	c.lists.Declare(warmers.FromAdmission, func(warmers.Key) bool { return true }, wanted) // What is refused is only not warmed ahead.
 }

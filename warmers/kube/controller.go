@@ -22,6 +22,9 @@ import (
 	"github.com/larder/larder/internal/background"
 	"github.com/larder/larder/internal/bounded"
 	"github.com/larder/larder/internal/pause"
+	"github.com/larder/larder/registry/mirror"
+	"github.com/larder/larder/registry/oci"
+	"github.com/larder/larder/registry/peers"
 	"github.com/larder/larder/registry/upstream"
 	"github.com/larder/larder/warmers"
 	"github.com/larder/larder/warmers/kube/internal/k8s"
@@ -47,15 +50,32 @@ type Config struct {
 	PrePullNamespaces []string
 	PrePullPrivate    bool
 
+	// Mirror, Fleet and Platforms default to those that the Warmer was given.
+	Mirror *mirror.Mirror
+	// Fleet decides which replica writes to the API.
+	Fleet *peers.Fleet
+	// Platforms are the configured ones, without the nodes'. Empty means all.
+	Platforms []oci.Platform
+
 	Log   *slog.Logger
 	Meter metric.Meter
 }
 
-// Controller never stops a pull, and releases no pin for want of an answer from the API.
+// listKeeper is what the controller's loop needs of a [warmers.Warmer].
+type listKeeper interface {
+	Declare(source string, owned func(warmers.Key) bool, wanted map[warmers.Key]warmers.Spec) map[warmers.Key]error
+	HasSpec(key warmers.Key, revision int64, spec warmers.Spec) bool
+	LastStatuses() []warmers.Status
+	SetNodePlatforms(platforms []oci.Platform)
+}
+
+// Controller keeps the warm lists in step with a cluster. It never stops a pull, and
+// releases no pin while the API does not answer.
 type Controller struct {
 	Config
 	client                *k8s.Client
-	warmer                *warmers.Warmer
+	lists                 listKeeper
+	checks                imageChecker
 	namespaces, workloads labels.Selector
 	custom                []k8s.Resource
 	accounts              *k8s.Memo[[]string]
@@ -125,7 +145,14 @@ func (c *Controller) Keyring(ctx context.Context, namespace string, names []stri
 
 // Start begins to watch. Close the controller before the warmer.
 func (c *Controller) Start(w *warmers.Warmer) {
-	c.warmer = w
+	c.lists = w
+	c.checks = w
+	c.Mirror = cmp.Or(c.Mirror, w.Mirror)
+	c.Fleet = cmp.Or(c.Fleet, w.Fleet)
+	if c.Platforms == nil {
+		c.Platforms = w.Platforms
+	}
+
 	c.watchDeclarations()
 	if !c.Namespaced {
 		c.views.nodes = watch(c, k8s.Query{Resource: k8s.Nodes}, nodeLabelsOf)
@@ -201,10 +228,10 @@ func (c *Controller) declareAll() {
 // report has only one replica write to the API.
 func (c *Controller) report() {
 	statuses := map[warmers.Key]warmers.Status{}
-	for _, status := range c.warmer.LastStatuses() {
+	for _, status := range c.lists.LastStatuses() {
 		statuses[status.Key] = status
 	}
-	writes := c.warmer.Fleet == nil || c.warmer.Fleet.First()
+	writes := c.Fleet == nil || c.Fleet.First()
 	c.reportOnWorkloads(statuses, writes)
 	if writes {
 		c.reportOnDeclarations(statuses)

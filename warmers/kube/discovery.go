@@ -67,7 +67,7 @@ func (c *Controller) discover() {
 	for _, w := range c.selected() {
 		placed := fmt.Sprint(w.placement)
 		if platforms[placed] == nil {
-			platforms[placed] = w.placement.platforms(c.warmer.Platforms, *c.nodes.Load())
+			platforms[placed] = w.placement.platforms(c.Platforms, *c.nodes.Load())
 		}
 		g, known := c.groupOf(c.ctx, w, platforms[placed])
 		complete = complete && known
@@ -84,14 +84,14 @@ func (c *Controller) discover() {
 		c.keepListed(wanted)
 	}
 	owned := func(key warmers.Key) bool { return complete && prefixOf(key) == discoveredPrefix }
-	for key, err := range c.warmer.Declare(warmers.FromCluster, owned, wanted) {
+	for key, err := range c.lists.Declare(warmers.FromCluster, owned, wanted) {
 		c.Log.Warn("discovered images cannot be warmed", "list", key.Name, "namespace", key.Namespace, "cause", err)
 	}
 }
 
 // keepListed adds to the wanted lists what they have now, which may be an unseen workload's.
 func (c *Controller) keepListed(wanted map[warmers.Key]warmers.Spec) {
-	for _, list := range c.warmer.LastStatuses() {
+	for _, list := range c.lists.LastStatuses() {
 		if spec, ok := wanted[list.Key]; ok {
 			var references []string
 			for _, image := range spec.Images {
@@ -165,7 +165,7 @@ const previousRevision = "the previous revision's "
 func (c *Controller) mirrors(m mention) bool {
 	ref, err := oci.ParseReference(m.Reference)
 	if err == nil {
-		_, err = c.warmer.Mirror.Repo(ref.Repo)
+		_, err = c.Mirror.Repo(ref.Repo)
 	}
 	return err == nil
 }

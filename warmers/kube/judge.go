@@ -10,6 +10,8 @@ import (
 	"github.com/larder/larder/internal/background"
 	"github.com/larder/larder/internal/bounded"
 	"github.com/larder/larder/registry/oci"
+	"github.com/larder/larder/registry/upstream"
+	"github.com/larder/larder/warmers"
 	"github.com/larder/larder/warmers/preflight"
 )
 
@@ -20,6 +22,13 @@ const (
 	soundFor   = 5 * time.Minute
 	failureFor = 2 * time.Second
 )
+
+// imageChecker is what the webhook needs of a [warmers.Warmer].
+type imageChecker interface {
+	Holds(ctx context.Context, ref oci.Reference, options preflight.Options, keyring upstream.Keyring) bool
+	NewChecker(options preflight.Options, keyring upstream.Keyring) *warmers.Checker
+	NewDryChecker(options preflight.Options, keyring upstream.Keyring) *warmers.Checker
+}
 
 // finding is what the webhook knows of an image.
 type finding struct {
@@ -77,16 +86,16 @@ func (j *judge) check(image imageOf, m mention, dryRun bool) finding {
 	defer cancel()
 	ref, _ := oci.ParseReference(m.Reference) // It is well-formed.
 	keyring, unread := j.Keyring(ctx, image.namespace, image.secretNames())
-	newChecker := j.warmer.NewChecker
+	newChecker := j.checks.NewChecker
 	if dryRun {
-		newChecker = j.warmer.NewDryChecker
+		newChecker = j.checks.NewDryChecker
 	}
 	f := finding{Result: preflight.Result{Verdict: preflight.OK}, fatal: true, until: time.Now().Add(soundFor)}
 	for name := range strings.SplitSeq(image.platforms, ",") {
 		var options preflight.Options
 		options.Platforms, _ = oci.ParsePlatforms([]string{name}) // It was made from one.
 		var result preflight.Result
-		excused := j.warmer.Holds(ctx, ref, options, keyring)
+		excused := j.checks.Holds(ctx, ref, options, keyring)
 		if excused {
 			if result = (*j.broken.Load())[image]; result.Verdict != "" {
 				result.Detail += "; Larder holds it"

@@ -127,8 +127,8 @@ func (c *Controller) countNodes() {
 	}
 	nodes := c.views.nodes.Items()
 	c.nodes.Store(&nodes)
-	if len(c.warmer.Platforms) > 0 {
-		platforms, _ := oci.ParsePlatforms(placement{}.platforms(c.warmer.Platforms, nodes))
-		c.warmer.SetNodePlatforms(platforms)
+	if len(c.Platforms) > 0 {
+		platforms, _ := oci.ParsePlatforms(placement{}.platforms(c.Platforms, nodes))
+		c.lists.SetNodePlatforms(platforms)
 	}
 }

@@ -82,6 +82,9 @@ func (s *Server) wireWarmer(ctx context.Context, p *parts) (err error) {
 	}
 	if cluster.on() {
 		cluster.config.Namespaced, cluster.config.Log, cluster.config.Meter = cluster.mode == "namespace", s.log, p.meter
+		cluster.config.Mirror = p.mirror
+		cluster.config.Fleet = p.fleet
+		cluster.config.Platforms = platforms
 		if p.controller, err = kube.New(cluster.config); err != nil {
 			return err
 		}

@@ -130,7 +130,17 @@ func (s *Server) wireAdminAPI(_ context.Context, p *parts) error {
 	p.admin.Handle("GET /metrics", p.metrics)
 	p.admin.HandleFunc("GET /healthz", s.serveHealth)
 	p.admin.HandleFunc("GET /readyz", s.serveReadiness)
-	config := api.Config{Warmer: p.warmer, Activity: p.activity, Version: Version(), Access: s.adminAccess(p), Warnings: func() []string { return s.warnings(p) }}
+	config := api.Config{
+		Warmer:    p.warmer,
+		Store:     p.store,
+		Upstreams: p.upstreams,
+		Fleet:     p.fleet,
+		Log:       s.log,
+		Activity:  p.activity,
+		Version:   Version(),
+		Access:    s.adminAccess(p),
+		Warnings:  func() []string { return s.warnings(p) },
+	}
 	p.admin.Handle(api.Prefix, s.settings.access.adminTLS.requireClient(api.NewHandler(config)))
 	return nil
 }

@@ -1,0 +1,40 @@
+package api
+
+import (
+	"context"
+	"io"
+	"time"
+
+	"github.com/larder/larder/registry/oci"
+	"github.com/larder/larder/registry/upstream"
+	"github.com/larder/larder/storage"
+	"github.com/larder/larder/warmers"
+	"github.com/larder/larder/warmers/preflight"
+)
+
+// listService is what the routes for warm lists need of a [warmers.Warmer].
+type listService interface {
+	Find(partial warmers.Key) (warmers.Key, error)
+	Status(ctx context.Context, key warmers.Key, wait time.Duration) (warmers.Status, error)
+	Statuses() []warmers.Status
+	LastStatuses() []warmers.Status
+	Put(key warmers.Key, spec warmers.Spec, expect warmers.Precondition) (warmers.Status, bool, error)
+	Refresh(key warmers.Key) error
+	Delete(key warmers.Key, expect warmers.Precondition) error
+	Export(ctx context.Context, key warmers.Key) (func(io.Writer) error, error)
+	Import(ctx context.Context, key warmers.Key, stream io.Reader) error
+}
+
+// cacheService is what the routes for the cache need of it.
+type cacheService interface {
+	Images(ctx context.Context) []warmers.CachedImage
+	Purge(ctx context.Context, ref oci.Reference) (int64, error)
+	Verify(ctx context.Context) (storage.Verification, error)
+}
+
+// checkService is what the route for checks needs of it.
+type checkService interface {
+	DefaultPlatforms() []oci.Platform
+	NewChecker(options preflight.Options, keyring upstream.Keyring) *warmers.Checker
+	Holds(ctx context.Context, ref oci.Reference, options preflight.Options, keyring upstream.Keyring) bool
+}
