@@ -95,6 +95,7 @@ type Controller struct {
 
 	// Only the loop uses these.
 	announced *lru.Cache[types.UID, int64] // the revision of each list that was last said to be ready
+	matched   *lru.Cache[warmers.Key, listVersion]
 	refused   map[warmers.Key]error
 	users     map[imageOf][]use
 }
@@ -130,6 +131,7 @@ func New(config Config) (c *Controller, err error) {
 		return nil, fmt.Errorf("--discover-refresh: %w", err)
 	}
 	c.announced = bounded.NewLRU[types.UID, int64](10_000)
+	c.matched = bounded.NewLRU[warmers.Key, listVersion](10_000)
 	c.nodes.Store(new([]labels.Set))
 	c.broken.Store(new(map[imageOf]preflight.Result))
 	c.affected.Store(new(map[string]int64))

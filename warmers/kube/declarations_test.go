@@ -181,6 +181,36 @@ func TestNodesAddTheirPlatforms(t *testing.T) {
 	require.Contains(t, c.api.AwaitEvent("base", "ImageBroken"), "no image for linux/arm64")
 }
 
+type comparisonCounter struct {
+	listKeeper
+	count int
+}
+
+func (c *comparisonCounter) HasSpec(key warmers.Key, revision int64, spec warmers.Spec) bool {
+	c.count++
+	return c.listKeeper.HasSpec(key, revision, spec)
+}
+
+func TestSpecIsComparedAgainOnlyAfterAChange(t *testing.T) {
+	c := newCluster(t)
+	c.applyWarmList("base", `images: [up.test/app:v1]`)
+	c.start(Config{})
+	c.awaitCondition("base", "Ready", "Warm")
+	current := func() declaration { return c.controller.views.declared[""].Items()[0] }
+	before := current()
+	c.applyWarmList("base", `images: [up.test/app:v2]`)
+	c.awaitCondition("base", "Ready", "Warm")
+	c.controller.Close()
+
+	counter := &comparisonCounter{listKeeper: c.warmer}
+	c.controller.lists = counter
+	revision := c.warmer.Statuses()[0].Revision
+	require.True(t, c.controller.listMatches(current(), revision))
+	require.Zero(t, counter.count)
+	require.False(t, c.controller.listMatches(before, revision))
+	require.False(t, c.controller.listMatches(current(), revision+1))
+}
+
 func TestWrongSettingsAreRefusedByName(t *testing.T) {
 	for flag, config := range map[string]Config{
 		"--discover-namespaces": {NamespaceSelector: "a in"},

@@ -49,7 +49,7 @@ func (c *Controller) reportOnDeclarations(statuses map[warmers.Key]warmers.Statu
 	plan := c.newPlan()
 	for _, d := range all {
 		list, cause := statuses[d.key], cmp.Or(d.unusable, c.refused[d.key])
-		if cause == nil && !c.lists.HasSpec(d.key, list.Revision, d.spec) {
+		if cause == nil && !c.listMatches(d, list.Revision) {
 			plan.keep(d)
 			continue // The loop has yet to see this generation.
 		}
