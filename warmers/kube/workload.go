@@ -89,7 +89,7 @@ func workloadOf(object *unstructured.Unstructured) workload {
 	w.images = mentions(fmt.Appendf(nil, `{"apiVersion": "v1", "kind": "Pod", "spec": %s}`, content), &pod)
 	w.secrets, w.account, w.placement = namesOf(pod.ImagePullSecrets), cmp.Or(pod.ServiceAccountName, "default"), placementOf(pod)
 	if w.owner != "" && w.object.Kind == "Pod" { // There may be one on every node.
-		w = workload{owner: w.owner, running: true, images: w.images}
+		w = workload{object: corev1.ObjectReference{Kind: "Pod"}, owner: w.owner, running: true, images: w.images}
 	}
 	return w
 }
