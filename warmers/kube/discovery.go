@@ -22,7 +22,8 @@ import (
 	"github.com/larder/larder/warmers/preflight"
 )
 
-// shards split the images that need no secret into several lists, since a change to a list checks all of it again.
+// shards is the number of lists over which the images that need no secret are spread, to keep each list small.
+// It is part of the lists' names, which are stored, so it must not change.
 const shards = 16
 
 // group is the way in which a workload pulls. Workloads of one group share lists.
