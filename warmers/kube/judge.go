@@ -42,14 +42,14 @@ type finding struct {
 
 // judge checks images for the webhook, and remembers the answers.
 type judge struct {
-	*Controller
-	known *lru.Cache[imageOf, finding]
-	turns chan struct{}
+	controller *Controller
+	known      *lru.Cache[imageOf, finding]
+	turns      chan struct{}
 }
 
 func newJudge(c *Controller) *judge {
 	known := bounded.NewLRU[imageOf, finding](10_000)
-	return &judge{Controller: c, known: known, turns: make(chan struct{}, 4*maxChecks)}
+	return &judge{controller: c, known: known, turns: make(chan struct{}, 4*maxChecks)}
 }
 
 // find gives up when ctx ends, but the check goes on, so that the next apply has its answer.
@@ -58,7 +58,7 @@ func (j *judge) find(ctx context.Context, g group, m mention, dryRun bool) findi
 		return finding{Result: preflight.Result{Verdict: preflight.InvalidReference, Detail: m.Invalid}, fatal: true, unseen: true}
 	}
 	image := imageOf{g, m.Reference}
-	if f, _ := j.known.Get(image); time.Now().Before(f.until) && (*j.broken.Load())[image].Verdict == "" {
+	if f, _ := j.known.Get(image); time.Now().Before(f.until) && (*j.controller.broken.Load())[image].Verdict == "" {
 		return f
 	}
 	untold := finding{Result: preflight.Result{Verdict: preflight.Unreachable, Detail: "it could not be checked in time"}}
@@ -82,22 +82,22 @@ func (j *judge) find(ctx context.Context, g group, m mention, dryRun bool) findi
 
 // check takes each platform by itself, since one that only some nodes need must not stop the others.
 func (j *judge) check(image imageOf, m mention, dryRun bool) finding {
-	ctx, cancel := context.WithTimeout(j.ctx, checkPatience)
+	ctx, cancel := context.WithTimeout(j.controller.ctx, checkPatience)
 	defer cancel()
 	ref, _ := oci.ParseReference(m.Reference) // It is well-formed.
-	keyring, unread := j.Keyring(ctx, image.namespace, image.secretNames())
-	newChecker := j.checks.NewChecker
+	keyring, unread := j.controller.Keyring(ctx, image.namespace, image.secretNames())
+	newChecker := j.controller.checks.NewChecker
 	if dryRun {
-		newChecker = j.checks.NewDryChecker
+		newChecker = j.controller.checks.NewDryChecker
 	}
 	f := finding{Result: preflight.Result{Verdict: preflight.OK}, fatal: true, until: time.Now().Add(soundFor)}
 	for name := range strings.SplitSeq(image.platforms, ",") {
 		var options preflight.Options
 		options.Platforms, _ = oci.ParsePlatforms([]string{name}) // It was made from one.
 		var result preflight.Result
-		excused := j.checks.Holds(ctx, ref, options, keyring)
+		excused := j.controller.checks.Holds(ctx, ref, options, keyring)
 		if excused {
-			if result = (*j.broken.Load())[image]; result.Verdict != "" {
+			if result = (*j.controller.broken.Load())[image]; result.Verdict != "" {
 				result.Detail += "; Larder holds it"
 			}
 		} else {

@@ -49,7 +49,7 @@ func (c *Controller) watchAgents() {
 
 // plan gathers the node agents' jobs.
 type plan struct {
-	*Controller
+	config          *Config
 	reports         []k8s.Report
 	silent          []labels.Set // untainted Linux nodes with no report
 	published, jobs []k8s.Job
@@ -57,7 +57,7 @@ type plan struct {
 }
 
 func (c *Controller) newPlan() *plan {
-	p := &plan{Controller: c, jobs: []k8s.Job{}}
+	p := &plan{config: &c.Config, jobs: []k8s.Job{}}
 	if c.PrePull != "" {
 		p.reports = c.views.reports.Items()
 		slices.SortFunc(p.reports, func(a, b k8s.Report) int { return strings.Compare(a.Node, b.Node) })
@@ -86,9 +86,9 @@ func (p *plan) add(d declaration, list warmers.Status, status *warmListStatus) {
 	switch {
 	case len(d.prePulls) == 0:
 		meta.RemoveStatusCondition(&status.Conditions, "PrePulled")
-	case p.PrePull == "":
+	case p.config.PrePull == "":
 		refuse("NoAgent", "the node agent is not enabled")
-	case !slices.Contains(p.PrePullNamespaces, d.object.Namespace):
+	case !slices.Contains(p.config.PrePullNamespaces, d.object.Namespace):
 		refuse("NotAllowed", "the administrator has not listed this namespace for pre-pulling")
 	case list.State == warmers.Warming || d.unusable != nil || list.State == "":
 		p.keep(d)
@@ -114,7 +114,7 @@ func (p *plan) jobsOf(d declaration, list warmers.Status) (jobs []k8s.Job, withh
 			case wanted.images != nil && !slices.Contains(wanted.images, image.Reference):
 			case image.State != warmers.Warm:
 				withheld = cmp.Or(withheld, problem{Reference: image.Reference, Verdict: image.Verdict, Detail: image.Detail}.String())
-			case image.Private && !p.PrePullPrivate:
+			case image.Private && !p.config.PrePullPrivate:
 				withheld = cmp.Or(withheld, image.Reference+" is private, and the administrator has not allowed pre-pulling those")
 			default:
 				if job.Images = append(job.Images, k8s.JobImage{Reference: image.Reference, Digest: string(image.HeldDigest), Private: image.Private}); image.Private {

@@ -32,7 +32,7 @@ const (
 
 // puller brings the jobs' images onto the node.
 type puller struct {
-	*Agent
+	agent *Agent
 	pod   corev1.Pod
 	turns chan struct{}
 	pulls background.Group
@@ -48,7 +48,7 @@ type pull struct {
 }
 
 func (a *Agent) keepPulling(ctx context.Context) {
-	p := &puller{Agent: a, turns: make(chan struct{}, a.ConcurrentPulls), images: map[k8s.JobImage]*pull{}}
+	p := &puller{agent: a, turns: make(chan struct{}, a.ConcurrentPulls), images: map[k8s.JobImage]*pull{}}
 	defer p.pulls.Wait()
 	jobs := k8s.Watch(ctx, a.client, k8s.Query{Resource: k8s.ConfigMaps, Namespace: a.client.Namespace, Name: a.PrePull}, func(object *unstructured.Unstructured) (jobs []k8s.Job) {
 		content, _, _ := unstructured.NestedString(object.Object, "data", k8s.JobsKey)
@@ -92,7 +92,7 @@ func (p *puller) welcome(n node) bool {
 func (p *puller) work(ctx context.Context, n node, jobs []k8s.Job) k8s.Report {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	report, wanted := k8s.Report{Node: p.Node, Jobs: map[string]k8s.Outcome{}}, map[k8s.JobImage]*pull{}
+	report, wanted := k8s.Report{Node: p.agent.Node, Jobs: map[string]k8s.Outcome{}}, map[k8s.JobImage]*pull{}
 	for _, job := range jobs {
 		outcome := k8s.Outcome{Selected: p.welcome(n) && labels.SelectorFromValidatedSet(job.NodeSelector).Matches(n.labels), Failures: map[string]string{}}
 		for _, image := range job.Images {
@@ -116,7 +116,7 @@ func (p *puller) work(ctx context.Context, n node, jobs []k8s.Job) k8s.Report {
 
 // start waits for the proof: without the mirror, every node would go to the origin at once.
 func (p *puller) start(ctx context.Context, job k8s.Job, image k8s.JobImage, state *pull) (failure string) {
-	if s := *p.state.Load(); s != proven {
+	if s := *p.agent.state.Load(); s != proven {
 		if !state.tried && s != starting {
 			return fmt.Sprintf("it was not pulled, since this node does not pull through the mirror (%s)", s)
 		}
@@ -129,8 +129,8 @@ func (p *puller) start(ctx context.Context, job k8s.Job, image k8s.JobImage, sta
 			err := background.Catch(func() error { return p.pull(ctx, job, image, mayBeThere) })
 			p.mu.Lock()
 			defer p.mu.Unlock()
-			if *state = (pull{tried: true, next: time.Now().Add(p.every.recheck)}); err != nil {
-				state.failure, state.next = fmt.Sprintf("%.500s", status.Convert(err).Message()), time.Now().Add(p.every.retryPull)
+			if *state = (pull{tried: true, next: time.Now().Add(p.agent.every.recheck)}); err != nil {
+				state.failure, state.next = fmt.Sprintf("%.500s", status.Convert(err).Message()), time.Now().Add(p.agent.every.retryPull)
 			}
 		})
 	}
@@ -144,19 +144,19 @@ func (p *puller) pull(ctx context.Context, job k8s.Job, image k8s.JobImage, mayB
 	defer cancel()
 	spec := &cri.ImageSpec{Image: image.Reference}
 	if mayBeThere {
-		if found, err := p.runtime.ImageStatus(ctx, &cri.ImageStatusRequest{Image: spec}); err != nil || found.GetImage() != nil {
+		if found, err := p.agent.runtime.ImageStatus(ctx, &cri.ImageStatusRequest{Image: spec}); err != nil || found.GetImage() != nil {
 			return err
 		}
 	}
 	if !image.Private {
-		_, err := p.runtime.PullImage(ctx, &cri.PullImageRequest{Image: spec})
+		_, err := p.agent.runtime.PullImage(ctx, &cri.PullImageRequest{Image: spec})
 		return err
 	}
 	ref, _ := oci.ParseReference(image.Reference) // The runtime refuses a malformed one.
-	keyring, err := p.client.Keyring(ctx, job.Namespace, job.PullSecrets)
+	keyring, err := p.agent.client.Keyring(ctx, job.Namespace, job.PullSecrets)
 	err = cmp.Or(err, errors.New("no pull secret of the list is for this image"))
 	for _, login := range keyring(ref.Repo) {
-		if _, err = p.runtime.PullImage(ctx, &cri.PullImageRequest{Image: spec, Auth: &cri.AuthConfig{Username: login.Username, Password: login.Password}}); err == nil {
+		if _, err = p.agent.runtime.PullImage(ctx, &cri.PullImageRequest{Image: spec, Auth: &cri.AuthConfig{Username: login.Username, Password: login.Password}}); err == nil {
 			break
 		}
 	}
@@ -166,15 +166,15 @@ func (p *puller) pull(ctx context.Context, job k8s.Job, image k8s.JobImage, mayB
 // send keeps the report on a Lease that goes with the agent's pod.
 func (p *puller) send(ctx context.Context, report string) error {
 	annotations := map[string]string{k8s.ReportKey: report}
-	err := p.client.Patch(ctx, k8s.Leases, p.client.Namespace, p.Pod, k8s.Set("/metadata/annotations", annotations))
+	err := p.agent.client.Patch(ctx, k8s.Leases, p.agent.client.Namespace, p.agent.Pod, k8s.Set("/metadata/annotations", annotations))
 	if !apierrors.IsNotFound(err) {
 		return err
 	}
-	return k8s.Create(ctx, p.client, k8s.Leases, p.client.Namespace, metav1.PartialObjectMetadata{
+	return k8s.Create(ctx, p.agent.client, k8s.Leases, p.agent.client.Namespace, metav1.PartialObjectMetadata{
 		TypeMeta: metav1.TypeMeta{APIVersion: k8s.Leases.GroupVersion().String(), Kind: "Lease"},
 		ObjectMeta: metav1.ObjectMeta{
-			Name: p.Pod, Labels: map[string]string{k8s.ReportLabel: p.PrePull}, Annotations: annotations,
-			OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Pod", Name: p.Pod, UID: p.pod.UID}},
+			Name: p.agent.Pod, Labels: map[string]string{k8s.ReportLabel: p.agent.PrePull}, Annotations: annotations,
+			OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Pod", Name: p.agent.Pod, UID: p.pod.UID}},
 		},
 	})
 }
