@@ -34,8 +34,13 @@ func (c *Controller) admit(image imageOf) {
 
 func (c *Controller) declareAdmitted() {
 	c.admitted.mu.Lock()
-	maps.DeleteFunc(c.admitted.until, func(image imageOf, until time.Time) bool { return time.Now().After(until) || c.users[image] != nil })
+	maps.DeleteFunc(c.admitted.until, func(image imageOf, until time.Time) bool {
+		discovered := c.users[image] != nil
+		return discovered || time.Now().After(until)
+	})
 	wanted := c.listsOf(warmers.FromAdmission, maps.Keys(c.admitted.until))
 	c.admitted.mu.Unlock()
-	c.lists.Declare(warmers.FromAdmission, func(warmers.Key) bool { return true }, wanted) // What is refused is only not warmed ahead.
+
+	// A list that is refused only means that its images are not warmed ahead.
+	c.lists.Declare(warmers.FromAdmission, func(warmers.Key) bool { return true }, wanted)
 }

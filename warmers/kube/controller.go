@@ -31,11 +31,11 @@ import (
 	"github.com/larder/larder/warmers/preflight"
 )
 
-// Config says what to watch.
+// Config holds the dependencies and settings of a Controller.
 type Config struct {
 	// Kubeconfig is empty in a pod.
 	Kubeconfig string
-	// Namespaced keeps to the own namespace, and to what needs no ClusterRole.
+	// Namespaced watches only the pod's own namespace, and only what needs no ClusterRole.
 	Namespaced  bool
 	ImageCaches bool
 
@@ -107,29 +107,34 @@ type views struct {
 	namespaces *k8s.View[labels.Set]
 	reports    *k8s.View[k8s.Report]
 	jobs       *k8s.View[string]
-	all        []interface{ Trouble() string }
+	all        []interface{ Failure() string }
 }
 
 // New checks the configuration. It contacts nobody.
 func New(config Config) (c *Controller, err error) {
 	c = &Controller{Config: config, accounts: k8s.NewMemo[[]string](5 * time.Minute)}
-	c.loopEvery, c.upkeepEvery = loopEvery, upkeepEvery
-	if c.namespaces, err = labels.Parse(config.NamespaceSelector); err != nil {
+	c.loopEvery = loopEvery
+	c.upkeepEvery = upkeepEvery
+	c.namespaces, err = labels.Parse(config.NamespaceSelector)
+	if err != nil {
 		return nil, fmt.Errorf("--discover-namespaces: %w", err)
 	}
-	if c.workloads, err = labels.Parse(config.WorkloadSelector); err != nil {
+	c.workloads, err = labels.Parse(config.WorkloadSelector)
+	if err != nil {
 		return nil, fmt.Errorf("--discover-selector: %w", err)
 	}
 	for _, kind := range config.CustomKinds {
 		parts := strings.Split(strings.TrimSpace(kind), "/")
 		if len(parts) != 3 || slices.Contains(parts, "") || parts[2] != strings.ToLower(parts[2]) {
-			return nil, fmt.Errorf("--discover-kind %q is not GROUP/VERSION/RESOURCE, such as operators.coreos.com/v1alpha1/clusterserviceversions", kind)
+			const example = "operators.coreos.com/v1alpha1/clusterserviceversions"
+			return nil, fmt.Errorf("--discover-kind %q is not GROUP/VERSION/RESOURCE, such as %s", kind, example)
 		}
 		c.custom = append(c.custom, k8s.Resource{Group: parts[0], Version: parts[1], Resource: parts[2]})
 	}
 	if err := (warmers.Spec{Refresh: config.Refresh.String()}).Validate(); err != nil {
 		return nil, fmt.Errorf("--discover-refresh: %w", err)
 	}
+
 	c.announced = bounded.NewLRU[types.UID, int64](10_000)
 	c.matched = bounded.NewLRU[warmers.Key, listVersion](10_000)
 	c.nodes.Store(new([]labels.Set))
@@ -174,21 +179,21 @@ func (c *Controller) Close() {
 	c.running.Wait()
 }
 
-// Warnings says what cannot be seen.
+// Warnings names the resources that cannot be watched.
 func (c *Controller) Warnings() (warnings []string) {
 	for _, view := range c.views.all {
-		if trouble := view.Trouble(); trouble != "" {
-			warnings = append(warnings, trouble)
+		if failure := view.Failure(); failure != "" {
+			warnings = append(warnings, failure)
 		}
 	}
 	return warnings
 }
 
-func watch[T any](c *Controller, q k8s.Query, distil func(*unstructured.Unstructured) T) *k8s.View[T] {
+func watch[T any](c *Controller, q k8s.Query, extract func(*unstructured.Unstructured) T) *k8s.View[T] {
 	if c.Namespaced {
 		q.Namespace = c.client.Namespace
 	}
-	view := k8s.Watch(c.ctx, c.client, q, distil, func() { c.dirty.Store(true) })
+	view := k8s.Watch(c.ctx, c.client, q, extract, func() { c.dirty.Store(true) })
 	c.views.all = append(c.views.all, view)
 	return view
 }
@@ -199,16 +204,21 @@ func labelsOf(object *unstructured.Unstructured) labels.Set {
 
 const (
 	loopEvery = 500 * time.Millisecond
-	// Service accounts are not watched, and admitted images lapse.
+	// Service accounts are not watched, and admitted images expire.
 	recountEvery = time.Minute
 )
 
-// run works everything out afresh after each change, and writes only what differs.
+// run declares every list again after each change, and writes only what differs.
 func (c *Controller) run() {
-	for counted, spent := (time.Time{}), time.Duration(0); pause.For(c.ctx, c.loopEvery+min(4*spent, 5*time.Second)); {
+	var declared time.Time
+	var spent time.Duration
+	// The longer a round takes, the longer the pause after it.
+	for pause.For(c.ctx, c.loopEvery+min(4*spent, 5*time.Second)) {
 		start := time.Now()
-		if c.dirty.Swap(false) || time.Since(counted) > recountEvery {
-			counted, c.refused = start, map[warmers.Key]error{}
+		changed := c.dirty.Swap(false)
+		if changed || time.Since(declared) > recountEvery {
+			declared = start
+			c.refused = map[warmers.Key]error{}
 			c.declareAll()
 		}
 		c.report()
@@ -227,7 +237,7 @@ func (c *Controller) declareAll() {
 	c.declareAdmitted()
 }
 
-// report has only one replica write to the API.
+// report updates statuses, Events and metrics. Only one replica writes to the API.
 func (c *Controller) report() {
 	statuses := map[warmers.Key]warmers.Status{}
 	for _, status := range c.lists.LastStatuses() {
@@ -241,7 +251,8 @@ func (c *Controller) report() {
 }
 
 func (c *Controller) observe() error {
-	_, err := c.Meter.Int64ObservableGauge("larder_workloads_with_broken_images", metric.WithDescription("Discovered workloads with an image that is broken upstream."),
+	_, err := c.Meter.Int64ObservableGauge("larder_workloads_with_broken_images",
+		metric.WithDescription("Discovered workloads with an image that is broken upstream."),
 		metric.WithInt64Callback(func(_ context.Context, o metric.Int64Observer) error {
 			for namespace, count := range *c.affected.Load() {
 				o.Observe(count, metric.WithAttributes(attribute.String("workload_namespace", namespace)))

@@ -48,7 +48,8 @@ func (c *Controller) watchWorkloads() {
 		c.views.workloads = append(c.views.workloads, watch(c, k8s.Query{Resource: resource}, workloadOf))
 	}
 	if !c.Namespaced {
-		c.views.namespaces = watch(c, k8s.Query{Resource: k8s.Resource{Version: "v1", Resource: "namespaces"}}, labelsOf)
+		namespaces := k8s.Resource{Version: "v1", Resource: "namespaces"}
+		c.views.namespaces = watch(c, k8s.Query{Resource: namespaces}, labelsOf)
 	}
 }
 
@@ -59,12 +60,14 @@ func (c *Controller) discover() {
 	}
 	complete := true
 	for _, view := range c.views.workloads {
-		if !view.Synced() && view.Trouble() == "" {
+		if !view.Synced() && view.Failure() == "" {
 			return
 		}
 		complete = complete && view.Synced()
 	}
-	users, platforms := map[imageOf][]use{}, map[string][]string{}
+
+	users := map[imageOf][]use{}
+	platforms := map[string][]string{} // by placement
 	for _, w := range c.selected() {
 		placed := fmt.Sprint(w.placement)
 		if platforms[placed] == nil {
@@ -75,11 +78,13 @@ func (c *Controller) discover() {
 		for _, m := range w.images {
 			// An operator's images are often only in its variables, where an application's are mostly examples.
 			if (!m.inferred || w.account == "") && c.mirrors(m) {
-				users[imageOf{g, m.Reference}] = append(users[imageOf{g, m.Reference}], use{w.object, m})
+				image := imageOf{g, m.Reference}
+				users[image] = append(users[image], use{w.object, m})
 			}
 		}
 	}
 	c.users = users
+
 	wanted := c.listsOf(warmers.FromCluster, maps.Keys(users))
 	if !complete {
 		c.keepListed(wanted)
@@ -90,7 +95,7 @@ func (c *Controller) discover() {
 	}
 }
 
-// keepListed adds to the wanted lists what they have now, which may be an unseen workload's.
+// keepListed adds to the wanted lists the images that they have now, which an unseen workload may need.
 func (c *Controller) keepListed(wanted map[warmers.Key]warmers.Spec) {
 	for _, list := range c.lists.LastStatuses() {
 		if spec, ok := wanted[list.Key]; ok {
@@ -107,7 +112,7 @@ func (c *Controller) keepListed(wanted map[warmers.Key]warmers.Spec) {
 	}
 }
 
-// selected lists the workloads that the selectors take, and under their names their earlier revisions.
+// selected returns the workloads that match the selectors, and their earlier revisions under the same names.
 func (c *Controller) selected() (chosen []workload) {
 	inScope := map[string]bool{"": true, c.client.Namespace: c.Namespaced}
 	if c.views.namespaces != nil {
@@ -144,15 +149,19 @@ func earlier(w workload, revisions []workload) (added []workload) {
 				continue
 			}
 			old := w
-			if old.images = nil; r.account != "" {
-				old.secrets, old.account, old.placement = r.secrets, r.account, r.placement
+			old.images = nil
+			if r.account != "" {
+				old.secrets = r.secrets
+				old.account = r.account
+				old.placement = r.placement
 			}
 			for _, m := range r.images {
 				if !running {
 					m.where = previousRevision + m.where
 				}
 				if !seen[m.Reference] {
-					seen[m.Reference], old.images = true, append(old.images, m)
+					seen[m.Reference] = true
+					old.images = append(old.images, m)
 				}
 			}
 			added = append(added, old)
@@ -175,7 +184,8 @@ var serviceAccounts = k8s.Resource{Version: "v1", Resource: "serviceaccounts"}
 
 // groupOf also reports whether the API could say which secrets the workload has.
 func (c *Controller) groupOf(ctx context.Context, w workload, platforms []string) (g group, known bool) {
-	g, known = group{platforms: strings.Join(platforms, ",")}, true
+	g = group{platforms: strings.Join(platforms, ",")}
+	known = true
 	secrets := w.secrets
 	// A pod gets its account's secrets only if it names none.
 	if len(secrets) == 0 && w.account != "" {
@@ -187,7 +197,8 @@ func (c *Controller) groupOf(ctx context.Context, w workload, platforms []string
 		known = err == nil || apierrors.IsForbidden(err) || apierrors.IsNotFound(err)
 	}
 	if len(secrets) > 0 {
-		g.namespace, g.secrets = w.object.Namespace, strings.Join(secrets, ",")
+		g.namespace = w.object.Namespace
+		g.secrets = strings.Join(secrets, ",")
 	}
 	return g, known
 }
@@ -198,7 +209,8 @@ func (g group) secretNames() []string {
 
 func (i imageOf) key(source string) warmers.Key {
 	name := discoveredPrefix + strings.ReplaceAll(i.platforms, "/", "-") + ":"
-	if name += i.secrets; i.secrets == "" {
+	name += i.secrets
+	if i.secrets == "" {
 		name += strconv.Itoa(int(crc32.ChecksumIEEE([]byte(i.reference)) % shards))
 	}
 	return warmers.Key{Source: source, Namespace: i.namespace, Name: name}
@@ -206,26 +218,43 @@ func (i imageOf) key(source string) warmers.Key {
 
 func (c *Controller) listsOf(source string, images iter.Seq[imageOf]) map[warmers.Key]warmers.Spec {
 	lists := map[warmers.Key]warmers.Spec{}
-	for _, image := range slices.SortedFunc(images, func(a, b imageOf) int { return strings.Compare(a.reference, b.reference) }) {
+	byReference := func(a, b imageOf) int { return strings.Compare(a.reference, b.reference) }
+	for _, image := range slices.SortedFunc(images, byReference) {
 		key := image.key(source)
 		lists[key] = warmers.Spec{
-			Images: append(lists[key].Images, imagelist.Image{Reference: image.reference}), Discovered: true,
-			Platforms: strings.Split(image.platforms, ","), PullSecrets: image.secretNames(), Refresh: c.Refresh.String(),
+			Images:      append(lists[key].Images, imagelist.Image{Reference: image.reference}),
+			Discovered:  true,
+			Platforms:   strings.Split(image.platforms, ","),
+			PullSecrets: image.secretNames(),
+			Refresh:     c.Refresh.String(),
 		}
 	}
 	return lists
 }
 
-// reportOnWorkloads passes over a denial, since a node may have credentials of its own.
+// brokenIn returns an image's status, if the list has found it broken. A denial does
+// not count, since a node may have credentials of its own.
+func brokenIn(list warmers.Status, reference string) (warmers.ImageStatus, bool) {
+	i, listed := slices.BinarySearchFunc(list.Images, reference, func(s warmers.ImageStatus, reference string) int {
+		return strings.Compare(s.Reference, reference)
+	})
+	if !listed {
+		return warmers.ImageStatus{}, false
+	}
+	s := list.Images[i]
+	return s, s.Verdict.Broken() && s.Verdict != preflight.Denied && s.State != warmers.Warming
+}
+
+// reportOnWorkloads counts the workloads that have a broken image and, if writes is set, gives them Events.
 func (c *Controller) reportOnWorkloads(statuses map[warmers.Key]warmers.Status, writes bool) {
-	broken, affected, counted := map[imageOf]preflight.Result{}, map[string]int64{}, map[types.UID]bool{}
+	broken := map[imageOf]preflight.Result{}
+	affected := map[string]int64{}
+	counted := map[types.UID]bool{}
 	for image, users := range c.users {
-		list := statuses[image.key(warmers.FromCluster)]
-		i, listed := slices.BinarySearchFunc(list.Images, image.reference, func(s warmers.ImageStatus, reference string) int { return strings.Compare(s.Reference, reference) })
-		if !listed || !list.Images[i].Verdict.Broken() || list.Images[i].Verdict == preflight.Denied || list.Images[i].State == warmers.Warming {
+		s, isBroken := brokenIn(statuses[image.key(warmers.FromCluster)], image.reference)
+		if !isBroken {
 			continue
 		}
-		s := list.Images[i]
 		broken[image] = s.Result
 		outlook := "a node that lacks it cannot start this pod"
 		if s.State == warmers.Warm {
@@ -241,7 +270,8 @@ func (c *Controller) reportOnWorkloads(statuses map[warmers.Key]warmers.Status, 
 				affected[u.by.Namespace]++
 			}
 			if writes {
-				c.client.Event(c.ctx, u.by, corev1.EventTypeWarning, "ImageBroken", u.Reference+outlook, u.explain(s.Result)+"; "+outlook)
+				message := u.explain(s.Result) + "; " + outlook
+				c.client.Event(c.ctx, u.by, corev1.EventTypeWarning, "ImageBroken", u.Reference+outlook, message)
 			}
 		}
 	}

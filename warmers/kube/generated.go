@@ -25,9 +25,14 @@ const (
 	upkeepEvery     = 5 * time.Second
 )
 
-var webhookConfigurations = k8s.Resource{Group: "admissionregistration.k8s.io", Version: "v1", Resource: "validatingwebhookconfigurations"}
+var webhookConfigurations = k8s.Resource{
+	Group:    "admissionregistration.k8s.io",
+	Version:  "v1",
+	Resource: "validatingwebhookconfigurations",
+}
 
-// Generated is an admin token and a webhook certificate, made at run time and kept in a Secret that all replicas share.
+// Generated is an admin token and a webhook certificate. They are made at run time, and
+// kept in a Secret that all replicas share.
 type Generated struct {
 	*Controller
 	secret, service, configuration string
@@ -53,7 +58,7 @@ func (c *Controller) Generate(secret, service, configuration string) *Generated 
 
 var errNotGenerated = errors.New("the generated Secret has not been read yet")
 
-// Token is the admin API's.
+// Token returns the admin API's token.
 func (g *Generated) Token() (string, error) {
 	if token := g.token.Load(); token != nil && *token != "" {
 		return *token, nil
@@ -72,7 +77,8 @@ func (g *Generated) Certificate(*tls.ClientHelloInfo) (*tls.Certificate, error) 
 func (g *Generated) keep() error {
 	secret, err := k8s.Get[corev1.Secret](g.ctx, g.client, k8s.Secrets, g.client.Namespace, g.secret)
 	if apierrors.IsNotFound(err) {
-		if err = g.create(); err == nil || apierrors.IsAlreadyExists(err) { // Another replica may have been first.
+		err = g.create()
+		if err == nil || apierrors.IsAlreadyExists(err) { // Another replica may have been first.
 			secret, err = k8s.Get[corev1.Secret](g.ctx, g.client, k8s.Secrets, g.client.Namespace, g.secret)
 		}
 	}
@@ -88,17 +94,25 @@ func (g *Generated) keep() error {
 	if g.configuration == "" {
 		return nil
 	}
-	return g.spreadTrust(secret.Data[corev1.TLSCertKey])
+	return g.updateCABundles(secret.Data[corev1.TLSCertKey])
 }
 
 func (g *Generated) create() error {
-	cert, key, err := certutil.GenerateSelfSignedCertKeyWithOptions(certutil.SelfSignedCertKeyOptions{Host: g.service + "." + g.client.Namespace + ".svc", MaxAge: certificateLife})
+	cert, key, err := certutil.GenerateSelfSignedCertKeyWithOptions(certutil.SelfSignedCertKeyOptions{
+		Host:   g.service + "." + g.client.Namespace + ".svc",
+		MaxAge: certificateLife,
+	})
 	if err != nil {
 		return err
 	}
 	return k8s.Create(g.ctx, g.client, k8s.Secrets, g.client.Namespace, corev1.Secret{
-		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"}, ObjectMeta: metav1.ObjectMeta{Name: g.secret},
-		Data: map[string][]byte{tokenKey: []byte(rand.Text()), corev1.TLSCertKey: cert, corev1.TLSPrivateKeyKey: key},
+		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"},
+		ObjectMeta: metav1.ObjectMeta{Name: g.secret},
+		Data: map[string][]byte{
+			tokenKey:                []byte(rand.Text()),
+			corev1.TLSCertKey:       cert,
+			corev1.TLSPrivateKeyKey: key,
+		},
 	})
 }
 
@@ -106,7 +120,7 @@ type webhookConfiguration struct {
 	Webhooks []struct{ ClientConfig struct{ CABundle []byte } }
 }
 
-func (g *Generated) spreadTrust(bundle []byte) error {
+func (g *Generated) updateCABundles(bundle []byte) error {
 	configuration, err := k8s.Get[webhookConfiguration](g.ctx, g.client, webhookConfigurations, "", g.configuration)
 	var edits []k8s.Edit
 	for i, hook := range configuration.Webhooks {

@@ -16,10 +16,10 @@ import (
 )
 
 const (
-	maxChecks     = 64
-	checkPatience = 30 * time.Second
+	maxChecks    = 64
+	checkTimeout = 30 * time.Second
 	// A failure is remembered only for a moment, since the image is often being pushed.
-	soundFor   = 5 * time.Minute
+	validFor   = 5 * time.Minute
 	failureFor = 2 * time.Second
 )
 
@@ -55,17 +55,22 @@ func newJudge(c *Controller) *judge {
 // find gives up when ctx ends, but the check goes on, so that the next apply has its answer.
 func (j *judge) find(ctx context.Context, g group, m mention, dryRun bool) finding {
 	if m.Invalid != "" {
-		return finding{Result: preflight.Result{Verdict: preflight.InvalidReference, Detail: m.Invalid}, fatal: true, unseen: true}
+		result := preflight.Result{Verdict: preflight.InvalidReference, Detail: m.Invalid}
+		return finding{Result: result, fatal: true, unseen: true}
 	}
 	image := imageOf{g, m.Reference}
-	if f, _ := j.known.Get(image); time.Now().Before(f.until) && (*j.controller.broken.Load())[image].Verdict == "" {
-		return f
+	last, _ := j.known.Get(image)
+	if time.Now().Before(last.until) && j.knownFault(image).Verdict == "" {
+		return last
 	}
-	untold := finding{Result: preflight.Result{Verdict: preflight.Unreachable, Detail: "it could not be checked in time"}}
+
+	inconclusive := finding{
+		Result: preflight.Result{Verdict: preflight.Unreachable, Detail: "it could not be checked in time"},
+	}
 	select {
 	case j.turns <- struct{}{}:
 	case <-ctx.Done():
-		return untold
+		return inconclusive
 	}
 	done := make(chan finding, 1)
 	background.Go(func() {
@@ -76,28 +81,34 @@ func (j *judge) find(ctx context.Context, g group, m mention, dryRun bool) findi
 	case f := <-done:
 		return f
 	case <-ctx.Done():
-		return untold
+		return inconclusive
 	}
+}
+
+// knownFault returns what discovery has found wrong with an image, if anything.
+func (j *judge) knownFault(image imageOf) preflight.Result {
+	return (*j.controller.broken.Load())[image]
 }
 
 // check takes each platform by itself, since one that only some nodes need must not stop the others.
 func (j *judge) check(image imageOf, m mention, dryRun bool) finding {
-	ctx, cancel := context.WithTimeout(j.controller.ctx, checkPatience)
+	ctx, cancel := context.WithTimeout(j.controller.ctx, checkTimeout)
 	defer cancel()
 	ref, _ := oci.ParseReference(m.Reference) // It is well-formed.
-	keyring, unread := j.controller.Keyring(ctx, image.namespace, image.secretNames())
+	keyring, secretErr := j.controller.Keyring(ctx, image.namespace, image.secretNames())
 	newChecker := j.controller.checks.NewChecker
 	if dryRun {
 		newChecker = j.controller.checks.NewDryChecker
 	}
-	f := finding{Result: preflight.Result{Verdict: preflight.OK}, fatal: true, until: time.Now().Add(soundFor)}
+	f := finding{Result: preflight.Result{Verdict: preflight.OK}, fatal: true, until: time.Now().Add(validFor)}
 	for name := range strings.SplitSeq(image.platforms, ",") {
 		var options preflight.Options
 		options.Platforms, _ = oci.ParsePlatforms([]string{name}) // It was made from one.
 		var result preflight.Result
 		excused := j.controller.checks.Holds(ctx, ref, options, keyring)
 		if excused {
-			if result = (*j.controller.broken.Load())[image]; result.Verdict != "" {
+			result = j.knownFault(image)
+			if result.Verdict != "" {
 				result.Detail += "; Larder holds it"
 			}
 		} else {
@@ -107,13 +118,15 @@ func (j *judge) check(image imageOf, m mention, dryRun bool) finding {
 			f.unseen = len(found.Manifests) == 0
 			excused = name == "all" && !f.unseen
 			// Some registries hide a private image behind 404.
-			if unread != nil && f.unseen && result.Verdict == preflight.ManifestUnknown {
-				result.Verdict, result.Detail = preflight.Denied, "it is private or does not exist, and "+unread.Error()
+			if secretErr != nil && f.unseen && result.Verdict == preflight.ManifestUnknown {
+				result.Verdict = preflight.Denied
+				result.Detail = "it is private or does not exist, and " + secretErr.Error()
 			}
 		}
 		f.fatal = f.fatal && !excused && result.Verdict.Broken() && result.Verdict != preflight.Denied
 		if result.Verdict != "" && result.Verdict != preflight.OK && !f.Verdict.Broken() {
-			f.Result, f.until = result, time.Now().Add(failureFor)
+			f.Result = result
+			f.until = time.Now().Add(failureFor)
 		}
 	}
 	j.known.Add(image, f)

@@ -5,15 +5,13 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-
-	"github.com/larder/larder/warmers/kube/internal/k8s"
-
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/larder/larder/registry/oci"
+	"github.com/larder/larder/warmers/kube/internal/k8s"
 )
 
 // nameField stands among a node's labels for its name, as it does in an affinity.
@@ -25,7 +23,11 @@ type placement [][]corev1.NodeSelectorRequirement
 func placementOf(pod corev1.PodSpec) (p placement) {
 	var always []corev1.NodeSelectorRequirement
 	is := func(key, value string) {
-		always = append(always, corev1.NodeSelectorRequirement{Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{value}})
+		always = append(always, corev1.NodeSelectorRequirement{
+			Key:      key,
+			Operator: corev1.NodeSelectorOpIn,
+			Values:   []string{value},
+		})
 	}
 	for _, key := range slices.Sorted(maps.Keys(pod.NodeSelector)) {
 		is(key, pod.NodeSelector[key])
@@ -33,10 +35,8 @@ func placementOf(pod corev1.PodSpec) (p placement) {
 	if pod.OS != nil {
 		is(corev1.LabelOSStable, string(pod.OS.Name))
 	}
-	if a := pod.Affinity; a != nil && a.NodeAffinity != nil && a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution != nil {
-		for _, term := range a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms {
-			p = append(p, slices.Concat(always, term.MatchExpressions, term.MatchFields))
-		}
+	for _, term := range requiredTerms(pod.Affinity) {
+		p = append(p, slices.Concat(always, term.MatchExpressions, term.MatchFields))
 	}
 	if len(p) == 0 && len(always) > 0 {
 		return placement{always}
@@ -44,7 +44,18 @@ func placementOf(pod corev1.PodSpec) (p placement) {
 	return p
 }
 
-// admits judges a node by its labels. Of an imagined one, only its platform is known.
+func requiredTerms(affinity *corev1.Affinity) []corev1.NodeSelectorTerm {
+	if affinity == nil || affinity.NodeAffinity == nil {
+		return nil
+	}
+	required := affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution
+	if required == nil {
+		return nil
+	}
+	return required.NodeSelectorTerms
+}
+
+// admits reports whether a node's labels meet the terms. Of an imagined node, only the platform is known.
 func (p placement) admits(node labels.Set, imagined bool) bool {
 	fails := func(r corev1.NodeSelectorRequirement) bool {
 		value, has := node[strings.Replace(r.Key, "beta.kubernetes.io/", "kubernetes.io/", 1)]
@@ -59,7 +70,8 @@ func (p placement) admits(node labels.Set, imagined bool) bool {
 		}
 		return has == (r.Operator == corev1.NodeSelectorOpDoesNotExist) // Gt and Lt count as met.
 	}
-	return len(p) == 0 || slices.ContainsFunc(p, func(term []corev1.NodeSelectorRequirement) bool { return !slices.ContainsFunc(term, fails) })
+	met := func(term []corev1.NodeSelectorRequirement) bool { return !slices.ContainsFunc(term, fails) }
+	return len(p) == 0 || slices.ContainsFunc(p, met)
 }
 
 // named gives the values that the terms ask of a label.
@@ -83,19 +95,23 @@ func (p placement) platforms(configured []oci.Platform, nodes []labels.Set) (nam
 		return []string{"all"}
 	}
 	for _, platform := range configured {
-		if p.admits(labels.Set{corev1.LabelOSStable: platform.OS, corev1.LabelArchStable: platform.Architecture}, true) {
+		node := labels.Set{corev1.LabelOSStable: platform.OS, corev1.LabelArchStable: platform.Architecture}
+		if p.admits(node, true) {
 			names = append(names, platform.String())
 		}
 	}
 	seen := map[[2]string]bool{}
 	for _, node := range nodes {
-		if kind := [2]string{node[corev1.LabelOSStable], node[corev1.LabelArchStable]}; !seen[kind] && platformOf(node).Real() && p.admits(node, false) {
-			seen[kind], names = true, append(names, platformOf(node).String())
+		kind := [2]string{node[corev1.LabelOSStable], node[corev1.LabelArchStable]}
+		if !seen[kind] && platformOf(node).Real() && p.admits(node, false) {
+			seen[kind] = true
+			names = append(names, platformOf(node).String())
 		}
 	}
 	if len(names) == 0 {
 		system := append(p.named(corev1.LabelOSStable), configured[0].OS)[0]
-		names = []string{system + "/" + append(p.named(corev1.LabelArchStable), configured[0].Architecture)[0]}
+		architecture := append(p.named(corev1.LabelArchStable), configured[0].Architecture)[0]
+		names = []string{system + "/" + architecture}
 		if _, err := oci.ParsePlatforms(names); err != nil {
 			names = []string{configured[0].String()}
 		}
@@ -106,7 +122,8 @@ func (p placement) platforms(configured []oci.Platform, nodes []labels.Set) (nam
 
 // certain reports whether the pod's platforms are more than a guess.
 func (p placement) certain(nodes []labels.Set) bool {
-	return len(p.named(corev1.LabelArchStable)) > 0 || slices.ContainsFunc(nodes, func(node labels.Set) bool { return p.admits(node, false) })
+	admitted := func(node labels.Set) bool { return p.admits(node, false) }
+	return len(p.named(corev1.LabelArchStable)) > 0 || slices.ContainsFunc(nodes, admitted)
 }
 
 // taintedField stands among a node's labels if it has a taint that keeps pods away.
@@ -115,7 +132,8 @@ const taintedField = "spec.taints"
 func nodeLabelsOf(object *unstructured.Unstructured) labels.Set {
 	set := labelsOf(object)
 	node, _ := k8s.Decode[struct{ Spec corev1.NodeSpec }](object) // The API server has validated it.
-	if slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule }) {
+	repels := func(t corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule }
+	if slices.ContainsFunc(node.Spec.Taints, repels) {
 		set[taintedField] = "true"
 	}
 	return set

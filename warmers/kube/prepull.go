@@ -9,10 +9,9 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/labels"
-
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/larder/larder/warmers"
 	"github.com/larder/larder/warmers/kube/internal/k8s"
@@ -34,17 +33,23 @@ type nodeFailure struct {
 }
 
 func (c *Controller) watchAgents() {
-	own := c.client.Namespace
-	c.views.jobs = watch(c, k8s.Query{Resource: k8s.ConfigMaps, Namespace: own, Name: c.PrePull}, func(object *unstructured.Unstructured) string {
-		jobs, _, _ := unstructured.NestedString(object.Object, "data", k8s.JobsKey)
-		return jobs
-	})
-	// Reports change no list, so they need not have the loop work them all out again.
-	c.views.reports = k8s.Watch(c.ctx, c.client, k8s.Query{Resource: k8s.Leases, Namespace: own, Labels: k8s.ReportLabel + "=" + c.PrePull}, func(object *unstructured.Unstructured) (r k8s.Report) {
-		_ = json.Unmarshal([]byte(object.GetAnnotations()[k8s.ReportKey]), &r) // An unreadable one has seen no job.
-		return r
-	}, func() {})
+	jobs := k8s.Query{Resource: k8s.ConfigMaps, Namespace: c.client.Namespace, Name: c.PrePull}
+	c.views.jobs = watch(c, jobs, jobsTextOf)
+
+	// Reports change no list, so they do not mark the controller dirty.
+	reports := k8s.Query{Resource: k8s.Leases, Namespace: c.client.Namespace, Labels: k8s.ReportLabel + "=" + c.PrePull}
+	c.views.reports = k8s.Watch(c.ctx, c.client, reports, reportOf, func() {})
 	c.views.all = append(c.views.all, c.views.reports)
+}
+
+func jobsTextOf(configMap *unstructured.Unstructured) string {
+	jobs, _, _ := unstructured.NestedString(configMap.Object, "data", k8s.JobsKey)
+	return jobs
+}
+
+func reportOf(lease *unstructured.Unstructured) (r k8s.Report) {
+	_ = json.Unmarshal([]byte(lease.GetAnnotations()[k8s.ReportKey]), &r) // An unreadable one has seen no job.
+	return r
 }
 
 // plan gathers the node agents' jobs.
@@ -58,16 +63,21 @@ type plan struct {
 
 func (c *Controller) newPlan() *plan {
 	p := &plan{config: &c.Config, jobs: []k8s.Job{}}
-	if c.PrePull != "" {
-		p.reports = c.views.reports.Items()
-		slices.SortFunc(p.reports, func(a, b k8s.Report) int { return strings.Compare(a.Node, b.Node) })
-		_ = json.Unmarshal([]byte(strings.Join(c.views.jobs.Items(), "")), &p.published) // There are none at first.
-		p.silent = slices.DeleteFunc(slices.Clone(*c.nodes.Load()), func(node labels.Set) bool {
-			_, reported := slices.BinarySearchFunc(p.reports, node[nameField], func(r k8s.Report, name string) int { return strings.Compare(r.Node, name) })
-			return reported || node.Has(taintedField) || platformOf(node).OS != "linux"
-		})
-		slices.SortFunc(p.silent, func(a, b labels.Set) int { return strings.Compare(a[nameField], b[nameField]) })
+	if c.PrePull == "" {
+		return p
 	}
+	p.reports = c.views.reports.Items()
+	slices.SortFunc(p.reports, func(a, b k8s.Report) int { return strings.Compare(a.Node, b.Node) })
+	_ = json.Unmarshal([]byte(strings.Join(c.views.jobs.Items(), "")), &p.published) // There are none at first.
+
+	byNode := func(r k8s.Report, name string) int { return strings.Compare(r.Node, name) }
+	for _, node := range *c.nodes.Load() {
+		_, reported := slices.BinarySearchFunc(p.reports, node[nameField], byNode)
+		if !reported && !node.Has(taintedField) && platformOf(node).OS == "linux" {
+			p.silent = append(p.silent, node)
+		}
+	}
+	slices.SortFunc(p.silent, func(a, b labels.Set) int { return strings.Compare(a[nameField], b[nameField]) })
 	return p
 }
 
@@ -100,12 +110,13 @@ func (p *plan) add(d declaration, list warmers.Status, status *warmListStatus) {
 			refuse("TooMany", "the cluster's lists name more images to pre-pull than a ConfigMap holds")
 			return
 		}
-		p.jobs, p.size = append(p.jobs, jobs...), p.size+len(content)
-		p.judge(jobs, withheld, status)
+		p.jobs = append(p.jobs, jobs...)
+		p.size += len(content)
+		p.setOutcome(jobs, withheld, status)
 	}
 }
 
-// jobsOf also says why some images are not in them.
+// jobsOf returns a list's jobs and, if it has left images out of them, the reason for the first.
 func (p *plan) jobsOf(d declaration, list warmers.Status) (jobs []k8s.Job, withheld string) {
 	for _, wanted := range d.prePulls {
 		job := k8s.Job{NodeSelector: wanted.nodeSelector, Namespace: d.object.Namespace}
@@ -113,11 +124,18 @@ func (p *plan) jobsOf(d declaration, list warmers.Status) (jobs []k8s.Job, withh
 			switch {
 			case wanted.images != nil && !slices.Contains(wanted.images, image.Reference):
 			case image.State != warmers.Warm:
-				withheld = cmp.Or(withheld, problem{Reference: image.Reference, Verdict: image.Verdict, Detail: image.Detail}.String())
+				cause := problem{Reference: image.Reference, Verdict: image.Verdict, Detail: image.Detail}
+				withheld = cmp.Or(withheld, cause.String())
 			case image.Private && !p.config.PrePullPrivate:
-				withheld = cmp.Or(withheld, image.Reference+" is private, and the administrator has not allowed pre-pulling those")
+				cause := image.Reference + " is private, and the administrator has not allowed pre-pulling those"
+				withheld = cmp.Or(withheld, cause)
 			default:
-				if job.Images = append(job.Images, k8s.JobImage{Reference: image.Reference, Digest: string(image.HeldDigest), Private: image.Private}); image.Private {
+				job.Images = append(job.Images, k8s.JobImage{
+					Reference: image.Reference,
+					Digest:    string(image.HeldDigest),
+					Private:   image.Private,
+				})
+				if image.Private {
 					job.PullSecrets = d.spec.PullSecrets
 				}
 			}
@@ -128,41 +146,47 @@ func (p *plan) jobsOf(d declaration, list warmers.Status) (jobs []k8s.Job, withh
 	return jobs, withheld
 }
 
-func (p *plan) judge(jobs []k8s.Job, withheld string, status *warmListStatus) {
-	s, unheard, silent := p.count(jobs)
+func (p *plan) setOutcome(jobs []k8s.Job, withheld string, status *warmListStatus) {
+	s, unanswered, silent := p.count(jobs)
 	if withheld != "" {
 		s.Done = 0
 	}
-	s.Failures, status.PrePull = s.Failures[:min(len(s.Failures), maxListed)], s
-	switch count := fmt.Sprintf("%d of %d nodes have the images", s.Done, s.Nodes); {
+	s.Failures = s.Failures[:min(len(s.Failures), maxListed)]
+	status.PrePull = s
+
+	count := fmt.Sprintf("%d of %d nodes have the images", s.Done, s.Nodes)
+	switch {
 	case len(s.Failures) > 0:
 		status.set("PrePulled", false, "NodeFailed", count+"; "+s.Failures[0].Node+": "+s.Failures[0].Detail)
 	case withheld != "":
 		status.set("PrePulled", false, "ImageWithheld", withheld)
 	case silent != "":
 		status.set("PrePulled", false, "NoAgent", count+"; no agent has reported from "+silent)
-	case unheard > 0 || s.Done < s.Nodes:
+	case unanswered > 0 || s.Done < s.Nodes:
 		status.set("PrePulled", false, "Pulling", count)
 	case s.Nodes == 0:
-		status.set("PrePulled", false, "NoNodes", "no node with an agent fits the selector and is free of taints that the agent does not tolerate")
+		status.set("PrePulled", false, "NoNodes",
+			"no node with an agent fits the selector and is free of taints that the agent does not tolerate")
 	default:
 		status.set("PrePulled", true, "Done", count)
 	}
 }
 
-// count also gives the answers that are still due, and a selected node that has no agent.
-func (p *plan) count(jobs []k8s.Job) (s *prePullStatus, unheard int, silent string) {
+// count adds up the reports. It also returns how many answers are due, and a selected node with no agent.
+func (p *plan) count(jobs []k8s.Job) (s *prePullStatus, unanswered int, silent string) {
 	s = new(prePullStatus)
 	for _, report := range p.reports {
 		selected, done := false, true
 		for _, job := range jobs {
 			outcome, seen := report.Jobs[job.ID]
 			if !seen {
-				unheard++
+				unanswered++
 			}
-			selected, done = selected || outcome.Selected, done && outcome.Pending+len(outcome.Failures) == 0
+			selected = selected || outcome.Selected
+			done = done && outcome.Pending+len(outcome.Failures) == 0
 			for _, reference := range slices.Sorted(maps.Keys(outcome.Failures)) {
-				s.Failures = append(s.Failures, nodeFailure{Node: report.Node, Reference: reference, Detail: outcome.Failures[reference]})
+				failure := nodeFailure{Node: report.Node, Reference: reference, Detail: outcome.Failures[reference]}
+				s.Failures = append(s.Failures, failure)
 			}
 		}
 		if selected {
@@ -173,12 +197,13 @@ func (p *plan) count(jobs []k8s.Job) (s *prePullStatus, unheard int, silent stri
 		}
 	}
 	for _, node := range p.silent {
-		if slices.ContainsFunc(jobs, func(job k8s.Job) bool { return labels.SelectorFromValidatedSet(job.NodeSelector).Matches(node) }) {
+		selects := func(job k8s.Job) bool { return labels.SelectorFromValidatedSet(job.NodeSelector).Matches(node) }
+		if slices.ContainsFunc(jobs, selects) {
 			s.Nodes++
 			silent = node[nameField]
 		}
 	}
-	return s, unheard, silent
+	return s, unanswered, silent
 }
 
 func (c *Controller) publish(p *plan) {
@@ -189,7 +214,9 @@ func (c *Controller) publish(p *plan) {
 	if present := c.views.jobs.Items(); len(present) == 0 || present[0] == string(content) {
 		return
 	}
-	if err := c.client.Patch(c.ctx, k8s.ConfigMaps, c.client.Namespace, c.PrePull, k8s.Set("/data", map[string]string{k8s.JobsKey: string(content)})); err != nil && c.ctx.Err() == nil {
+	edit := k8s.Set("/data", map[string]string{k8s.JobsKey: string(content)})
+	err := c.client.Patch(c.ctx, k8s.ConfigMaps, c.client.Namespace, c.PrePull, edit)
+	if err != nil && c.ctx.Err() == nil {
 		c.Log.Warn("the node agents could not be told what to pull", "cause", err)
 	}
 }

@@ -43,19 +43,23 @@ func (c *Controller) reportOnDeclarations(statuses map[warmers.Key]warmers.Statu
 	var all []declaration
 	synced := true
 	for _, view := range c.views.declared {
-		all, synced = append(all, view.Items()...), synced && view.Synced()
+		all = append(all, view.Items()...)
+		synced = synced && view.Synced()
 	}
 	slices.SortFunc(all, func(a, b declaration) int { return strings.Compare(fmt.Sprint(a.key), fmt.Sprint(b.key)) })
+
 	plan := c.newPlan()
 	for _, d := range all {
-		list, cause := statuses[d.key], cmp.Or(d.unusable, c.refused[d.key])
+		list := statuses[d.key]
+		cause := cmp.Or(d.unusable, c.refused[d.key])
 		if cause == nil && !c.listMatches(d, list.Revision) {
 			plan.keep(d)
 			continue // The loop has yet to see this generation.
 		}
 		status := statusOf(d, list, cause)
 		plan.add(d, list, &status)
-		c.tell(d, list.Revision, status)
+		c.writeStatus(d, status)
+		c.recordEvents(d, list.Revision, status)
 	}
 	if synced {
 		c.publish(plan)
@@ -63,7 +67,11 @@ func (c *Controller) reportOnDeclarations(statuses map[warmers.Key]warmers.Statu
 }
 
 func statusOf(d declaration, list warmers.Status, cause error) warmListStatus {
-	s := warmListStatus{ObservedGeneration: d.generation, Conditions: slices.Clone(d.status.Conditions), Images: len(list.Images)}
+	s := warmListStatus{
+		ObservedGeneration: d.generation,
+		Conditions:         slices.Clone(d.status.Conditions),
+		Images:             len(list.Images),
+	}
 	for _, image := range list.Images {
 		if image.State == warmers.Warm {
 			s.Warm++
@@ -72,7 +80,12 @@ func statusOf(d declaration, list warmers.Status, cause error) warmListStatus {
 			s.Broken++
 		}
 		if (image.State == warmers.Failed || image.Verdict.Broken()) && len(s.Problems) < maxListed {
-			s.Problems = append(s.Problems, problem{Reference: image.Reference, State: image.State, Verdict: image.Verdict, Detail: image.Detail})
+			s.Problems = append(s.Problems, problem{
+				Reference: image.Reference,
+				State:     image.State,
+				Verdict:   image.Verdict,
+				Detail:    image.Detail,
+			})
 		}
 	}
 	switch {
@@ -94,18 +107,27 @@ func (s *warmListStatus) set(condition string, holds bool, reason, message strin
 		status = metav1.ConditionTrue
 	}
 	meta.SetStatusCondition(&s.Conditions, metav1.Condition{
-		Type: condition, Status: status, Reason: reason, Message: fmt.Sprintf("%.2000s", message), ObservedGeneration: s.ObservedGeneration,
+		Type:               condition,
+		Status:             status,
+		Reason:             reason,
+		Message:            fmt.Sprintf("%.2000s", message),
+		ObservedGeneration: s.ObservedGeneration,
 	})
 }
 
-// tell writes a WarmList's status if it has changed. Other objects get only the Events.
-func (c *Controller) tell(d declaration, revision int64, status warmListStatus) {
-	if d.object.Kind == "WarmList" && !reflect.DeepEqual(status, d.status) {
-		err := c.client.Patch(c.ctx, warmLists, d.object.Namespace, d.object.Name, k8s.Expect("/metadata/uid", d.object.UID), k8s.Set("/status", status))
-		if err != nil && !apierrors.IsNotFound(err) && c.ctx.Err() == nil {
-			c.Log.Warn("a WarmList's status could not be written", "list", d.object.Name, "cause", err)
-		}
+// writeStatus writes a WarmList's status if it has changed. Other kinds of object have none.
+func (c *Controller) writeStatus(d declaration, status warmListStatus) {
+	if d.object.Kind != "WarmList" || reflect.DeepEqual(status, d.status) {
+		return
 	}
+	sameObject := k8s.Expect("/metadata/uid", d.object.UID)
+	err := c.client.Patch(c.ctx, warmLists, d.object.Namespace, d.object.Name, sameObject, k8s.Set("/status", status))
+	if err != nil && !apierrors.IsNotFound(err) && c.ctx.Err() == nil {
+		c.Log.Warn("a WarmList's status could not be written", "list", d.object.Name, "cause", err)
+	}
+}
+
+func (c *Controller) recordEvents(d declaration, revision int64, status warmListStatus) {
 	warn := func(reason, topic, message string) {
 		c.client.Event(c.ctx, d.object, corev1.EventTypeWarning, reason, topic, message)
 	}
@@ -121,14 +143,17 @@ func (c *Controller) tell(d declaration, revision int64, status warmListStatus) 
 			warn("PrePullFailed", f.Node+f.Reference, fmt.Sprintf("%s on %s: %s", f.Reference, f.Node, f.Detail))
 		}
 	}
-	switch ready := meta.FindStatusCondition(status.Conditions, "Ready"); {
+
+	ready := meta.FindStatusCondition(status.Conditions, "Ready")
+	switch {
 	case ready.Reason == "Invalid":
 		warn("Invalid", ready.Message, ready.Message+"; any earlier version of the list stands")
 	case ready.Status == metav1.ConditionTrue:
 		// Unlike a warning, this is not worth saying again each hour.
 		if last, _ := c.announced.Get(d.object.UID); last != revision {
 			c.announced.Add(d.object.UID, revision)
-			c.client.Event(c.ctx, d.object, corev1.EventTypeNormal, "Warm", fmt.Sprint(revision), fmt.Sprintf("all %d images are held", status.Images))
+			message := fmt.Sprintf("all %d images are held", status.Images)
+			c.client.Event(c.ctx, d.object, corev1.EventTypeNormal, "Warm", fmt.Sprint(revision), message)
 		}
 	}
 }

@@ -53,14 +53,20 @@ func batch(resource string) k8s.Resource {
 
 var (
 	builtInWorkloads = []k8s.Resource{
-		apps("deployments"), apps("statefulsets"), apps("daemonsets"), apps("replicasets"), apps("controllerrevisions"), batch("jobs"), batch("cronjobs"), k8s.Pods,
+		apps("deployments"), apps("statefulsets"), apps("daemonsets"), apps("replicasets"), apps("controllerrevisions"),
+		batch("jobs"), batch("cronjobs"), k8s.Pods,
 	}
 	inTemplate = []string{"spec", "template", "spec"}
 	// podSpecs says where each built-in kind has its pod.
 	podSpecs = map[string][]string{
-		"v1 Pod": {"spec"}, "apps/v1 Deployment": inTemplate, "apps/v1 StatefulSet": inTemplate, "apps/v1 DaemonSet": inTemplate,
-		"apps/v1 ReplicaSet": inTemplate, "batch/v1 Job": inTemplate,
-		"batch/v1 CronJob": append([]string{"spec", "jobTemplate"}, inTemplate...), "apps/v1 ControllerRevision": append([]string{"data"}, inTemplate...),
+		"v1 Pod":                     {"spec"},
+		"apps/v1 Deployment":         inTemplate,
+		"apps/v1 StatefulSet":        inTemplate,
+		"apps/v1 DaemonSet":          inTemplate,
+		"apps/v1 ReplicaSet":         inTemplate,
+		"apps/v1 ControllerRevision": append([]string{"data"}, inTemplate...),
+		"batch/v1 Job":               inTemplate,
+		"batch/v1 CronJob":           append([]string{"spec", "jobTemplate"}, inTemplate...),
 	}
 )
 
@@ -68,18 +74,26 @@ var (
 func workloadOf(object *unstructured.Unstructured) workload {
 	w := workload{object: k8s.Reference(object), labels: object.GetLabels()}
 	path, builtIn := podSpecs[w.object.APIVersion+" "+w.object.Kind]
-	if owner := metav1.GetControllerOf(object); builtIn && owner != nil && podSpecs[owner.APIVersion+" "+owner.Kind] != nil {
-		w.owner, w.revision = owner.UID, revisionOf(object)
+	owner := metav1.GetControllerOf(object)
+	if builtIn && owner != nil && podSpecs[owner.APIVersion+" "+owner.Kind] != nil {
+		w.owner = owner.UID
+		w.revision = revisionOf(object)
 		pods, _, _ := unstructured.NestedInt64(object.Object, "status", "replicas")
 		w.running = pods > 0 || w.object.Kind == "Pod" && (owner.Kind == "StatefulSet" || owner.Kind == "DaemonSet")
 	}
-	if _, copied := w.labels["olm.copiedFrom"]; copied || w.owner != "" && w.revision == 0 && !w.running || w.owner == "" && builtIn && ended(object) {
+
+	_, copied := w.labels["olm.copiedFrom"]
+	repeatsOwner := w.owner != "" && w.revision == 0 && !w.running
+	finished := w.owner == "" && builtIn && ended(object)
+	if copied || repeatsOwner || finished {
 		return workload{}
 	}
+
 	var content []byte
 	if !builtIn {
 		content, _ = object.MarshalJSON() // It came as JSON.
-		w.images, w.secrets = mentions(content, nil), secretsIn(content)
+		w.images = mentions(content, nil)
+		w.secrets = secretsIn(content)
 		return w
 	}
 	spec, _, _ := unstructured.NestedFieldNoCopy(object.Object, path...)
@@ -87,8 +101,10 @@ func workloadOf(object *unstructured.Unstructured) workload {
 	var pod corev1.PodSpec
 	_ = json.Unmarshal(content, &pod) // The API server has validated it.
 	w.images = mentions(fmt.Appendf(nil, `{"apiVersion": "v1", "kind": "Pod", "spec": %s}`, content), &pod)
-	w.secrets, w.account, w.placement = namesOf(pod.ImagePullSecrets), cmp.Or(pod.ServiceAccountName, "default"), placementOf(pod)
-	if w.owner != "" && w.object.Kind == "Pod" { // There may be one on every node.
+	w.secrets = namesOf(pod.ImagePullSecrets)
+	w.account = cmp.Or(pod.ServiceAccountName, "default")
+	w.placement = placementOf(pod)
+	if w.owner != "" && w.object.Kind == "Pod" { // There may be one on every node, so little of it is kept.
 		w = workload{object: corev1.ObjectReference{Kind: "Pod"}, owner: w.owner, running: true, images: w.images}
 	}
 	return w
@@ -125,7 +141,8 @@ func ended(object *unstructured.Unstructured) bool {
 		job, _ := k8s.Decode[struct {
 			Status struct{ Conditions []metav1.Condition }
 		}](object)
-		return meta.IsStatusConditionTrue(job.Status.Conditions, "Complete") || meta.IsStatusConditionTrue(job.Status.Conditions, "Failed")
+		conditions := job.Status.Conditions
+		return meta.IsStatusConditionTrue(conditions, "Complete") || meta.IsStatusConditionTrue(conditions, "Failed")
 	case "ReplicaSet": // Another controller's old revision.
 		replicas, _, _ := unstructured.NestedInt64(object.Object, "spec", "replicas")
 		return replicas == 0 && metav1.GetControllerOf(object) != nil
@@ -155,7 +172,8 @@ func containerWith(pod *corev1.PodSpec, image imagelist.Image) string {
 		return ""
 	}
 	for _, container := range slices.Concat(pod.Containers, pod.InitContainers) {
-		if ref, _ := oci.ParseReference(container.Image); ref.String() == image.Reference || container.Image == image.Reference {
+		ref, _ := oci.ParseReference(container.Image)
+		if ref.String() == image.Reference || container.Image == image.Reference {
 			return container.Name
 		}
 	}

@@ -22,23 +22,28 @@ func TestWhatAWorkloadAsksFor(t *testing.T) {
 		return `"metadata": {"ownerReferences": [{"apiVersion": "` + kind + `, "uid": "u", "controller": true}]}, `
 	}
 	const all = `container "i" a.test/init:1, container "c" docker.io/library/nginx:latest, [s]`
-	for object, want := range map[string]string{
-		`"v1", "kind": "Pod", "spec": ` + pod:                                                                                                      all,
-		`"v1", "kind": "Pod", "status": {"phase": "Succeeded"}, "spec": ` + pod:                                                                    "[]",
-		`"v1", "kind": "Pod", ` + owned(`apps/v1", "kind": "ReplicaSet"`) + `"spec": ` + pod:                                                       "[]",
-		`"v1", "kind": "Pod", ` + owned(`db.test/v1", "kind": "Database"`) + `"spec": ` + pod:                                                      all,
-		`"apps/v1", "kind": "StatefulSet", "spec": ` + template:                                                                                    all,
-		`"batch/v1", "kind": "CronJob", "spec": {"jobTemplate": {"spec": ` + template + `}}`:                                                       all,
-		`"batch/v1", "kind": "Job", "status": {"conditions": [{"type": "Complete", "status": "True"}]}, "spec": ` + template:                       "[]",
-		`"apps/v1", "kind": "ControllerRevision", "revision": 2, ` + owned(`apps/v1", "kind": "DaemonSet"`) + `"data": {"spec": ` + template + `}`: all,
-		`"x.test/v1", "kind": "Bundle", "spec": ` + template:                                                                                       "image a.test/init:1, image docker.io/library/local:1, image docker.io/library/nginx:latest, [s]",
-		`"x.test/v1", "kind": "Bundle", "metadata": {"labels": {"olm.copiedFrom": "x"}}, "spec": ` + template:                                      "[]",
+	const custom = "image a.test/init:1, image docker.io/library/local:1, image docker.io/library/nginx:latest, [s]"
+	const complete = `"status": {"conditions": [{"type": "Complete", "status": "True"}]}, `
+	const copied = `"metadata": {"labels": {"olm.copiedFrom": "x"}}, `
+	revision := `"revision": 2, ` + owned(`apps/v1", "kind": "DaemonSet"`)
+	for _, test := range []struct{ object, want string }{
+		{`"v1", "kind": "Pod", "spec": ` + pod, all},
+		{`"v1", "kind": "Pod", "status": {"phase": "Succeeded"}, "spec": ` + pod, "[]"},
+		{`"v1", "kind": "Pod", ` + owned(`apps/v1", "kind": "ReplicaSet"`) + `"spec": ` + pod, "[]"},
+		{`"v1", "kind": "Pod", ` + owned(`db.test/v1", "kind": "Database"`) + `"spec": ` + pod, all},
+		{`"apps/v1", "kind": "StatefulSet", "spec": ` + template, all},
+		{`"batch/v1", "kind": "CronJob", "spec": {"jobTemplate": {"spec": ` + template + `}}`, all},
+		{`"batch/v1", "kind": "Job", ` + complete + `"spec": ` + template, "[]"},
+		{`"apps/v1", "kind": "ControllerRevision", ` + revision + `"data": {"spec": ` + template + `}`, all},
+		{`"x.test/v1", "kind": "Bundle", "spec": ` + template, custom},
+		{`"x.test/v1", "kind": "Bundle", ` + copied + `"spec": ` + template, "[]"},
 	} {
-		w, got := workloadIn([]byte(`{"apiVersion": `+object+`}`)), []string{}
+		w := workloadIn([]byte(`{"apiVersion": ` + test.object + `}`))
+		var got []string
 		for _, m := range w.images {
 			got = append(got, m.where+" "+m.Reference)
 		}
-		require.Equal(t, want, strings.Join(append(got, fmt.Sprint(w.secrets)), ", "), object)
+		require.Equal(t, test.want, strings.Join(append(got, fmt.Sprint(w.secrets)), ", "), test.object)
 	}
 }
 
@@ -47,7 +52,8 @@ func TestPlatformsAreNarrowedByWhereAPodMayRun(t *testing.T) {
 		return labels.Set{corev1.LabelOSStable: system, corev1.LabelArchStable: architecture, "pool": pool}
 	}
 	nodes := []labels.Set{node("linux", "amd64", "a"), node("linux", "arm64", "b"), node("windows", "amd64", "c")}
-	affinity := `affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [%s]}]}}}`
+	affinity := `affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: ` +
+		`{nodeSelectorTerms: [{matchExpressions: [%s]}]}}}`
 	for spec, want := range map[string]string{
 		`{}`: "[linux/amd64 linux/arm64 windows/amd64] true",
 		`nodeSelector: {kubernetes.io/arch: arm64}`: "[linux/arm64] true",
@@ -60,16 +66,19 @@ func TestPlatformsAreNarrowedByWhereAPodMayRun(t *testing.T) {
 		var pod corev1.PodSpec
 		require.NoError(t, yaml.UnmarshalStrict([]byte(spec), &pod))
 		p := placementOf(pod)
-		require.Equal(t, want, fmt.Sprint(p.platforms([]oci.Platform{platformOf(nodes[0])}, nodes), p.certain(nodes)), spec)
+		platforms := p.platforms([]oci.Platform{platformOf(nodes[0])}, nodes)
+		require.Equal(t, want, fmt.Sprint(platforms, p.certain(nodes)), spec)
 	}
 }
 
 func TestRevisionThatStillRunsIsKeptBehindTwoBadOnes(t *testing.T) {
 	revision := func(n int64, running bool) workload {
-		return workload{revision: n, running: running, images: []mention{{Image: imagelist.Image{Reference: fmt.Sprint("v", n)}}}}
+		image := imagelist.Image{Reference: fmt.Sprint("v", n)}
+		return workload{revision: n, running: running, images: []mention{{Image: image}}}
 	}
 	var got []string
-	for _, w := range earlier(revision(4, false), []workload{revision(1, false), revision(2, true), revision(3, false), revision(4, true)}) {
+	revisions := []workload{revision(1, false), revision(2, true), revision(3, false), revision(4, true)}
+	for _, w := range earlier(revision(4, false), revisions) {
 		got = append(got, w.images[0].where+w.images[0].Reference)
 	}
 	require.Equal(t, []string{"v2", previousRevision + "v3"}, got)

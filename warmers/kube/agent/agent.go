@@ -23,7 +23,7 @@ import (
 	"github.com/larder/larder/warmers/kube/internal/k8s"
 )
 
-// Config describes the node and the mirror.
+// Config holds the dependencies and settings of an Agent.
 type Config struct {
 	Kubeconfig string
 	// Node and Pod are this agent's own.
@@ -46,7 +46,8 @@ type Config struct {
 	Meter metric.Meter
 }
 
-// state is how far the node's pulls get. Its value is a metric label and, but for the first two, an Event's reason.
+// state is how far the node's pulls get. Its value is a metric label and, but for the
+// first two, an Event's reason.
 type state string
 
 const (
@@ -59,7 +60,7 @@ const (
 	cannotBeUsed state = "RuntimeCannotReachMirror"
 )
 
-// Agent is one node's.
+// Agent looks after one node.
 type Agent struct {
 	Config
 	client  *k8s.Client
@@ -101,7 +102,8 @@ type node struct {
 func New(c Config) (a *Agent, err error) {
 	a = &Agent{Config: c, started: time.Now(), every: defaultIntervals}
 	a.state.Store(new(starting))
-	switch _, err := a.plan(cmp.Or(c.Hosts.Mirror, "https://mirror.invalid")); {
+	_, err = a.plan(cmp.Or(c.Hosts.Mirror, "https://mirror.invalid"))
+	switch {
 	case err != nil:
 		return nil, err
 	case c.Node == "" || c.Service+c.Hosts.Mirror == "":
@@ -109,14 +111,17 @@ func New(c Config) (a *Agent, err error) {
 	case c.PrePull != "" && (c.Pod == "" || c.ConcurrentPulls < 1):
 		return nil, errors.New("pre-pulling needs --pod-name, and --concurrent-pulls of 1 or more")
 	}
-	if a.client, err = k8s.New(c.Kubeconfig, c.Log); err != nil {
+	a.client, err = k8s.New(c.Kubeconfig, c.Log)
+	if err != nil {
 		return nil, err
 	}
 	a.Hosts.Agent = a.client.Namespace + "/" + cmp.Or(c.Service, "larder")
-	if a.runtime, err = dialRuntime(c.Socket); err != nil {
+	a.runtime, err = dialRuntime(c.Socket)
+	if err != nil {
 		return nil, err
 	}
-	_, err = c.Meter.Int64ObservableGauge("larder_node_state", metric.WithDescription("1 for the state that this node's use of the mirror is in."),
+	_, err = c.Meter.Int64ObservableGauge("larder_node_state",
+		metric.WithDescription("1 for the state that this node's use of the mirror is in."),
 		metric.WithInt64Callback(func(_ context.Context, o metric.Int64Observer) error {
 			o.Observe(1, metric.WithAttributes(attribute.String("state", string(*a.state.Load()))))
 			return nil
@@ -124,12 +129,14 @@ func New(c Config) (a *Agent, err error) {
 	return a, err
 }
 
-// Run works until ctx ends, and then takes its files away.
+func nodeOf(object *unstructured.Unstructured) node {
+	n, _ := k8s.Decode[corev1.Node](object) // The API server has validated it.
+	return node{reference: k8s.Reference(object), labels: n.Labels, taints: n.Spec.Taints}
+}
+
+// Run works until ctx ends, and then removes its files.
 func (a *Agent) Run(ctx context.Context) error {
-	a.node = k8s.Watch(ctx, a.client, k8s.Query{Resource: k8s.Nodes, Name: a.Node}, func(object *unstructured.Unstructured) node {
-		n, _ := k8s.Decode[corev1.Node](object) // The API server has validated it.
-		return node{reference: k8s.Reference(object), labels: n.Labels, taints: n.Spec.Taints}
-	}, func() {})
+	a.node = k8s.Watch(ctx, a.client, k8s.Query{Resource: k8s.Nodes, Name: a.Node}, nodeOf, func() {})
 	var all background.Group
 	all.GoRestarting(ctx, func() { a.keepProving(ctx) })
 	all.GoRestarting(ctx, func() { a.liftStartupTaint(ctx) })
@@ -151,7 +158,8 @@ func (a *Agent) thisNode() (node, bool) {
 }
 
 func (a *Agent) setState(ctx context.Context, s state, message string) {
-	if before := a.state.Swap(&s); *before != s {
+	before := a.state.Swap(&s)
+	if *before != s {
 		level := slog.LevelWarn
 		if s == proven {
 			level = slog.LevelInfo
@@ -163,7 +171,7 @@ func (a *Agent) setState(ctx context.Context, s state, message string) {
 	}
 }
 
-// warn does not wait for the API, whose trouble must not keep a hung mirror's files in place.
+// warn does not wait for the API, whose failure must not keep a hung mirror's files in place.
 func (a *Agent) warn(ctx context.Context, reason, topic, message string) {
 	if n, known := a.thisNode(); known {
 		background.Go(func() { a.client.Event(ctx, n.reference, corev1.EventTypeWarning, reason, topic, message) })
@@ -171,17 +179,25 @@ func (a *Agent) warn(ctx context.Context, reason, topic, message string) {
 }
 
 func (a *Agent) liftStartupTaint(ctx context.Context) {
+	isStartupTaint := func(t corev1.Taint) bool { return t.Key == a.StartupTaint }
 	for a.StartupTaint != "" && pause.For(ctx, a.every.poll) {
 		n, _ := a.thisNode()
-		rest := slices.DeleteFunc(slices.Clone(n.taints), func(t corev1.Taint) bool { return t.Key == a.StartupTaint })
 		isProven := *a.state.Load() == proven
-		if len(rest) == len(n.taints) || !isProven && time.Since(a.started) < a.StartupTimeout {
+		due := isProven || time.Since(a.started) >= a.StartupTimeout
+		if !due || !slices.ContainsFunc(n.taints, isStartupTaint) {
 			continue
 		}
-		if err := a.client.Patch(ctx, k8s.Nodes, "", a.Node, k8s.Expect("/spec/taints", n.taints), k8s.Set("/spec/taints", rest)); err != nil {
+
+		rest := slices.DeleteFunc(slices.Clone(n.taints), isStartupTaint)
+		unchanged := k8s.Expect("/spec/taints", n.taints)
+		err := a.client.Patch(ctx, k8s.Nodes, "", a.Node, unchanged, k8s.Set("/spec/taints", rest))
+		if err != nil {
 			a.Log.Warn("the start-up taint could not be removed", "cause", err)
-		} else if !isProven {
-			a.warn(ctx, "StartupTimeout", "", "the start-up taint was removed although pulls do not go through the mirror")
+			continue
+		}
+		if !isProven {
+			const message = "the start-up taint was removed although pulls do not go through the mirror"
+			a.warn(ctx, "StartupTimeout", "", message)
 		}
 	}
 }

@@ -26,8 +26,8 @@ import (
 )
 
 const (
-	pullPatience = time.Hour
-	maxFailures  = 5
+	pullTimeout = time.Hour
+	maxFailures = 5
 )
 
 // puller brings the jobs' images onto the node.
@@ -47,22 +47,28 @@ type pull struct {
 	next           time.Time
 }
 
+func jobsOf(configMap *unstructured.Unstructured) (jobs []k8s.Job) {
+	content, _, _ := unstructured.NestedString(configMap.Object, "data", k8s.JobsKey)
+	_ = json.Unmarshal([]byte(content), &jobs) // There are none at first.
+	return jobs
+}
+
 func (a *Agent) keepPulling(ctx context.Context) {
 	p := &puller{agent: a, turns: make(chan struct{}, a.ConcurrentPulls), images: map[k8s.JobImage]*pull{}}
 	defer p.pulls.Wait()
-	jobs := k8s.Watch(ctx, a.client, k8s.Query{Resource: k8s.ConfigMaps, Namespace: a.client.Namespace, Name: a.PrePull}, func(object *unstructured.Unstructured) (jobs []k8s.Job) {
-		content, _, _ := unstructured.NestedString(object.Object, "data", k8s.JobsKey)
-		_ = json.Unmarshal([]byte(content), &jobs) // There are none at first.
-		return jobs
-	}, func() {})
+	query := k8s.Query{Resource: k8s.ConfigMaps, Namespace: a.client.Namespace, Name: a.PrePull}
+	jobs := k8s.Watch(ctx, a.client, query, jobsOf, func() {})
 	pause.Until(ctx, a.every.probe, func() bool {
 		var err error
-		if p.pod, err = k8s.Get[corev1.Pod](ctx, a.client, k8s.Pods, a.client.Namespace, a.Pod); err != nil {
+		p.pod, err = k8s.Get[corev1.Pod](ctx, a.client, k8s.Pods, a.client.Namespace, a.Pod)
+		if err != nil {
 			a.Log.Warn("pre-pulling waits, since the agent cannot read its own pod", "cause", err)
 		}
 		return err == nil
 	})
-	for sent := ""; pause.For(ctx, a.every.poll); {
+
+	sent := ""
+	for pause.For(ctx, a.every.poll) {
 		n, known := a.thisNode()
 		if !known || !jobs.Synced() {
 			continue
@@ -71,7 +77,8 @@ func (a *Agent) keepPulling(ctx context.Context) {
 		if string(report) == sent {
 			continue
 		}
-		if err := p.send(ctx, string(report)); err == nil {
+		err := p.send(ctx, string(report))
+		if err == nil {
 			sent = string(report)
 		} else if ctx.Err() == nil {
 			a.Log.Warn("the outcome of pre-pulling could not be reported", "cause", err)
@@ -80,28 +87,35 @@ func (a *Agent) keepPulling(ctx context.Context) {
 	}
 }
 
-// welcome is false on a node that was tainted after the agent came.
-func (p *puller) welcome(n node) bool {
-	return !slices.ContainsFunc(n.taints, func(taint corev1.Taint) bool {
-		return taint.Effect != corev1.TaintEffectPreferNoSchedule &&
-			!slices.ContainsFunc(p.pod.Spec.Tolerations, func(t corev1.Toleration) bool { return t.ToleratesTaint(logr.Discard(), &taint, true) })
-	})
+// toleratesTaints is false on a node that was tainted after the agent came.
+func (p *puller) toleratesTaints(n node) bool {
+	for _, taint := range n.taints {
+		tolerates := func(t corev1.Toleration) bool { return t.ToleratesTaint(logr.Discard(), &taint, true) }
+		tolerated := slices.ContainsFunc(p.pod.Spec.Tolerations, tolerates)
+		if taint.Effect != corev1.TaintEffectPreferNoSchedule && !tolerated {
+			return false
+		}
+	}
+	return true
 }
 
 // work starts the pulls that are due, and says how each job stands.
 func (p *puller) work(ctx context.Context, n node, jobs []k8s.Job) k8s.Report {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	report, wanted := k8s.Report{Node: p.agent.Node, Jobs: map[string]k8s.Outcome{}}, map[k8s.JobImage]*pull{}
+	report := k8s.Report{Node: p.agent.Node, Jobs: map[string]k8s.Outcome{}}
+	wanted := map[k8s.JobImage]*pull{}
 	for _, job := range jobs {
-		outcome := k8s.Outcome{Selected: p.welcome(n) && labels.SelectorFromValidatedSet(job.NodeSelector).Matches(n.labels), Failures: map[string]string{}}
+		selected := p.toleratesTaints(n) && labels.SelectorFromValidatedSet(job.NodeSelector).Matches(n.labels)
+		outcome := k8s.Outcome{Selected: selected, Failures: map[string]string{}}
 		for _, image := range job.Images {
 			if !outcome.Selected {
 				break
 			}
 			state := cmp.Or(wanted[image], p.images[image], new(pull))
 			wanted[image] = state
-			switch failure := p.start(ctx, job, image, state); {
+			failure := p.start(ctx, job, image, state)
+			switch {
 			case failure != "" && len(outcome.Failures) < maxFailures:
 				outcome.Failures[image.Reference] = failure
 			case !state.tried:
@@ -129,8 +143,10 @@ func (p *puller) start(ctx context.Context, job k8s.Job, image k8s.JobImage, sta
 			err := background.Catch(func() error { return p.pull(ctx, job, image, mayBeThere) })
 			p.mu.Lock()
 			defer p.mu.Unlock()
-			if *state = (pull{tried: true, next: time.Now().Add(p.agent.every.recheck)}); err != nil {
-				state.failure, state.next = fmt.Sprintf("%.500s", status.Convert(err).Message()), time.Now().Add(p.agent.every.retryPull)
+			*state = pull{tried: true, next: time.Now().Add(p.agent.every.recheck)}
+			if err != nil {
+				state.failure = fmt.Sprintf("%.500s", status.Convert(err).Message())
+				state.next = time.Now().Add(p.agent.every.retryPull)
 			}
 		})
 	}
@@ -140,11 +156,12 @@ func (p *puller) start(ctx context.Context, job k8s.Job, image k8s.JobImage, sta
 func (p *puller) pull(ctx context.Context, job k8s.Job, image k8s.JobImage, mayBeThere bool) error {
 	p.turns <- struct{}{}
 	defer func() { <-p.turns }()
-	ctx, cancel := context.WithTimeout(ctx, pullPatience)
+	ctx, cancel := context.WithTimeout(ctx, pullTimeout)
 	defer cancel()
 	spec := &cri.ImageSpec{Image: image.Reference}
 	if mayBeThere {
-		if found, err := p.agent.runtime.ImageStatus(ctx, &cri.ImageStatusRequest{Image: spec}); err != nil || found.GetImage() != nil {
+		found, err := p.agent.runtime.ImageStatus(ctx, &cri.ImageStatusRequest{Image: spec})
+		if err != nil || found.GetImage() != nil {
 			return err
 		}
 	}
@@ -156,7 +173,9 @@ func (p *puller) pull(ctx context.Context, job k8s.Job, image k8s.JobImage, mayB
 	keyring, err := p.agent.client.Keyring(ctx, job.Namespace, job.PullSecrets)
 	err = cmp.Or(err, errors.New("no pull secret of the list is for this image"))
 	for _, login := range keyring(ref.Repo) {
-		if _, err = p.agent.runtime.PullImage(ctx, &cri.PullImageRequest{Image: spec, Auth: &cri.AuthConfig{Username: login.Username, Password: login.Password}}); err == nil {
+		auth := &cri.AuthConfig{Username: login.Username, Password: login.Password}
+		_, err = p.agent.runtime.PullImage(ctx, &cri.PullImageRequest{Image: spec, Auth: auth})
+		if err == nil {
 			break
 		}
 	}
@@ -165,15 +184,18 @@ func (p *puller) pull(ctx context.Context, job k8s.Job, image k8s.JobImage, mayB
 
 // send keeps the report on a Lease that goes with the agent's pod.
 func (p *puller) send(ctx context.Context, report string) error {
+	client := p.agent.client
 	annotations := map[string]string{k8s.ReportKey: report}
-	err := p.agent.client.Patch(ctx, k8s.Leases, p.agent.client.Namespace, p.agent.Pod, k8s.Set("/metadata/annotations", annotations))
+	err := client.Patch(ctx, k8s.Leases, client.Namespace, p.agent.Pod, k8s.Set("/metadata/annotations", annotations))
 	if !apierrors.IsNotFound(err) {
 		return err
 	}
-	return k8s.Create(ctx, p.agent.client, k8s.Leases, p.agent.client.Namespace, metav1.PartialObjectMetadata{
+	return k8s.Create(ctx, client, k8s.Leases, client.Namespace, metav1.PartialObjectMetadata{
 		TypeMeta: metav1.TypeMeta{APIVersion: k8s.Leases.GroupVersion().String(), Kind: "Lease"},
 		ObjectMeta: metav1.ObjectMeta{
-			Name: p.agent.Pod, Labels: map[string]string{k8s.ReportLabel: p.agent.PrePull}, Annotations: annotations,
+			Name:            p.agent.Pod,
+			Labels:          map[string]string{k8s.ReportLabel: p.agent.PrePull},
+			Annotations:     annotations,
 			OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Pod", Name: p.agent.Pod, UID: p.pod.UID}},
 		},
 	})

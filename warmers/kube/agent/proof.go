@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	proofPatience = 20 * time.Second
+	proofTimeout = 20 * time.Second
 )
 
 // runtime is the node's CRI.
@@ -32,17 +32,24 @@ type runtime struct {
 }
 
 func dialRuntime(socket string) (runtime, error) {
-	conn, err := grpc.NewClient("unix://"+socket, grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.Config{BaseDelay: time.Second, Multiplier: 1.5, MaxDelay: 5 * time.Second}, MinConnectTimeout: 5 * time.Second}))
+	conn, err := grpc.NewClient("unix://"+socket,
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff:           backoff.Config{BaseDelay: time.Second, Multiplier: 1.5, MaxDelay: 5 * time.Second},
+			MinConnectTimeout: 5 * time.Second,
+		}))
 	return runtime{cri.NewImageServiceClient(conn), cri.NewRuntimeServiceClient(conn), conn}, err
 }
 
 func (a *Agent) keepProving(ctx context.Context) {
-	for due, last := (time.Time{}), ""; pause.For(ctx, a.every.poll/4); {
+	var due time.Time
+	var last string
+	for pause.For(ctx, a.every.poll/4) {
 		mirror := *cmp.Or(a.mirror.Load(), new(""))
 		if mirror != "" && (mirror != last || time.Now().After(due)) {
 			s, message := a.prove(ctx, mirror)
-			if due = time.Now().Add(a.every.retryProof); s == proven {
+			due = time.Now().Add(a.every.retryProof)
+			if s == proven {
 				due = time.Now().Add(a.every.proof)
 			}
 			if a.mirror.Load() != nil && ctx.Err() == nil {
@@ -56,23 +63,28 @@ func (a *Agent) keepProving(ctx context.Context) {
 // prove has the runtime pull from a host that exists only in the agent's files. The mirror's
 // answer to that is one that nothing else gives, and it leaves nothing on the node.
 func (a *Agent) prove(ctx context.Context, mirror string) (state, string) {
-	ctx, cancel := context.WithTimeout(ctx, proofPatience)
+	ctx, cancel := context.WithTimeout(ctx, proofTimeout)
 	defer cancel()
 	version, err := a.runtime.Version(ctx, &cri.VersionRequest{})
 	if err != nil {
 		return runtimeDown, fmt.Sprintf("the runtime does not answer at %s: %v", a.Socket, err)
 	}
-	_, err = a.runtime.PullImage(ctx, &cri.PullImageRequest{Image: &cri.ImageSpec{Image: oci.ProbeHost + "/probe:1"}})
+
+	probe := &cri.ImageSpec{Image: oci.ProbeHost + "/probe:1"}
+	_, err = a.runtime.PullImage(ctx, &cri.PullImageRequest{Image: probe})
 	name := version.GetRuntimeName() + " " + version.GetRuntimeVersion()
-	switch answer := status.Convert(err).Message(); {
+	answer := status.Convert(err).Message()
+	switch {
 	case strings.Contains(answer, http.StatusText(http.StatusTeapot)):
 		return proven, name + " pulls through the mirror"
 	case strings.Contains(answer, path.Base(mirror)):
-		return cannotBeUsed, fmt.Sprintf("%s tries the mirror and fails; look at its proxy settings and at the mirror's certificate: %s", name, answer)
+		const advice = "look at its proxy settings and at the mirror's certificate"
+		return cannotBeUsed, fmt.Sprintf("%s tries the mirror and fails; %s: %s", name, advice, answer)
 	case version.GetRuntimeName() != "containerd":
 		return notUsed, name + " does not read hosts.toml: configure it with larder hosts"
 	}
-	return notUsed, fmt.Sprintf("%s does not use the mirror: %s. Set it to exactly %q, and restart containerd", name, a.configPath(ctx), a.Dir)
+	return notUsed, fmt.Sprintf("%s does not use the mirror: %s. Set it to exactly %q, and restart containerd",
+		name, a.configPath(ctx), a.Dir)
 }
 
 // configPath says what is known of the setting. containerd 2 no longer states it.
@@ -82,9 +94,11 @@ func (a *Agent) configPath(ctx context.Context) string {
 		Registry struct{ ConfigPath *string }
 	}
 	_ = json.Unmarshal([]byte(answer.GetInfo()["config"]), &config)
-	switch folder := config.Registry.ConfigPath; {
+	folder := config.Registry.ConfigPath
+	switch {
 	case folder == nil:
-		return "its registry config_path is probably unset, another folder, or a list of folders, which 2.1 and later ignore"
+		return "its registry config_path is probably unset, another folder, or a list of folders, " +
+			"which 2.1 and later ignore"
 	case *folder == "":
 		return "its registry config_path is unset"
 	default:

@@ -37,7 +37,7 @@ var (
 	Leases     = Resource{Group: "coordination.k8s.io", Version: "v1", Resource: "leases"}
 )
 
-const callPatience = 10 * time.Second
+const callTimeout = 10 * time.Second
 
 // Client calls the API server.
 type Client struct {
@@ -56,17 +56,23 @@ var quietLibrary = sync.OnceFunc(func() { klog.SetLogger(logr.Discard()) })
 // New uses the kubeconfig at path or, with none, the pod's service account. It contacts nobody.
 func New(path string, log *slog.Logger) (*Client, error) {
 	quietLibrary()
-	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(&clientcmd.ClientConfigLoadingRules{ExplicitPath: path}, &clientcmd.ConfigOverrides{})
+	rules := &clientcmd.ClientConfigLoadingRules{ExplicitPath: path}
+	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{})
 	config, err := loader.ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
 		return nil, errors.New("this is not a pod with a service account, so give --kubeconfig")
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, fmt.Errorf("--kubeconfig: %w", err)
 	}
-	config.QPS, config.Burst, config.UserAgent = 50, 100, "larder"
+	config.QPS = 50
+	config.Burst = 100
+	config.UserAgent = "larder"
+
 	c := &Client{Log: log, secrets: NewMemo[[]byte](time.Minute)}
 	c.events = bounded.NewLRU[string, time.Time](20_000)
-	if c.Namespace, _, err = loader.Namespace(); err != nil {
+	c.Namespace, _, err = loader.Namespace()
+	if err != nil {
 		return nil, err
 	}
 	c.api, err = dynamic.NewForConfig(config)
@@ -84,7 +90,7 @@ func Decode[T any](object *unstructured.Unstructured) (value T, err error) {
 
 // Get reads one object.
 func Get[T any](ctx context.Context, c *Client, r Resource, namespace, name string) (value T, err error) {
-	ctx, cancel := context.WithTimeout(ctx, callPatience)
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	object, err := c.api.Resource(r).Namespace(namespace).Get(ctx, name, metav1.GetOptions{})
 	if err != nil {
@@ -95,12 +101,14 @@ func Get[T any](ctx context.Context, c *Client, r Resource, namespace, name stri
 
 // Create makes an object, which must state its kind.
 func Create[T any](ctx context.Context, c *Client, r Resource, namespace string, value T) error {
-	ctx, cancel := context.WithTimeout(ctx, callPatience)
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&value)
-	if err == nil {
-		_, err = c.api.Resource(r).Namespace(namespace).Create(ctx, &unstructured.Unstructured{Object: content}, metav1.CreateOptions{})
+	if err != nil {
+		return err
 	}
+	object := &unstructured.Unstructured{Object: content}
+	_, err = c.api.Resource(r).Namespace(namespace).Create(ctx, object, metav1.CreateOptions{})
 	return err
 }
 
@@ -126,13 +134,14 @@ func Expect[T any](path string, value T) Edit {
 
 // Patch applies edits to an object, or to its status if they end there.
 func (c *Client) Patch(ctx context.Context, r Resource, namespace, name string, edits ...Edit) error {
-	ctx, cancel := context.WithTimeout(ctx, callPatience)
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	var subresource []string
 	if edits[len(edits)-1].Path == "/status" {
 		subresource = []string{"status"}
 	}
 	patch, _ := json.Marshal(edits) // As in Set.
-	_, err := c.api.Resource(r).Namespace(namespace).Patch(ctx, name, types.JSONPatchType, patch, metav1.PatchOptions{}, subresource...)
+	resource := c.api.Resource(r).Namespace(namespace)
+	_, err := resource.Patch(ctx, name, types.JSONPatchType, patch, metav1.PatchOptions{}, subresource...)
 	return err
 }

@@ -21,21 +21,36 @@ const (
 
 // Reference names an object for an Event.
 func Reference(object *unstructured.Unstructured) corev1.ObjectReference {
-	return corev1.ObjectReference{APIVersion: object.GetAPIVersion(), Kind: object.GetKind(), Namespace: object.GetNamespace(), Name: object.GetName(), UID: object.GetUID()}
+	return corev1.ObjectReference{
+		APIVersion: object.GetAPIVersion(),
+		Kind:       object.GetKind(),
+		Namespace:  object.GetNamespace(),
+		Name:       object.GetName(),
+		UID:        object.GetUID(),
+	}
 }
 
-// Event says something of an object, at most once in an hour for each topic. Its name
+// Event records an Event about an object, at most once in an hour for each topic. Its name
 // follows from these, so that replicas and restarts do not repeat it either.
 func (c *Client) Event(ctx context.Context, about corev1.ObjectReference, kind, reason, topic, message string) {
 	name := fmt.Sprintf("larder.%.12x", sha256.Sum256(fmt.Append(nil, about, reason, topic)))
 	if next, _ := c.events.Get(name); time.Now().Before(next) {
 		return
 	}
-	now, namespace := metav1.Now(), cmp.Or(about.Namespace, metav1.NamespaceDefault)
+
+	now := metav1.Now()
+	namespace := cmp.Or(about.Namespace, metav1.NamespaceDefault)
 	err := Create(ctx, c, Resource{Version: "v1", Resource: "events"}, namespace, corev1.Event{
-		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Event"}, ObjectMeta: metav1.ObjectMeta{Name: name},
-		InvolvedObject: about, Type: kind, Reason: reason, Message: fmt.Sprintf("%.*s", maxMessage, message),
-		Source: corev1.EventSource{Component: "larder"}, FirstTimestamp: now, LastTimestamp: now, Count: 1,
+		TypeMeta:       metav1.TypeMeta{APIVersion: "v1", Kind: "Event"},
+		ObjectMeta:     metav1.ObjectMeta{Name: name},
+		InvolvedObject: about,
+		Type:           kind,
+		Reason:         reason,
+		Message:        fmt.Sprintf("%.*s", maxMessage, message),
+		Source:         corev1.EventSource{Component: "larder"},
+		FirstTimestamp: now,
+		LastTimestamp:  now,
+		Count:          1,
 	})
 	wait := eventLife + time.Minute
 	if err != nil && !apierrors.IsAlreadyExists(err) && ctx.Err() == nil {

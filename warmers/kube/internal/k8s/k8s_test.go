@@ -44,7 +44,7 @@ func TestViewListsInPagesWhereListsCannotBeStreamed(t *testing.T) {
 	view := watchPods(t, api)
 	rig.Eventually(t, "the view has synced", view.Synced)
 	require.Len(t, view.Items(), pageSize+1)
-	require.Empty(t, view.Trouble())
+	require.Empty(t, view.Failure())
 
 	api.Delete("pods", "team", "pod-0")
 	rig.Eventually(t, "the deletion is seen", func() bool { return !slices.Contains(view.Items(), "pod-0") })
@@ -58,12 +58,12 @@ func TestViewKeepsItsItemsThroughAnOutage(t *testing.T) {
 	rig.Eventually(t, "the view has synced", view.Synced)
 
 	lift := api.Break("pods", k8stest.Unavailable)
-	rig.Eventually(t, "the view fails", func() bool { return view.Trouble() != "" })
+	rig.Eventually(t, "the view fails", func() bool { return view.Failure() != "" })
 	require.Equal(t, []string{"old"}, view.Items())
 
 	applyPod(api, "new")
 	lift()
-	rig.Eventually(t, "the view has caught up", func() bool { return len(view.Items()) == 2 && view.Trouble() == "" })
+	rig.Eventually(t, "the view has caught up", func() bool { return len(view.Items()) == 2 && view.Failure() == "" })
 }
 
 func TestEventIsMadeOnceForEachTopicByAllReplicas(t *testing.T) {

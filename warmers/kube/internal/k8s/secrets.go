@@ -42,8 +42,10 @@ func (m *Memo[T]) Get(key string, ask func() (T, error)) (T, error) {
 		return last.value, last.err
 	}
 	next := answer[T]{until: time.Now().Add(m.life)}
-	if next.value, next.err = ask(); next.err != nil && !apierrors.IsForbidden(next.err) {
-		if next.until = time.Now().Add(failureLife); known && !apierrors.IsNotFound(next.err) {
+	next.value, next.err = ask()
+	if next.err != nil && !apierrors.IsForbidden(next.err) {
+		next.until = time.Now().Add(failureLife)
+		if known && !apierrors.IsNotFound(next.err) {
 			next.value, next.err = last.value, last.err
 		}
 	}
@@ -56,8 +58,11 @@ func (c *Client) Keyring(ctx context.Context, namespace string, names []string) 
 	var configs [][]byte
 	var failure error
 	for _, name := range names {
-		config, err := c.secrets.Get(namespace+"/"+name, func() ([]byte, error) { return c.dockerConfig(ctx, namespace, name) })
-		if configs = append(configs, config); err != nil {
+		config, err := c.secrets.Get(namespace+"/"+name, func() ([]byte, error) {
+			return c.dockerConfig(ctx, namespace, name)
+		})
+		configs = append(configs, config)
+		if err != nil {
 			failure = fmt.Errorf("the pull secret %s cannot be read: %w", name, err)
 		}
 	}

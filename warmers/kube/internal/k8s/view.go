@@ -7,16 +7,15 @@ import (
 	"reflect"
 	"sync/atomic"
 
-	metainternal "k8s.io/apimachinery/pkg/apis/meta/internalversion"
-
-	"github.com/larder/larder/internal/background"
-
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metainternal "k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
+
+	"github.com/larder/larder/internal/background"
 )
 
 // Query says which objects to watch. Empty fields take in all.
@@ -26,67 +25,77 @@ type Query struct {
 	Labels          string
 }
 
-// View is what matters of some objects, kept current.
+// View keeps a value extracted from each of some objects, and follows their changes.
 type View[T any] struct {
 	informer cache.SharedIndexInformer
 	absent   atomic.Bool
-	trouble  atomic.Pointer[string]
+	failure  atomic.Pointer[string]
 }
 
-// distilled stands in the informer's cache for an object many times its size.
-type distilled[T any] struct {
+// extracted stands in the informer's cache for an object many times its size.
+type extracted[T any] struct {
 	metav1.TypeMeta
 	metav1.ObjectMeta
 	value T
 }
 
 // DeepCopyObject need not go deep, since nobody changes the value.
-func (d *distilled[T]) DeepCopyObject() runtime.Object { return new(*d) }
+func (d *extracted[T]) DeepCopyObject() runtime.Object { return new(*d) }
 
-// distilledFrom runs on the informer's goroutines, where a panic would end the process.
-func distilledFrom[T any](whole *unstructured.Unstructured, distil func(*unstructured.Unstructured) T) *distilled[T] {
-	d := &distilled[T]{ObjectMeta: metav1.ObjectMeta{
-		Namespace: whole.GetNamespace(), Name: whole.GetName(), ResourceVersion: whole.GetResourceVersion(),
+// extractFrom runs on the informer's goroutines, where a panic would end the process.
+func extractFrom[T any](object *unstructured.Unstructured, extract func(*unstructured.Unstructured) T) *extracted[T] {
+	d := &extracted[T]{ObjectMeta: metav1.ObjectMeta{
+		Namespace:       object.GetNamespace(),
+		Name:            object.GetName(),
+		ResourceVersion: object.GetResourceVersion(),
 	}}
-	background.Run(func() { d.value = distil(whole) })
+	background.Run(func() { d.value = extract(object) })
 	return d
 }
 
-// pageSize bounds how many whole objects are in memory at once.
+// pageSize bounds how many full objects are in memory at once.
 const pageSize = 250
 
-// Watch runs until ctx ends. It keeps what distil makes of each object, and calls changed when any of that changes.
-func Watch[T any](ctx context.Context, c *Client, q Query, distil func(*unstructured.Unstructured) T, changed func()) *View[T] {
-	v, resource := new(View[T]), c.api.Resource(q.Resource).Namespace(q.Namespace)
+// Watch runs until ctx ends. It keeps what extract makes of each object, and calls changed when any of that changes.
+func Watch[T any](
+	ctx context.Context, c *Client, q Query, extract func(*unstructured.Unstructured) T, changed func(),
+) *View[T] {
+	v := new(View[T])
+	resource := c.api.Resource(q.Resource).Namespace(q.Namespace)
 	narrow := func(options metav1.ListOptions) metav1.ListOptions {
-		if options.LabelSelector = q.Labels; q.Name != "" {
+		options.LabelSelector = q.Labels
+		if q.Name != "" {
 			options.FieldSelector = "metadata.name=" + q.Name
 		}
 		return options
 	}
 	note := func(err error) {
 		v.absent.Store(apierrors.IsNotFound(err))
-		var trouble *string
+		var failure *string
 		if err != nil && !v.absent.Load() && ctx.Err() == nil {
-			trouble = new(fmt.Sprintf("%s cannot be watched: %v", q.Resource.GroupResource(), err))
+			failure = new(fmt.Sprintf("%s cannot be watched: %v", q.Resource.GroupResource(), err))
 		}
-		if before := v.trouble.Swap(trouble); before == nil && trouble != nil {
-			c.Log.Warn("part of the cluster cannot be seen; the lists that came from it stand", "cause", *trouble)
+		before := v.failure.Swap(failure)
+		if before == nil && failure != nil {
+			c.Log.Warn("part of the cluster cannot be seen; the lists that came from it stand", "cause", *failure)
 		}
 		changed()
 	}
 	v.informer = cache.NewSharedIndexInformer(&cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 			// With a version, the API server would send all pages as one.
-			options.ResourceVersion, options.ResourceVersionMatch, options.Limit = "", "", pageSize
+			options.ResourceVersion, options.ResourceVersionMatch = "", ""
+			options.Limit = pageSize
 			page, err := resource.List(ctx, narrow(options))
 			note(err)
 			if err != nil {
 				return nil, err
 			}
-			list := &metainternal.List{ListMeta: metav1.ListMeta{ResourceVersion: page.GetResourceVersion(), Continue: page.GetContinue()}}
-			for _, whole := range page.Items {
-				list.Items = append(list.Items, distilledFrom(&whole, distil))
+			list := &metainternal.List{
+				ListMeta: metav1.ListMeta{ResourceVersion: page.GetResourceVersion(), Continue: page.GetContinue()},
+			}
+			for _, object := range page.Items {
+				list.Items = append(list.Items, extractFrom(&object, extract))
 			}
 			return list, nil
 		},
@@ -98,14 +107,16 @@ func Watch[T any](ctx context.Context, c *Client, q Query, distil func(*unstruct
 			if err != nil {
 				return nil, err
 			}
-			return watch.Filter(stream, func(e watch.Event) (watch.Event, bool) { return distilEvent(e, distil), true }), nil
+			convert := func(e watch.Event) (watch.Event, bool) { return extractEvent(e, extract), true }
+			return watch.Filter(stream, convert), nil
 		},
-	}, new(distilled[T]), 0, nil)
+	}, new(extracted[T]), 0, nil)
 	// This fails only once the informer has stopped. The library's own signatures have no types.
 	_, _ = v.informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
-		AddFunc: func(any) { changed() }, DeleteFunc: func(any) { changed() },
+		AddFunc:    func(any) { changed() },
+		DeleteFunc: func(any) { changed() },
 		UpdateFunc: func(before, after any) {
-			if !reflect.DeepEqual(before.(*distilled[T]).value, after.(*distilled[T]).value) {
+			if !reflect.DeepEqual(before.(*extracted[T]).value, after.(*extracted[T]).value) {
 				changed()
 			}
 		},
@@ -119,28 +130,31 @@ func Watch[T any](ctx context.Context, c *Client, q Query, distil func(*unstruct
 	return v
 }
 
-func distilEvent[T any](e watch.Event, distil func(*unstructured.Unstructured) T) watch.Event {
-	whole, ok := e.Object.(*unstructured.Unstructured)
+func extractEvent[T any](e watch.Event, extract func(*unstructured.Unstructured) T) watch.Event {
+	object, ok := e.Object.(*unstructured.Unstructured)
 	switch {
 	case !ok || e.Type == watch.Error:
 	case e.Type == watch.Bookmark: // Its annotations mark the end of the first objects.
-		e.Object = &distilled[T]{ObjectMeta: metav1.ObjectMeta{ResourceVersion: whole.GetResourceVersion(), Annotations: whole.GetAnnotations()}}
+		e.Object = &extracted[T]{ObjectMeta: metav1.ObjectMeta{
+			ResourceVersion: object.GetResourceVersion(),
+			Annotations:     object.GetAnnotations(),
+		}}
 	default:
-		e.Object = distilledFrom(whole, distil)
+		e.Object = extractFrom(object, extract)
 	}
 	return e
 }
 
-// Synced reports whether the view has been complete. That of a kind which the cluster lacks is so, and empty.
+// Synced reports whether the view was ever complete. A kind that the cluster lacks counts as complete and empty.
 func (v *View[T]) Synced() bool { return v.informer.HasSynced() || v.absent.Load() }
 
-// Trouble says why the view is not current, or is empty.
-func (v *View[T]) Trouble() string { return *cmp.Or(v.trouble.Load(), new("")) }
+// Failure says why the view is not current, or is empty.
+func (v *View[T]) Failure() string { return *cmp.Or(v.failure.Load(), new("")) }
 
 // Items are in no order. The caller must not change them.
 func (v *View[T]) Items() (items []T) {
 	for _, object := range v.informer.GetStore().List() {
-		items = append(items, object.(*distilled[T]).value)
+		items = append(items, object.(*extracted[T]).value)
 	}
 	return items
 }
