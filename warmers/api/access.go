@@ -35,7 +35,8 @@ func (a Access) admit(w http.ResponseWriter, r *http.Request) error {
 	case a.Token != nil:
 		return a.checkToken(w, r)
 	case !a.Loopback:
-		return problemf(http.StatusForbidden, "the API is off: on an address other than loopback it needs --admin-token-file")
+		return problemf(http.StatusForbidden,
+			"the API is off: on an address other than loopback it needs --admin-token-file")
 	// A web page can make its own name resolve to loopback.
 	case !isLoopbackName((&url.URL{Host: r.Host}).Hostname()):
 		return problemf(http.StatusForbidden, "the Host %.200q is not a loopback name", r.Host)
@@ -51,7 +52,8 @@ func (a Access) checkToken(w http.ResponseWriter, r *http.Request) error {
 		return problemf(http.StatusServiceUnavailable, "the server cannot read its admin token")
 	}
 	scheme, given, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	if !strings.EqualFold(scheme, "Bearer") || subtle.ConstantTimeCompare([]byte(strings.TrimSpace(given)), []byte(token)) != 1 {
+	matches := subtle.ConstantTimeCompare([]byte(strings.TrimSpace(given)), []byte(token)) == 1
+	if !strings.EqualFold(scheme, "Bearer") || !matches {
 		w.Header().Set("Www-Authenticate", `Bearer realm="larder"`)
 		return problemf(http.StatusUnauthorized, "the bearer token is missing or wrong")
 	}

@@ -39,10 +39,12 @@ func readRequest(r *http.Request) (options Request, list *imagelist.List, err er
 	body, err := io.ReadAll(io.LimitReader(r.Body, imagelist.MaxSize+1))
 	if err != nil {
 		return options, nil, problemf(http.StatusBadRequest, "reading the body: %v", err)
-	} else if len(body) > imagelist.MaxSize {
+	}
+	if len(body) > imagelist.MaxSize {
 		return options, nil, tooLarge
 	}
-	if options, err = decodeRequest(text.Decode(body)); err != nil {
+	options, err = decodeRequest(text.Decode(body))
+	if err != nil {
 		return options, nil, err
 	}
 	list = new(imagelist.List)
@@ -57,9 +59,12 @@ func readRequest(r *http.Request) (options Request, list *imagelist.List, err er
 	if err := options.addQuery(r); err != nil {
 		return options, nil, err
 	}
-	switch count := list.Len(); {
+
+	count := list.Len()
+	switch {
 	case count > warmers.MaxImages:
-		err = problemf(http.StatusRequestEntityTooLarge, "the body has %d images, and the limit is %d", count, warmers.MaxImages)
+		err = problemf(http.StatusRequestEntityTooLarge,
+			"the body has %d images, and the limit is %d", count, warmers.MaxImages)
 	case options.Images != nil && len(options.Images) == 0: // Said outright, an empty list is no mistake.
 	case count == 0 && len(list.Warnings) > 0:
 		err = problemf(http.StatusUnprocessableEntity, "the body has no images: %s", list.Warnings[0])
@@ -73,18 +78,15 @@ func readRequest(r *http.Request) (options Request, list *imagelist.List, err er
 func decodeRequest(body []byte) (request Request, err error) {
 	var object map[string]json.RawMessage
 	if json.Unmarshal(body, &object) != nil {
-		// As YAML it could be Helm values, so only an exact fit counts.
-		if !bytes.Contains(body, []byte("images:")) || yaml.Load(body, &request, yaml.WithKnownFields()) != nil || len(request.Platforms)+len(request.Credentials) == 0 && request.Refresh == "" && !request.Referrers {
-			return Request{}, nil //nolint:nilerr // The caller reads it as something else.
-		}
-		return request, nil
+		return decodeYAMLRequest(body), nil //nolint:nilerr // It is not a JSON object.
 	}
 	if object["kind"] != nil || json.Unmarshal(object["images"], &request.Images) != nil {
-		return Request{}, nil //nolint:nilerr // The same.
+		return Request{}, nil //nolint:nilerr // The caller reads it as something else.
 	}
 	for _, key := range slices.Sorted(maps.Keys(object)) {
 		if !slices.Contains(requestKeys, key) {
-			return request, problemf(http.StatusBadRequest, "unknown field %.100q: the fields are %s", key, strings.Join(requestKeys, ", "))
+			return request, problemf(http.StatusBadRequest,
+				"unknown field %.100q: the fields are %s", key, strings.Join(requestKeys, ", "))
 		}
 	}
 	if err := json.Unmarshal(body, &request); err != nil {
@@ -93,11 +95,24 @@ func decodeRequest(body []byte) (request Request, err error) {
 	return request, nil
 }
 
+// decodeYAMLRequest takes only an exact fit that has an option, since the body could be Helm values.
+func decodeYAMLRequest(body []byte) (request Request) {
+	if !bytes.Contains(body, []byte("images:")) || yaml.Load(body, &request, yaml.WithKnownFields()) != nil {
+		return Request{}
+	}
+	hasOption := len(request.Platforms)+len(request.Credentials) > 0 || request.Refresh != "" || request.Referrers
+	if !hasOption {
+		return Request{}
+	}
+	return request
+}
+
 func (options *Request) addQuery(r *http.Request) error {
 	query := r.URL.Query()
 	for key := range query {
 		if !slices.Contains([]string{"platform", "refresh", "referrers", "credentials"}, key) {
-			return problemf(http.StatusBadRequest, "unknown parameter %.100q: the parameters are platform, refresh, referrers, credentials", key)
+			return problemf(http.StatusBadRequest,
+				"unknown parameter %.100q: the parameters are platform, refresh, referrers, credentials", key)
 		}
 	}
 	for _, names := range query["platform"] {

@@ -43,10 +43,13 @@ func (h handler) getStatus(w http.ResponseWriter, _ *http.Request) error {
 func (h handler) serverStatus() ServerStatus {
 	usage := h.store.Usage()
 	status := ServerStatus{
-		Version: h.version, Warnings: h.warnings(), Upstreams: h.upstreams.Statuses(), Space: Space{Limit: usage.Limit, Used: usage.Used(), Pinned: usage.Pinned},
+		Version:   h.version,
+		Warnings:  h.warnings(),
+		Upstreams: h.upstreams.Statuses(),
+		Space:     Space{Limit: usage.Limit, Used: usage.Used(), Pinned: usage.Pinned},
 	}
-	if fleet := h.fleet; fleet != nil {
-		status.Fleet = new(fleet.Status())
+	if h.fleet != nil {
+		status.Fleet = new(h.fleet.Status())
 	}
 	return status
 }

@@ -15,7 +15,8 @@ func (h handler) check(w http.ResponseWriter, r *http.Request) error {
 	}
 	options := preflight.Options{Platforms: h.checks.DefaultPlatforms()}
 	if len(request.Platforms) > 0 {
-		if options.Platforms, err = oci.ParsePlatforms(request.Platforms); err != nil {
+		options.Platforms, err = oci.ParsePlatforms(request.Platforms)
+		if err != nil {
 			return err
 		}
 	}
@@ -24,11 +25,12 @@ func (h handler) check(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	images, warnings := preflight.Pulled(list)
-	checker, results := h.checks.NewChecker(options, logins.Keyring()), make([]preflight.Result, len(images))
+	checker := h.checks.NewChecker(options, logins.Keyring())
+	results := make([]preflight.Result, len(images))
 	preflight.EachByHost(images, func(i int, ref oci.Reference) {
 		found, _ := checker.Check(r.Context(), images[i], ref)
 		results[i] = preflight.ResultOf(images[i], found)
-		// Where the upstream has told, what counts is the image that it has now.
+		// If the upstream has answered, what counts is the image that it has now.
 		ref.Digest = cmp.Or(found.Digest, ref.Digest)
 		results[i].Held = new(images[i].Invalid == "" && h.checks.Holds(r.Context(), ref, options, logins.Keyring()))
 	})

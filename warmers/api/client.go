@@ -42,7 +42,8 @@ func (c Client) do(ctx context.Context, method, path string, body io.Reader) (io
 	defer resp.Body.Close() //nolint:errcheck // Only read.
 	var problem Problem
 	if json.NewDecoder(resp.Body).Decode(&problem) != nil || problem.Detail == "" {
-		return nil, problemf(resp.StatusCode, "%s answered %s; is that Larder's admin address, and does it need https:// or --client-cert?", c.Server, resp.Status)
+		const hint = "is that Larder's admin address, and does it need https:// or --client-cert?"
+		return nil, problemf(resp.StatusCode, "%s answered %s; %s", c.Server, resp.Status, hint)
 	}
 	return nil, &problem
 }

@@ -97,13 +97,15 @@ func (h handler) routes() []route {
 
 // NewHandler returns the handler of everything under [Prefix].
 func NewHandler(c Config) http.Handler {
-	mux, byPath := http.NewServeMux(), map[string][]route{}
+	mux := http.NewServeMux()
+	byPath := map[string][]route{}
 	for _, r := range newHandler(c).routes() {
 		byPath[r.path] = append(byPath[r.path], r)
 	}
 	// Methods are told apart here, so that every error is a problem document.
 	for path, routes := range byPath {
-		mux.Handle(Prefix+path, c.Access.guard(func(w http.ResponseWriter, r *http.Request) error { return dispatch(w, r, routes) }))
+		serve := func(w http.ResponseWriter, r *http.Request) error { return dispatch(w, r, routes) }
+		mux.Handle(Prefix+path, c.Access.guard(serve))
 	}
 	mux.Handle(Prefix, c.Access.guard(func(_ http.ResponseWriter, r *http.Request) error {
 		return problemf(http.StatusNotFound, "%.200q is not a route of this API", r.URL.Path)
@@ -144,14 +146,17 @@ func writeProblem(w http.ResponseWriter, err error) {
 	}
 	w.Header().Set("Content-Type", "application/problem+json")
 	w.WriteHeader(problem.Status)
-	_ = json.NewEncoder(w).Encode(problem) // The client has gone.
+	_ = json.NewEncoder(w).Encode(problem) // It fails only if the client has gone.
 }
 
 func statusOf(err error) int {
-	switch kind := oci.KindOf(err); {
+	kind := oci.KindOf(err)
+	switch {
 	case errors.Is(err, warmers.ErrConflict):
 		return http.StatusPreconditionFailed
-	case errors.Is(err, warmers.ErrTooManyLists), errors.Is(err, warmers.ErrPinned), errors.Is(err, warmers.ErrNotReady):
+	case errors.Is(err, warmers.ErrTooManyLists),
+		errors.Is(err, warmers.ErrPinned),
+		errors.Is(err, warmers.ErrNotReady):
 		return http.StatusConflict
 	case kind == oci.Invalid:
 		return http.StatusBadRequest
@@ -168,6 +173,6 @@ func statusOf(err error) int {
 func reply[T any](w http.ResponseWriter, status int, value T) error {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(value) // The client has gone.
+	_ = json.NewEncoder(w).Encode(value) // It fails only if the client has gone.
 	return nil
 }

@@ -25,7 +25,8 @@ func (h handler) getLists(w http.ResponseWriter, _ *http.Request) error {
 // find picks the list that a request names, from whatever source.
 func (h handler) find(r *http.Request) (warmers.Key, error) {
 	query := r.URL.Query()
-	return h.lists.Find(warmers.Key{Name: r.PathValue("name"), Source: query.Get("source"), Namespace: query.Get("namespace")})
+	partial := warmers.Key{Name: r.PathValue("name"), Source: query.Get("source"), Namespace: query.Get("namespace")}
+	return h.lists.Find(partial)
 }
 
 func (h handler) getList(w http.ResponseWriter, r *http.Request) error {
@@ -40,7 +41,9 @@ func (h handler) getList(w http.ResponseWriter, r *http.Request) error {
 	return h.replyStatus(w, r, http.StatusOK, key, min(wait, maxWait))
 }
 
-func (h handler) replyStatus(w http.ResponseWriter, r *http.Request, code int, key warmers.Key, wait time.Duration) error {
+func (h handler) replyStatus(
+	w http.ResponseWriter, r *http.Request, code int, key warmers.Key, wait time.Duration,
+) error {
 	status, err := h.lists.Status(r.Context(), key, wait)
 	if err != nil {
 		return err
@@ -55,7 +58,8 @@ func preconditionOf(r *http.Request) warmers.Precondition {
 	names := func(header string, revision int64) bool {
 		return revision > 0 && (header == "*" || strings.Contains(header, etagOf(revision)))
 	}
-	match, noneMatch := strings.Join(r.Header.Values("If-Match"), ","), strings.Join(r.Header.Values("If-None-Match"), ",")
+	match := strings.Join(r.Header.Values("If-Match"), ",")
+	noneMatch := strings.Join(r.Header.Values("If-None-Match"), ",")
 	return func(revision int64) bool {
 		return (match == "" || names(match, revision)) && !names(noneMatch, revision)
 	}
@@ -70,7 +74,12 @@ func (h handler) putList(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	spec := warmers.Spec{Platforms: request.Platforms, Refresh: request.Refresh, Referrers: request.Referrers, Credentials: request.Credentials}
+	spec := warmers.Spec{
+		Platforms:   request.Platforms,
+		Refresh:     request.Refresh,
+		Referrers:   request.Referrers,
+		Credentials: request.Credentials,
+	}
 	spec.Images, spec.Warnings = preflight.Pulled(list)
 	if err := spec.Malformed(); err != nil {
 		return problemf(http.StatusUnprocessableEntity, "%v", err)
@@ -103,7 +112,8 @@ func (h handler) deleteList(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	if key.Source != warmers.FromAPI {
-		return problemf(http.StatusConflict, "the list %q comes from the %s, and can be removed only there", key.Name, key.Source)
+		return problemf(http.StatusConflict,
+			"the list %q comes from the %s, and can be removed only there", key.Name, key.Source)
 	}
 	if err := h.lists.Delete(key, preconditionOf(r)); err != nil {
 		return err

@@ -35,10 +35,15 @@ func first[T any](all []T) []T { return all[:min(len(all), maxShown)] }
 
 func (h handler) getOverview(w http.ResponseWriter, _ *http.Request) error {
 	o := overview{
-		Status: h.serverStatus(), Pulls: h.activity.Pulls(), FetchedBytes: h.upstreams.Fetched(),
-		Downloads: first(h.store.Downloads()), Lists: []listOverview{},
+		Status:       h.serverStatus(),
+		Pulls:        h.activity.Pulls(),
+		FetchedBytes: h.upstreams.Fetched(),
+		Downloads:    first(h.store.Downloads()),
+		Lists:        []listOverview{},
 	}
-	o.ClientCount, o.Pulls.Clients = len(o.Pulls.Clients), first(o.Pulls.Clients)
+	o.ClientCount = len(o.Pulls.Clients)
+	o.Pulls.Clients = first(o.Pulls.Clients)
+
 	for _, status := range h.lists.LastStatuses() {
 		o.Lists = append(o.Lists, overviewOf(status))
 	}
@@ -58,13 +63,15 @@ func overviewOf(status warmers.Status) listOverview {
 		if image.State == warmers.Warm {
 			o.Warm++
 		}
-		if image.Sources = nil; image.State == warmers.Failed {
+		image.Sources = nil
+		if image.State == warmers.Failed {
 			notHeld = append(notHeld, image)
 		} else if image.Verdict.Broken() {
 			held = append(held, image)
 		}
 	}
-	o.Problems, o.List.Warnings = len(notHeld)+len(held), nil
+	o.Problems = len(notHeld) + len(held)
+	o.List.Warnings = nil
 	o.List.Images = append([]warmers.ImageStatus{}, first(append(notHeld, held...))...)
 	return o
 }
