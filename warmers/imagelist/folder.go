@@ -28,7 +28,8 @@ func (l *List) ReadPath(path string) error {
 func (l *List) readFolder(root string) error {
 	paths, err := Files(root)
 	for _, path := range paths {
-		if readErr := l.readFound(path); errors.Is(readErr, errTemplate) {
+		readErr := l.readFound(path)
+		if errors.Is(readErr, errTemplate) {
 			l.warn(Place{File: path}, "left out: %v", errTemplate)
 		} else if readErr != nil {
 			err = errors.Join(err, fmt.Errorf("%s: %w", path, readErr))
@@ -47,12 +48,14 @@ var (
 func Files(root string) (paths []string, err error) {
 	err = fs.WalkDir(os.DirFS(root), ".", func(name string, entry fs.DirEntry, err error) error {
 		extension := strings.ToLower(filepath.Ext(name))
-		switch hidden := name != "." && strings.HasPrefix(filepath.Base(name), "."); {
+		hidden := name != "." && strings.HasPrefix(filepath.Base(name), ".")
+		readable := slices.Contains(structuredExtensions, extension) || slices.Contains(plainExtensions, extension)
+		switch {
 		case err != nil:
 			return fmt.Errorf("%s: %w", root, err)
 		case hidden && entry.IsDir():
 			return fs.SkipDir
-		case !hidden && !entry.IsDir() && slices.Contains(slices.Concat(structuredExtensions, plainExtensions), extension):
+		case !hidden && !entry.IsDir() && readable:
 			paths = append(paths, filepath.Join(root, name))
 		}
 		return nil
@@ -64,7 +67,8 @@ func Files(root string) (paths []string, err error) {
 func (l *List) readFound(name string) error {
 	extension := strings.ToLower(filepath.Ext(name))
 	certain := slices.Contains(structuredExtensions, extension)
-	if info, err := os.Stat(name); err != nil || !info.Mode().IsRegular() || extension == "" && info.Size() > MaxSize {
+	info, err := os.Stat(name)
+	if err != nil || !info.Mode().IsRegular() || extension == "" && info.Size() > MaxSize {
 		return err
 	}
 	raw, err := os.Open(name)
@@ -76,7 +80,9 @@ func (l *List) readFound(name string) error {
 	if err != nil && extension != "" {
 		return err
 	}
-	switch s := shapeOf(content); {
+
+	s := shapeOf(content)
+	switch {
 	case certain && s.structured+s.references > 0:
 		err := l.read(name, content, true)
 		if err != nil && !bytes.Contains(bytes.ToLower(content), []byte("image")) {

@@ -42,14 +42,16 @@ func (f *finder) infer(node *yaml.Node, s scope) {
 		return
 	}
 	for number, line := range entries(text) {
-		f.inferFromLine(line, strings.TrimSuffix(strings.TrimSuffix(s.key, ".txt"), ".list"), f.source(&yaml.Node{Line: number}, s))
+		name := strings.TrimSuffix(strings.TrimSuffix(s.key, ".txt"), ".list")
+		f.inferFromLine(line, name, f.source(&yaml.Node{Line: number}, s))
 	}
 }
 
 // embeddedDocuments reads YAML or JSON inside a string, and reports whether it was that.
 func (f *finder) embeddedDocuments(text string, s scope) bool {
-	if trimmed := strings.TrimSpace(text); !strings.Contains(trimmed, ": ") && !strings.HasPrefix(trimmed, "{") && !strings.HasPrefix(trimmed, "[") ||
-		strings.HasPrefix(trimmed, "{{") {
+	trimmed := strings.TrimSpace(text)
+	structured := strings.Contains(trimmed, ": ") || strings.HasPrefix(trimmed, "{") || strings.HasPrefix(trimmed, "[")
+	if !structured || strings.HasPrefix(trimmed, "{{") {
 		return false
 	}
 	documents, err := parse([]byte(text))
@@ -70,7 +72,8 @@ func (f *finder) inferFromLine(line, name string, at Source) {
 		return
 	}
 	words := splitWords(line)
-	if parts := setting.FindStringSubmatch(line); parts != nil && len(words) <= 3 && !strings.Contains(parts[2], ",") {
+	parts := setting.FindStringSubmatch(line)
+	if parts != nil && len(words) <= 3 && !strings.Contains(parts[2], ",") {
 		words = []string{parts[1] + "=" + parts[2]}
 	}
 	// In a sentence or a script, only a value that is named as an image counts.
@@ -82,7 +85,7 @@ func (f *finder) inferFromLine(line, name string, at Source) {
 		} else if i > 0 && isFlag(words[i-1]) {
 			own = words[i-1]
 		}
-		named := imageKey.MatchString(own) || imagesKey.MatchString(own) || isList && (imageKey.MatchString(name) || imagesKey.MatchString(name))
+		named := namesImages(own) || isList && namesImages(name)
 		_, malformed := oci.ParseReference(tidy(word))
 		switch {
 		case !named && !isList || destination.MatchString(own) || destination.MatchString(name):
@@ -101,7 +104,11 @@ func plausible(text string, named bool) bool {
 		return named
 	}
 	ref, err := oci.ParseReference(text)
-	if err != nil || !strings.ContainsAny(ref.Repo.Name[strings.LastIndexByte(ref.Repo.Name, '/')+1:], "abcdefghijklmnopqrstuvwxyz") {
+	if err != nil {
+		return false
+	}
+	lastPart := ref.Repo.Name[strings.LastIndexByte(ref.Repo.Name, '/')+1:]
+	if !strings.ContainsAny(lastPart, "abcdefghijklmnopqrstuvwxyz") {
 		return false
 	}
 	first, _, nested := strings.Cut(text, "/")

@@ -90,7 +90,9 @@ func (l *List) Images() []Image {
 	images := make([]Image, 0, len(l.images))
 	for _, reference := range slices.Sorted(maps.Keys(l.images)) {
 		image := *l.images[reference]
-		slices.SortStableFunc(image.Sources, func(a, b Source) int { return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line)) })
+		slices.SortStableFunc(image.Sources, func(a, b Source) int {
+			return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line))
+		})
 		images = append(images, image)
 	}
 	return images
@@ -112,7 +114,8 @@ func (l *List) Add(text string, at Source) {
 	case l.Ignore != nil && (l.Ignore(text) || l.Ignore(image.Reference)):
 		l.Ignored++
 	case unexpanded(text):
-		l.warn(at.Place, "%.200q has an unexpanded variable or template, and was left out", strings.ReplaceAll(text, maskedTemplate, "{{...}}"))
+		written := strings.ReplaceAll(text, maskedTemplate, "{{...}}")
+		l.warn(at.Place, "%.200q has an unexpanded variable or template, and was left out", written)
 	case image.Invalid == "" || !at.Inferred:
 		l.record(image, at)
 	}
@@ -120,12 +123,14 @@ func (l *List) Add(text string, at Source) {
 
 func (l *List) record(image Image, at Source) {
 	if l.images == nil {
-		l.images, l.seen = map[string]*Image{}, map[mention]bool{}
+		l.images = map[string]*Image{}
+		l.seen = map[mention]bool{}
 	}
 	if l.images[image.Reference] == nil {
 		l.images[image.Reference] = &image
 	}
-	if m := (mention{image.Reference, at.Place, at.Object, at.NeverPulled}); at != (Source{}) && !l.seen[m] {
+	m := mention{reference: image.Reference, place: at.Place, object: at.Object, neverPulled: at.NeverPulled}
+	if at != (Source{}) && !l.seen[m] {
 		l.seen[m] = true
 		l.images[image.Reference].Sources = append(l.images[image.Reference].Sources, at)
 	}

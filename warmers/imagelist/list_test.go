@@ -69,7 +69,8 @@ func TestEachKindOfFileHoweverItIsSaved(t *testing.T) {
 	for _, s := range samples(t) {
 		t.Run(s.name, func(t *testing.T) {
 			crlf := strings.ReplaceAll(s.content, "\n", "\r\n")
-			for i, saved := range []string{s.content, crlf, "\ufeff" + s.content, utf16(crlf), strings.TrimSpace(s.content)} {
+			variants := []string{s.content, crlf, "\ufeff" + s.content, utf16(crlf), strings.TrimSpace(s.content)}
+			for i, saved := range variants {
 				require.Equal(t, s.want, findings(t, new(List), saved), "variant %d", i)
 			}
 			for _, finding := range findings(t, &List{DeclaredOnly: true}, s.content) {
@@ -81,8 +82,10 @@ func TestEachKindOfFileHoweverItIsSaved(t *testing.T) {
 
 func TestSourcesNameTheOwnerAndWhatIsNeverPulled(t *testing.T) {
 	var list List
-	pod := "apiVersion: %s\nkind: %s\nmetadata: {name: web, namespace: shop}\nspec: {containers: [{image: app, imagePullPolicy: Never}]}\n---\n"
-	require.NoError(t, list.Read("f", strings.NewReader(fmt.Sprintf(pod+pod, "v1", "Pod", "example.com/v1", "Thing"))))
+	pod := "apiVersion: %s\nkind: %s\nmetadata: {name: web, namespace: shop}\n" +
+		"spec: {containers: [{image: app, imagePullPolicy: Never}]}\n---\n"
+	content := fmt.Sprintf(pod+pod, "v1", "Pod", "example.com/v1", "Thing")
+	require.NoError(t, list.Read("f", strings.NewReader(content)))
 	require.Equal(t, []Source{
 		{Place: Place{"f", 4}, Object: "Pod/shop/web", NeverPulled: true},
 		{Place: Place{"f", 9}, Object: "Thing/shop/web"},
@@ -111,8 +114,14 @@ func TestUnreadableInputNamesItsCause(t *testing.T) {
 func TestFolderReadsWhatCouldDeclareImages(t *testing.T) {
 	dir := t.TempDir()
 	for name, content := range map[string]string{
-		"..data/images": "a/linked:1", "deep/pod.YML": "image: a/yaml:1", "more.txt": "a/text:1", "README.md": "a/prose:1",
-		".git/x.yaml": "image: a/hidden:1", "NOTES.txt": "Thank you for installing.", "langs.json": `["en", "fr"]`, "Makefile": "all:\n\tgo build\n",
+		"..data/images": "a/linked:1",
+		"deep/pod.YML":  "image: a/yaml:1",
+		"more.txt":      "a/text:1",
+		"README.md":     "a/prose:1",
+		".git/x.yaml":   "image: a/hidden:1",
+		"NOTES.txt":     "Thank you for installing.",
+		"langs.json":    `["en", "fr"]`,
+		"Makefile":      "all:\n\tgo build\n",
 	} {
 		require.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o700))
 		require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))

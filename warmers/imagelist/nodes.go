@@ -17,7 +17,7 @@ type finder struct {
 	err     error
 }
 
-// scope is what the way to a node says about it.
+// scope is what a node's ancestors say about it.
 type scope struct {
 	key        string // of the nearest field, or the name that a name-value pair gives
 	object     string
@@ -46,9 +46,11 @@ func (f *finder) source(node *yaml.Node, s scope) Source {
 func (f *finder) enter(node *yaml.Node, s *scope) *yaml.Node {
 	line := node.Line + s.lineOffset
 	if node.Kind == yaml.AliasNode {
-		node, s.viaAlias = node.Alias, true
+		node = node.Alias
+		s.viaAlias = true
 	}
-	if s.depth++; s.viaAlias {
+	s.depth++
+	if s.viaAlias {
 		// Long strings count by their length, since each use searches them again.
 		f.aliased += 1 + len(node.Content) + len(node.Value)/16
 	}
@@ -76,7 +78,8 @@ func (f *finder) fields(node *yaml.Node, s scope) (own fields) {
 	if node == nil {
 		return nil
 	}
-	if node = f.enter(node, &s); node == nil || node.Kind != yaml.MappingNode {
+	node = f.enter(node, &s)
+	if node == nil || node.Kind != yaml.MappingNode {
 		return nil
 	}
 	var merged fields
@@ -97,8 +100,9 @@ func (f *finder) fields(node *yaml.Node, s scope) (own fields) {
 	}
 	taken := map[string]bool{}
 	return slices.DeleteFunc(append(own, merged...), func(x field) bool {
-		defer func() { taken[x.key] = true }()
-		return taken[x.key]
+		repeated := taken[x.key]
+		taken[x.key] = true
+		return repeated
 	})
 }
 
@@ -137,7 +141,8 @@ func resolved(node *yaml.Node) *yaml.Node {
 
 // textOf gives a scalar as it was written, so 1.20 stays 1.20.
 func textOf(node *yaml.Node) string {
-	switch node = resolved(node); {
+	node = resolved(node)
+	switch {
 	case node == nil:
 	case node.Kind == yaml.ScalarNode && node.ShortTag() != "!!null":
 		return strings.TrimSpace(node.Value)
@@ -148,7 +153,8 @@ func textOf(node *yaml.Node) string {
 }
 
 func itemsOf(node *yaml.Node) []*yaml.Node {
-	if node = resolved(node); node != nil && node.Kind == yaml.SequenceNode {
+	node = resolved(node)
+	if node != nil && node.Kind == yaml.SequenceNode {
 		return node.Content
 	}
 	return nil

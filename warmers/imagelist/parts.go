@@ -11,7 +11,9 @@ import (
 var (
 	tagKeys    = []string{"tag", "imageTag", "imageVersion", "newTag"}
 	digestKeys = []string{"digest", "imageDigest", "sha", "sha256"}
-	partKeys   = append([]string{"registry", "imageRegistry", "hub", "repository", "repo", "name", "newName", "baseImage", "version"}, append(tagKeys, digestKeys...)...)
+	partKeys   = slices.Concat(
+		[]string{"registry", "imageRegistry", "hub", "repository", "repo", "name", "newName", "baseImage", "version"},
+		tagKeys, digestKeys)
 )
 
 // helmRegistries are the registries that a chart's global values give.
@@ -22,7 +24,10 @@ type helmRegistries struct {
 
 func (f *finder) helmRegistries(values fields, s scope) helmRegistries {
 	global := f.fields(values.node("global"), s)
-	r := helmRegistries{override: global.text("imageRegistry"), fallback: f.fields(global.node("image"), s).text("registry")}
+	r := helmRegistries{
+		override: global.text("imageRegistry"),
+		fallback: f.fields(global.node("image"), s).text("registry"),
+	}
 	if global.text("hub") != "" && global.text("tag") != "" {
 		r.hub, r.tag = global.text("hub"), global.text("tag")
 	}
@@ -32,30 +37,36 @@ func (f *finder) helmRegistries(values fields, s scope) helmRegistries {
 // imageInParts adds an image that several fields spell together, as in Helm
 // values and kustomizations, and returns the fields that are left.
 func (f *finder) imageInParts(m fields, s scope) fields {
-	underImageKey := imageKey.MatchString(s.key) || imagesKey.MatchString(s.key)
+	underImageKey := namesImages(s.key)
 	if underImageKey && m.text("reference") != "" {
 		f.declare(m.node("reference"), m.text("pullPolicy"), s)
 		return nil
 	}
 	nameKey := nameKeyOf(m, underImageKey)
-	// Outside an image's own block, a repository and a tag are as likely to be Git's.
-	if host, _, _ := strings.Cut(m.text(nameKey), "/"); nameKey == "" ||
-		nameKey == "repository" && !underImageKey && !oci.LooksLikeHost(host) && (s.object != "" || strings.Contains(strings.ToLower(s.key), "git")) {
+	if nameKey == "" {
 		return m
 	}
-	name, at := m.text(nameKey), f.source(m.node(nameKey), s)
-	if leaf := m.text("image", "name"); nameKey == "repository" && leaf != "" && joinsLeaf(m, name, underImageKey) {
+	name := m.text(nameKey)
+	// Outside an image's own block, a repository and a tag are as likely to be Git's.
+	host, _, _ := strings.Cut(name, "/")
+	mayBeGit := s.object != "" || strings.Contains(strings.ToLower(s.key), "git")
+	if nameKey == "repository" && !underImageKey && !oci.LooksLikeHost(host) && mayBeGit {
+		return m
+	}
+
+	leaf := m.text("image", "name")
+	if nameKey == "repository" && leaf != "" && joinsLeaf(m, name, underImageKey) {
 		name += "/" + leaf
 	}
-	if first, _, nested := strings.Cut(name, "/"); !nested || !oci.LooksLikeHost(first) {
-		if registry := cmp.Or(s.registries.override, m.text("registry", "imageRegistry", "hub"), s.registries.fallback, s.registries.hub); registry != "" {
-			name = strings.TrimSuffix(registry, "/") + "/" + name
-		}
-	}
-	if reference, complete := withVersion(name, m, s.registries.tag); (complete || unexpanded(reference)) && !strings.Contains(name, "*") {
+	name = withRegistry(name, m, s.registries)
+
+	at := f.source(m.node(nameKey), s)
+	reference, complete := withVersion(name, m, s.registries.tag)
+	if (complete || unexpanded(reference)) && !strings.Contains(name, "*") {
 		f.list.Add(reference, at)
 	} else if !s.embedded {
-		f.list.warn(at.Place, "%.200q was left out, because a part of it is set elsewhere: check the rendered output, as of helm template or kustomize build", name)
+		const advice = "check the rendered output, as of helm template or kustomize build"
+		f.list.warn(at.Place, "%.200q was left out, because a part of it is set elsewhere: %s", name, advice)
 	}
 	if m.text("image") != "" {
 		m = m.without("image")
@@ -118,6 +129,16 @@ func joinsLeaf(m fields, repository string, underImageKey bool) bool {
 		oci.LooksLikeHost(repository[:strings.IndexByte(repository, '/')]) && strings.Count(repository, "/") == 1)
 }
 
+// withRegistry puts the registry that m or the chart gives before a name that has none.
+func withRegistry(name string, m fields, global helmRegistries) string {
+	first, _, nested := strings.Cut(name, "/")
+	registry := cmp.Or(global.override, m.text("registry", "imageRegistry", "hub"), global.fallback, global.hub)
+	if registry == "" || nested && oci.LooksLikeHost(first) {
+		return name
+	}
+	return strings.TrimSuffix(registry, "/") + "/" + name
+}
+
 // withVersion adds the tag and digest that m gives, and reports whether the result has either.
 func withVersion(name string, m fields, defaultTag string) (string, bool) {
 	name, digest, _ := strings.Cut(name, "@")
@@ -125,7 +146,8 @@ func withVersion(name string, m fields, defaultTag string) (string, bool) {
 	if i := strings.LastIndexByte(name, ':'); i > strings.LastIndexByte(name, '/') {
 		name, tag = name[:i], name[i+1:]
 	}
-	tag, digest = cmp.Or(m.text(tagKeys...), tag, m.text("version"), defaultTag), cmp.Or(m.text(digestKeys...), digest)
+	tag = cmp.Or(m.text(tagKeys...), tag, m.text("version"), defaultTag)
+	digest = cmp.Or(m.text(digestKeys...), digest)
 	if before, after, both := strings.Cut(tag, "@"); both {
 		tag, digest = before, after
 	} else if strings.HasPrefix(tag, "sha256:") {

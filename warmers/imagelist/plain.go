@@ -44,8 +44,11 @@ func shapeOf(content []byte) (s shape) {
 	for _, line := range entries(string(content)) {
 		if structure.MatchString(line) {
 			s.structured++
-		} else if s.plain++; qualified(tidy(line)) {
-			s.references++
+		} else {
+			s.plain++
+			if qualified(tidy(line)) {
+				s.references++
+			}
 		}
 		if s.structured+s.plain == 1000 {
 			break
@@ -62,7 +65,8 @@ func (l *List) readPlain(name string, content []byte) {
 	for number, line := range entries(string(content)) {
 		// kubectl's jsonpath prints references side by side. Mere words do not count as such.
 		words := splitWords(line)
-		if len(words) != 1 && (len(words) == 0 || slices.ContainsFunc(words, func(w string) bool { return !qualified(tidy(w)) })) {
+		isMereWord := func(w string) bool { return !qualified(tidy(w)) }
+		if len(words) == 0 || len(words) > 1 && slices.ContainsFunc(words, isMereWord) {
 			words = []string{line}
 		}
 		for _, word := range words {

@@ -61,7 +61,8 @@ func (l *List) read(name string, content []byte, unasked bool) error {
 	}
 	documents, err := parse(content)
 	if err != nil && templateAction.Match(content) {
-		if documents, err = parse(maskTemplates(content)); err != nil && !shape.mostlyPlain() {
+		documents, err = parse(maskTemplates(content))
+		if err != nil && !shape.mostlyPlain() {
 			return fmt.Errorf("%w: %w", errTemplate, err)
 		}
 	}
@@ -104,11 +105,14 @@ func hasBareEntries(documents []document) bool {
 func parse(content []byte) ([]document, error) {
 	var documents []document
 	values := json.NewDecoder(bytes.NewReader(content))
-	for start, line := 0, 0; ; {
+	var start, line int
+	for {
 		var value json.RawMessage
-		if err := values.Decode(&value); errors.Is(err, io.EOF) {
+		err := values.Decode(&value)
+		if errors.Is(err, io.EOF) {
 			return documents, nil
-		} else if err != nil || value[0] != '{' && value[0] != '[' {
+		}
+		if err != nil || value[0] != '{' && value[0] != '[' {
 			return parseYAML(content, 0)
 		}
 		end := int(values.InputOffset())
@@ -117,7 +121,8 @@ func parse(content []byte) ([]document, error) {
 		if err != nil {
 			return nil, err
 		}
-		documents, start = append(documents, parsed...), end-len(value)
+		documents = append(documents, parsed...)
+		start = end - len(value)
 	}
 }
 
@@ -127,7 +132,8 @@ func parseYAML(content []byte, lineOffset int) ([]document, error) {
 	var documents []document
 	for err == nil {
 		var node yaml.Node
-		if err = loader.Load(&node); err == nil && len(node.Content) > 0 {
+		err = loader.Load(&node)
+		if err == nil && len(node.Content) > 0 {
 			documents = append(documents, document{root: node.Content[0], lineOffset: lineOffset})
 		}
 	}
@@ -136,7 +142,8 @@ func parseYAML(content []byte, lineOffset int) ([]document, error) {
 			return nil, fmt.Errorf("not valid YAML or JSON: %s", failure.Message)
 		}
 		return nil, fmt.Errorf("line %d is not valid YAML or JSON: %s", failure.Mark.Line+lineOffset, failure.Message)
-	} else if !errors.Is(err, io.EOF) {
+	}
+	if !errors.Is(err, io.EOF) {
 		return nil, err
 	}
 	return documents, nil

@@ -20,7 +20,8 @@ func (f *finder) isCompose(m fields, s scope) bool {
 
 // compose reads the services of a Compose file, except those that are built locally.
 func (f *finder) compose(m fields, s scope) {
-	services, built := f.fields(m.node("services"), s), map[string]bool{}
+	services := f.fields(m.node("services"), s)
+	built := map[string]bool{}
 	for _, x := range services {
 		if service := f.fields(x.value, s); service.has("build") {
 			built[service.text("image")] = true
@@ -29,10 +30,12 @@ func (f *finder) compose(m fields, s scope) {
 	for _, x := range services {
 		service := f.fields(x.value, s)
 		s.object = "service/" + x.key
-		if service.has("image") && !built[service.text("image")] && !slices.Contains([]string{"never", "build"}, service.text("pull_policy")) {
+		policy := service.text("pull_policy")
+		if service.has("image") && !built[service.text("image")] && policy != "never" && policy != "build" {
 			f.declare(service.node("image"), "", s)
 		}
-		f.mapping(slices.DeleteFunc(service, func(x field) bool { return x.key != "environment" && x.key != "command" }), s)
+		isOther := func(x field) bool { return x.key != "environment" && x.key != "command" }
+		f.mapping(slices.DeleteFunc(service, isOther), s)
 	}
 }
 
@@ -49,10 +52,12 @@ func (f *finder) skopeoSync(m fields, s scope) {
 	for _, registry := range m {
 		for _, key := range skopeoKeys {
 			for _, repo := range f.fields(f.fields(registry.value, s).node(key), s) {
-				name, inner := registry.key+"/"+repo.key, s
+				name := registry.key + "/" + repo.key
+				inner := s
 				tags := itemsOf(f.enter(repo.value, &inner))
 				if len(tags) == 0 {
-					f.list.warn(f.place(repo.value, s), "%.200q was left out, because only its registry knows which tags are meant", name)
+					f.list.warn(f.place(repo.value, s),
+						"%.200q was left out, because only its registry knows which tags are meant", name)
 				}
 				for _, tag := range tags {
 					separator := ":"

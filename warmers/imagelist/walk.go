@@ -12,7 +12,8 @@ import (
 
 var (
 	// notPulled are the keys of prose, schemas, records of the past, destinations and rules about images.
-	notPulled = regexp.MustCompile(`(?i)^(description|help|examples?|icon|openAPIV3Schema|managedFields|labels|matchLabels|storageConfig|rbd|(any)?pattern|target(Catalog|Name|Tag)|` +
+	notPulled = regexp.MustCompile(`(?i)^(description|help|examples?|icon|openAPIV3Schema|managedFields|` +
+		`labels|matchLabels|storageConfig|rbd|(any)?pattern|target(Catalog|Name|Tag)|` +
 		`(block|exclu|ignor|deny|denied|allow|skip|verify).*images)$`)
 	// imageKey and imagesKey match image, payloadImage, RELATED_IMAGE_DB, --engine-image, relatedImages and the like.
 	imageKey     = regexp.MustCompile(`(?i)(image|(^|[-_.])img)([-_]?(name|ref|reference|url|spec))?$|^related_image_`)
@@ -22,12 +23,15 @@ var (
 
 var builtInGroups = []string{"v1", "apps", "batch", "extensions"}
 
+func namesImages(key string) bool { return imageKey.MatchString(key) || imagesKey.MatchString(key) }
+
 func (f *finder) document(root *yaml.Node, s scope) {
 	m := f.fields(root, s)
 	switch {
 	case root.Kind == yaml.SequenceNode && !s.embedded:
 		// In a file that nobody asked for by name, a list of words is no list of images.
-		if slices.ContainsFunc(root.Content, func(n *yaml.Node) bool { return textOf(n) != "" && (!f.unasked || qualified(tidy(textOf(n)))) }) {
+		mayBeImage := func(n *yaml.Node) bool { return textOf(n) != "" && (!f.unasked || qualified(tidy(textOf(n)))) }
+		if slices.ContainsFunc(root.Content, mayBeImage) {
 			s.key = "images"
 		}
 		f.walk(root, s)
@@ -46,7 +50,8 @@ func (f *finder) document(root *yaml.Node, s scope) {
 }
 
 func (f *finder) walk(node *yaml.Node, s scope) {
-	if node = f.enter(node, &s); node == nil {
+	node = f.enter(node, &s)
+	if node == nil {
 		return
 	}
 	switch {
@@ -73,14 +78,16 @@ func (f *finder) sequence(node *yaml.Node, s scope) {
 				f.list.Add(text[strings.LastIndexByte(text, '=')+1:], f.source(item, s))
 			}
 		case text != "" && flag != "":
-			if item = f.enter(item, &inner); item != nil {
+			item = f.enter(item, &inner)
+			if item != nil {
 				inner.key = flag
 				f.infer(item, inner)
 			}
 		default:
 			f.walk(item, inner)
 		}
-		if flag = ""; isFlag(text) {
+		flag = ""
+		if isFlag(text) {
 			flag = text
 		}
 	}
@@ -90,16 +97,19 @@ func (f *finder) mapping(m fields, s scope) {
 	if m.has("kind") && m.has("apiVersion") && m.has("metadata", "spec", "items", "images", "mirror", "resources") {
 		m, s = f.object(m, s)
 	}
-	if s.container && m.has("image") && resolved(m.node("image")).Kind != yaml.SequenceNode && f.fields(m.node("image"), s) == nil {
-		f.declare(m.node("image"), m.text("imagePullPolicy"), s)
+	image := m.node("image")
+	if s.container && image != nil && resolved(image).Kind != yaml.SequenceNode && f.fields(image, s) == nil {
+		f.declare(image, m.text("imagePullPolicy"), s)
 		m = m.without("image")
 	}
 	labelled := m.has("image") // Beside an image, a name is only its label.
 	m = f.pairedFields(f.imageInParts(m, s), s)
 	name := m.text("name", "key", "path") // What a value beside it is called, or where a patch puts it.
+	underImages := imagesKey.MatchString(s.key)
 	for _, x := range m {
 		inner := s
-		inner.key, inner.container = x.key, containerKey.MatchString(x.key)
+		inner.key = x.key
+		inner.container = containerKey.MatchString(x.key)
 		switch {
 		case notPulled.MatchString(x.key):
 		case x.key == "annotations":
@@ -108,13 +118,14 @@ func (f *finder) mapping(m fields, s scope) {
 			inner.embedded = true // Whatever a variable is called, its value is only a guess.
 			f.walk(x.value, inner)
 		case (x.key == "value" || x.key == "default") && name != "":
-			inner.key, inner.embedded = name, true
+			inner.key = name
+			inner.embedded = true
 			f.walk(x.value, inner)
-		case imagesKey.MatchString(s.key) && (x.key == "name" && labelled || strings.HasSuffix(strings.ToLower(x.key), "registry")):
-		case imagesKey.MatchString(s.key) && (qualified(textOf(x.value)) || x.key == "name" && len(m) == 1 && s.key != "images"):
+		case underImages && (x.key == "name" && labelled || strings.HasSuffix(strings.ToLower(x.key), "registry")):
+		case underImages && (qualified(textOf(x.value)) || x.key == "name" && len(m) == 1 && s.key != "images"):
 			inner.key = "image"
 			f.walk(x.value, inner)
-		case imagesKey.MatchString(s.key) && textOf(x.value) == "" && !imagesKey.MatchString(x.key):
+		case underImages && textOf(x.value) == "" && !imagesKey.MatchString(x.key):
 			inner.key = x.key + "-image"
 			f.walk(x.value, inner)
 		default:
@@ -125,12 +136,16 @@ func (f *finder) mapping(m fields, s scope) {
 
 // object starts a Kubernetes object, and returns the fields that may name what is pulled.
 func (f *finder) object(m fields, s scope) (fields, scope) {
-	kind, metadata := m.text("kind"), f.fields(m.node("metadata"), s)
+	kind := m.text("kind")
+	metadata := f.fields(m.node("metadata"), s)
 	group, _, _ := strings.Cut(m.text("apiVersion"), "/")
 	s.object = strings.Join(slices.DeleteFunc(
 		[]string{kind, metadata.text("namespace"), cmp.Or(metadata.text("name"), metadata.text("generateName"))},
 		func(part string) bool { return part == "" }), "/")
-	s.builtIn, s.key, s.container = slices.Contains(builtInGroups, group), "", false
+	s.builtIn = slices.Contains(builtInGroups, group)
+	s.key = ""
+	s.container = false
+
 	switch kind {
 	case "CustomResourceDefinition", "Secret", "Event":
 		return nil, s
@@ -146,7 +161,8 @@ func (f *finder) object(m fields, s scope) (fields, scope) {
 func (f *finder) annotations(node *yaml.Node, s scope) {
 	s.embedded = true
 	for _, x := range f.fields(node, s) {
-		if s.key = x.key; imageKey.MatchString(x.key) {
+		s.key = x.key
+		if imageKey.MatchString(x.key) {
 			f.walk(x.value, s)
 		}
 	}
@@ -156,12 +172,17 @@ func (f *finder) annotations(node *yaml.Node, s scope) {
 func (f *finder) declare(node *yaml.Node, pullPolicy string, s scope) {
 	at := f.source(node, s)
 	at.NeverPulled = s.builtIn && pullPolicy == "Never"
-	switch text, raw := textOf(node), resolved(node).Value; {
+	text := textOf(node)
+	raw := resolved(node).Value
+	switch {
 	case text == "":
 		f.list.warn(at.Place, "a container's image is empty")
 	case s.builtIn && !at.Inferred && !unexpanded(text) && raw != tidy(raw):
 		// What a list forgives, the kubelet does not.
-		f.list.record(Image{Reference: fmt.Sprintf("%.300q", raw), Invalid: fmt.Sprintf("a container's image cannot have spaces, quotes or docker:// around it: %.300q", raw)}, at)
+		f.list.record(Image{
+			Reference: fmt.Sprintf("%.300q", raw),
+			Invalid:   fmt.Sprintf("a container's image cannot have spaces, quotes or docker:// around it: %.300q", raw),
+		}, at)
 	default:
 		f.list.Add(text, at)
 	}
@@ -169,11 +190,13 @@ func (f *finder) declare(node *yaml.Node, pullPolicy string, s scope) {
 
 func (f *finder) scalar(node *yaml.Node, s scope) {
 	text := textOf(node)
-	switch tag := node.ShortTag(); {
+	tag := node.ShortTag()
+	onlyAGuess := s.embedded && (s.key != "image" || !qualified(tidy(text)))
+	switch {
 	case tag == "!!bool" || tag == "!!int" || tag == "!!float":
-	case s.embedded && (s.key != "image" || !qualified(tidy(text))), !imageKey.MatchString(s.key), strings.Contains(text, "\n"):
+	case onlyAGuess, !imageKey.MatchString(s.key), strings.Contains(text, "\n"):
 		f.infer(node, s)
-	case isURL(text) || strings.Contains(text, "*") || text == "Dockerfile" || strings.HasPrefix(text, "/") || strings.HasPrefix(text, ".") || pictureFile.MatchString(text):
+	case isURL(text) || isFileName(text) || strings.Contains(text, "*"):
 	// Under a key such as osImage, a word or a phrase is not meant as a reference.
 	case s.key == "image" && s.registries.hub != "" && !strings.ContainsAny(text, "/:"):
 		f.list.Add(s.registries.hub+"/"+text+":"+s.registries.tag, f.source(node, s))
@@ -183,6 +206,11 @@ func (f *finder) scalar(node *yaml.Node, s scope) {
 }
 
 var pictureFile = regexp.MustCompile(`(?i)^data:|^[^:]*\.(png|jpe?g|gif|svg|webp|ico|iso|qcow2|img)$`)
+
+func isFileName(text string) bool {
+	isPath := strings.HasPrefix(text, "/") || strings.HasPrefix(text, ".")
+	return isPath || text == "Dockerfile" || pictureFile.MatchString(text)
+}
 
 func isURL(text string) bool { return strings.Contains(tidy(text), "://") }
 

@@ -24,8 +24,10 @@ func Pack(w io.Writer, source string) error {
 	}
 	defer file.Close() //nolint:errcheck // Only read.
 	open := func(name string) (io.ReadCloser, int64, error) { return openFile(filepath.Join(source, name)) }
-	if info, err := file.Stat(); err != nil || !info.IsDir() {
-		if open, err = members(file); err != nil {
+	info, err := file.Stat()
+	if err != nil || !info.IsDir() {
+		open, err = members(file)
+		if err != nil {
 			return fmt.Errorf("%s is not a folder or a whole, uncompressed tar: %w", source, err)
 		}
 	}
@@ -34,7 +36,8 @@ func Pack(w io.Writer, source string) error {
 		return fmt.Errorf("%s is not an OCI layout: index.json: %w", source, err)
 	}
 	index, err := readIndex(indexFile)
-	if err := errors.Join(err, indexFile.Close()); err != nil {
+	err = errors.Join(err, indexFile.Close())
+	if err != nil {
 		return fmt.Errorf("%s: %w", source, err)
 	}
 	return Write(w, index, func(d oci.Digest) (io.ReadCloser, int64, error) { return open(blobPath(d)) })
@@ -52,11 +55,13 @@ func openFile(name string) (io.ReadCloser, int64, error) {
 // members finds where each file of a tar lies, and opens them by name.
 func members(file *os.File) (func(name string) (io.ReadCloser, int64, error), error) {
 	sections := map[string]*io.SectionReader{}
-	for archive := tar.NewReader(file); ; {
+	archive := tar.NewReader(file)
+	for {
 		header, err := archive.Next()
 		if errors.Is(err, io.EOF) {
 			break
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
 		}
 		start, err := file.Seek(0, io.SeekCurrent)
@@ -76,11 +81,13 @@ func members(file *os.File) (func(name string) (io.ReadCloser, int64, error), er
 
 // Unpack writes the stream form into a folder.
 func Unpack(stream io.Reader, dir string) error {
-	for archive := tar.NewReader(stream); ; {
+	archive := tar.NewReader(stream)
+	for {
 		header, err := archive.Next()
 		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		if !filepath.IsLocal(header.Name) {
@@ -94,7 +101,9 @@ func Unpack(stream io.Reader, dir string) error {
 		if err != nil {
 			return err
 		}
-		if _, err := io.Copy(file, archive); errors.Join(err, file.Close()) != nil {
+		_, err = io.Copy(file, archive)
+		closeErr := file.Close()
+		if err != nil || closeErr != nil {
 			return fmt.Errorf("writing %s: %w", name, cmp.Or(err, io.ErrShortWrite))
 		}
 	}

@@ -33,7 +33,8 @@ func blobPath(d oci.Digest) string { return "blobs/" + strings.Replace(string(d)
 
 // Write streams the index and everything under it that open has.
 func Write(w io.Writer, index Index, open Open) error {
-	index.SchemaVersion, index.MediaType = 2, oci.MediaTypeIndex
+	index.SchemaVersion = 2
+	index.MediaType = oci.MediaTypeIndex
 	indexJSON, err := json.Marshal(index)
 	if err != nil {
 		return err
@@ -78,7 +79,8 @@ func (w writer) content(d oci.Descriptor, isManifest bool) error {
 	body, size, err := w.open(d.Digest)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	defer body.Close() //nolint:errcheck // Only read.
@@ -121,11 +123,14 @@ func NewReader(stream io.Reader) (*Reader, error) {
 		if err != nil {
 			return nil, oci.Errorf(oci.Invalid, "not a tar of an OCI layout: no index.json: %w", err)
 		}
-		if name := path.Clean(header.Name); name == v1.ImageIndexFile {
+		name := path.Clean(header.Name)
+		if name == v1.ImageIndexFile {
 			r.Index, err = readIndex(r.tar)
 			return r, err
-		} else if header.Typeflag == tar.TypeReg && strings.HasPrefix(name, "blobs/") {
-			return nil, oci.Errorf(oci.Invalid, "index.json must come before the blobs; larder cache import puts any layout in order")
+		}
+		if header.Typeflag == tar.TypeReg && strings.HasPrefix(name, "blobs/") {
+			return nil, oci.Errorf(oci.Invalid,
+				"index.json must come before the blobs; larder cache import puts any layout in order")
 		}
 	}
 }
@@ -143,7 +148,8 @@ func (r *Reader) Next() (d oci.Digest, size int64, err error) {
 		header, err := r.tar.Next()
 		if errors.Is(err, io.EOF) {
 			return "", 0, err
-		} else if err != nil {
+		}
+		if err != nil {
 			return "", 0, fmt.Errorf("the archive is cut short or damaged: %w", err)
 		}
 		if d, ok := digestAt(header); ok {

@@ -23,10 +23,12 @@ func (c *Checker) Check(ctx context.Context, ref oci.Reference) Image {
 	image := c.Walk(ctx, ref)
 	switch {
 	case image.Failure == nil && ref.Tag != "" && ref.Digest != "":
-		if now, err := c.resolve(ctx, ref.Repo, ref.Tag); oci.KindOf(err) == oci.NotFound {
+		now, err := c.resolve(ctx, ref.Repo, ref.Tag)
+		if oci.KindOf(err) == oci.NotFound {
 			image.Warnings = append(image.Warnings, fmt.Sprintf("tag %q is gone; the digest still pulls", ref.Tag))
 		} else if err == nil && now != ref.Digest {
-			image.Warnings = append(image.Warnings, fmt.Sprintf("tag %q has moved to %s; the digest still pulls", ref.Tag, now))
+			warning := fmt.Sprintf("tag %q has moved to %s; the digest still pulls", ref.Tag, now)
+			image.Warnings = append(image.Warnings, warning)
 		}
 	case len(image.Manifests) == 0 && image.Failure.Verdict == ManifestUnknown:
 		image.Failure.Detail += c.adviseOnTag(ctx, ref)

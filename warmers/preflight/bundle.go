@@ -35,16 +35,19 @@ func ReadBundle(ctx context.Context, source Source, ref oci.Reference, list *ima
 	if err != nil {
 		return err
 	}
-	bundle, room := empty.Image, int64(maxBundleSize)
+	bundle := empty.Image
+	room := int64(maxBundleSize)
 	for i, d := range layers {
-		if room -= d.Size; room < 0 {
+		room -= d.Size
+		if room < 0 {
 			return fmt.Errorf("%s is not a bundle: it is larger than %d MiB", ref, maxBundleSize>>20)
 		}
 		var layer bytes.Buffer
 		if _, err := c.copyBlob(ctx, &layer, ref.Repo, d); err != nil {
 			return Explain(err, fmt.Sprintf("layer %d of %d (%s)", i+1, len(layers), d.Digest), BlobMissing)
 		}
-		packed, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(layer.Bytes())), nil })
+		open := func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(layer.Bytes())), nil }
+		packed, err := tarball.LayerFromOpener(open)
 		if err == nil {
 			bundle, err = mutate.AppendLayers(bundle, packed)
 		}
@@ -65,7 +68,8 @@ func (c *Checker) firstLayers(ctx context.Context, repo oci.Repo, d oci.Digest) 
 			return nil, Explain(err, "manifest "+string(d), ManifestUnknown)
 		}
 		links, err := m.Links()
-		i := slices.IndexFunc(links.Manifests, func(entry oci.Descriptor) bool { return platformOf(entry).OS != "unknown" })
+		isImage := func(entry oci.Descriptor) bool { return platformOf(entry).OS != "unknown" }
+		i := slices.IndexFunc(links.Manifests, isImage)
 		if err != nil || i < 0 {
 			return links.Layers, err
 		}
@@ -75,7 +79,8 @@ func (c *Checker) firstLayers(ctx context.Context, repo oci.Repo, d oci.Digest) 
 }
 
 func readManifests(archive io.Reader, ref oci.Reference, list *imagelist.List) error {
-	files, found := tar.NewReader(archive), false
+	files := tar.NewReader(archive)
+	found := false
 	for {
 		header, err := files.Next()
 		switch {
@@ -86,7 +91,8 @@ func readManifests(archive io.Reader, ref oci.Reference, list *imagelist.List) e
 		case err != nil:
 			return fmt.Errorf("%s cannot be unpacked within %d MiB: %w", ref, maxBundleSize>>20, err)
 		}
-		if name := path.Join("/", header.Name); header.Typeflag == tar.TypeReg && path.Dir(name) == "/manifests" {
+		name := path.Join("/", header.Name)
+		if header.Typeflag == tar.TypeReg && path.Dir(name) == "/manifests" {
 			found = true
 			if err := list.Read(ref.String()+name, files); err != nil {
 				return err

@@ -34,7 +34,7 @@ type Source interface {
 
 // Options say what a pullable image is.
 type Options struct {
-	// Platforms must all be there. If it is empty, all that there are must be whole.
+	// Platforms must all be there. If it is empty, all that there are must be complete.
 	Platforms []oci.Platform
 	// AnyPlatform makes one of them enough, and the lack of the others a warning.
 	AnyPlatform bool
@@ -83,7 +83,9 @@ func (m *memo[K, V]) get(key K, compute func() (V, error)) (V, error) {
 // ask makes one call within the host's limit. A mirror that is busy with live
 // pulls is waited for, since that says nothing about the image.
 func ask[V any](ctx context.Context, c *Checker, repo oci.Repo, call func() (V, error)) (V, error) {
-	slots, _ := c.slots.get(repo.Host, func() (chan struct{}, error) { return make(chan struct{}, requestsPerHost), nil })
+	slots, _ := c.slots.get(repo.Host, func() (chan struct{}, error) {
+		return make(chan struct{}, requestsPerHost), nil
+	})
 	slots <- struct{}{}
 	defer func() { <-slots }()
 	for {
@@ -105,7 +107,8 @@ func (c *Checker) resolve(ctx context.Context, repo oci.Repo, tag string) (oci.D
 		}
 		m, err := ask(ctx, c, repo, func() (oci.Manifest, error) { return c.source.Manifest(ctx, ref) })
 		if err == nil {
-			_, _ = c.manifests.get(oci.Reference{Repo: repo, Digest: m.Digest}, func() (oci.Manifest, error) { return m, nil })
+			byDigest := oci.Reference{Repo: repo, Digest: m.Digest}
+			_, _ = c.manifests.get(byDigest, func() (oci.Manifest, error) { return m, nil })
 		}
 		return m.Digest, err
 	})

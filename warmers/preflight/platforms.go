@@ -19,12 +19,13 @@ func platformOf(d oci.Descriptor) oci.Platform {
 func (w *walk) choose(entries []oci.Descriptor) (chosen []oci.Descriptor) {
 	var built, unlabelled []oci.Descriptor
 	for _, entry := range entries {
-		switch p := platformOf(entry); {
+		p := platformOf(entry)
+		switch {
 		case p.Real():
 			built = append(built, entry)
-			w.note(func() { w.offered = append(w.offered, p) })
+			w.locked(func() { w.offered = append(w.offered, p) })
 		case p.OS != "unknown" && entry.Annotations["vnd.docker.reference.type"] == "":
-			w.note(func() { w.unlabelled = true })
+			w.locked(func() { w.unlabelled = true })
 			unlabelled = append(unlabelled, entry) // The rest are attestations, which no node pulls.
 		}
 	}
@@ -45,7 +46,8 @@ func (w *walk) choose(entries []oci.Descriptor) (chosen []oci.Descriptor) {
 // be several, as for each release of Windows.
 func bestFor(wanted oci.Platform, entries []oci.Descriptor) (best []oci.Descriptor) {
 	for _, entry := range entries {
-		switch p := platformOf(entry); {
+		p := platformOf(entry)
+		switch {
 		case !wanted.Runs(p):
 		case len(best) == 0 || wanted.Prefers(p, platformOf(best[0])):
 			best = []oci.Descriptor{entry}
@@ -85,7 +87,8 @@ func (w *walk) warnOfFallbacks() {
 		native := slices.ContainsFunc(usable, func(p oci.Platform) bool { return p.Architecture == wanted.Architecture })
 		if len(usable) > 0 && !native {
 			w.image.Warnings = append(w.image.Warnings,
-				fmt.Sprintf("no image for %s; containerd falls back on the 32-bit %s, which not every node can run", wanted, names(usable)))
+				fmt.Sprintf("no image for %s; containerd falls back on the 32-bit %s, which not every node can run",
+					wanted, names(usable)))
 		}
 	}
 }

@@ -27,9 +27,15 @@ type Result struct {
 	Sources []imagelist.Source `json:"sources,omitempty"`
 }
 
-// ResultOf states what a walk found.
+// ResultOf returns the Result for what a walk found.
 func ResultOf(declared imagelist.Image, found Image) Result {
-	r := Result{Reference: declared.Reference, Verdict: OK, Digest: found.Digest, Warnings: found.Warnings, Sources: declared.Sources}
+	r := Result{
+		Reference: declared.Reference,
+		Verdict:   OK,
+		Digest:    found.Digest,
+		Warnings:  found.Warnings,
+		Sources:   declared.Sources,
+	}
 	if found.Failure != nil {
 		r.Verdict, r.Detail = found.Failure.Verdict, found.Failure.Detail
 	}
@@ -58,7 +64,8 @@ func (c *Checker) CheckAll(ctx context.Context, images []imagelist.Image, done f
 // EachByHost visits images in parallel, a bounded number of each host's at a
 // time. A malformed one is visited with an empty reference.
 func EachByHost(images []imagelist.Image, visit func(i int, ref oci.Reference)) {
-	refs, byHost := make([]oci.Reference, len(images)), map[string][]int{}
+	refs := make([]oci.Reference, len(images))
+	byHost := map[string][]int{}
 	for i, image := range images {
 		refs[i], _ = oci.ParseReference(image.Reference)
 		byHost[refs[i].Repo.Host] = append(byHost[refs[i].Repo.Host], i)
@@ -82,11 +89,15 @@ func EachByHost(images []imagelist.Image, visit func(i int, ref oci.Reference)) 
 // warnings with a note on each of the others.
 func Pulled(list *imagelist.List) ([]imagelist.Image, []imagelist.Warning) {
 	warnings := slices.Clone(list.Warnings)
+	isPulled := func(s imagelist.Source) bool { return !s.NeverPulled }
 	images := slices.DeleteFunc(list.Images(), func(image imagelist.Image) bool {
-		if image.Invalid != "" || len(image.Sources) == 0 || slices.ContainsFunc(image.Sources, func(s imagelist.Source) bool { return !s.NeverPulled }) {
+		if image.Invalid != "" || len(image.Sources) == 0 || slices.ContainsFunc(image.Sources, isPulled) {
 			return false
 		}
-		warnings = append(warnings, imagelist.Warning{Place: image.Sources[0].Place, Message: image.Reference + " was skipped: its imagePullPolicy is Never"})
+		warnings = append(warnings, imagelist.Warning{
+			Place:   image.Sources[0].Place,
+			Message: image.Reference + " was skipped: its imagePullPolicy is Never",
+		})
 		return true
 	})
 	return images, warnings

@@ -29,7 +29,10 @@ const (
 
 // Broken reports whether the image is known not to pull from its upstream.
 func (v Verdict) Broken() bool {
-	return slices.Contains([]Verdict{ManifestUnknown, PlatformMissing, BlobMissing, DigestMismatch, InvalidReference, Unsupported, Denied}, v)
+	broken := []Verdict{
+		ManifestUnknown, PlatformMissing, BlobMissing, DigestMismatch, InvalidReference, Unsupported, Denied,
+	}
+	return slices.Contains(broken, v)
 }
 
 // Inconclusive reports whether the check could not find out if the image pulls.
@@ -74,11 +77,13 @@ func Explain(err error, what string, absent Verdict) *Failure {
 	case oci.Denied:
 		failure.Verdict = Denied
 		if !errors.Is(err, oci.ErrPolicy) {
-			failure.Detail = fmt.Sprintf("%s was denied, so the repository is private or does not exist: %v", what, err)
+			failure.Detail = fmt.Sprintf(
+				"%s was denied, so the repository is private or does not exist: %v", what, err)
 		}
 	case oci.LoginRejected:
 		failure.Verdict = Denied
-		failure.Detail = fmt.Sprintf("%s was denied: the login failed, and the repository is private or does not exist: %v", what, err)
+		failure.Detail = fmt.Sprintf(
+			"%s was denied: the login failed, and the repository is private or does not exist: %v", what, err)
 	case oci.Corrupt:
 		failure.Verdict = DigestMismatch
 	case oci.Unsupported:

@@ -62,7 +62,8 @@ func (c *Checker) Walk(ctx context.Context, ref oci.Reference) Image {
 	w := &walk{Checker: c, ctx: ctx, repo: ref.Repo, image: Image{Digest: ref.Digest}}
 	if ref.Digest == "" {
 		var err error
-		if w.image.Digest, err = c.resolve(ctx, ref.Repo, ref.Tag); err != nil {
+		w.image.Digest, err = c.resolve(ctx, ref.Repo, ref.Tag)
+		if err != nil {
 			return Image{Failure: Explain(err, fmt.Sprintf("tag %q", ref.Tag), ManifestUnknown)}
 		}
 	}
@@ -72,7 +73,8 @@ func (c *Checker) Walk(ctx context.Context, ref oci.Reference) Image {
 		w.image.Failure = worst(w.image.Failure, w.missingPlatforms())
 	}
 	if w.foreign > 0 {
-		w.image.Warnings = append(w.image.Warnings, fmt.Sprintf("%d foreign layers come from outside the registry, and are neither checked nor cached", w.foreign))
+		const warning = "%d foreign layers come from outside the registry, and are neither checked nor cached"
+		w.image.Warnings = append(w.image.Warnings, fmt.Sprintf(warning, w.foreign))
 	}
 	for _, parts := range []*[]Part{&w.image.Manifests, &w.image.Blobs} {
 		slices.SortFunc(*parts, func(a, b Part) int { return strings.Compare(string(a.Digest), string(b.Digest)) })
@@ -81,7 +83,7 @@ func (c *Checker) Walk(ctx context.Context, ref oci.Reference) Image {
 	return w.image
 }
 
-func (w *walk) note(change func()) {
+func (w *walk) locked(change func()) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	change()
@@ -90,9 +92,13 @@ func (w *walk) note(change func()) {
 // manifest checks a manifest and all below it. where names its platform, if that is known.
 func (w *walk) manifest(d oci.Descriptor, where string, depth int) *Failure {
 	var visited int
-	w.note(func() { w.visited++; visited = w.visited })
+	w.locked(func() {
+		w.visited++
+		visited = w.visited
+	})
 	if depth > maxIndexDepth || visited > maxManifests {
-		return failuref(Unsupported, "the image has more than %d manifests, or %d levels of them", maxManifests, maxIndexDepth)
+		return failuref(Unsupported,
+			"the image has more than %d manifests, or %d levels of them", maxManifests, maxIndexDepth)
 	}
 	what := fmt.Sprintf("%smanifest %s", where, d.Digest)
 	m, err := w.Checker.manifest(w.ctx, w.repo, d.Digest)
@@ -103,7 +109,8 @@ func (w *walk) manifest(d oci.Descriptor, where string, depth int) *Failure {
 		return Explain(err, what, ManifestUnknown)
 	}
 	if m.Schema1() {
-		return failuref(Unsupported, "%s is in Docker's schema 1, which containerd 2 does not pull: push the image again", what)
+		return failuref(Unsupported,
+			"%s is in Docker's schema 1, which containerd 2 does not pull: push the image again", what)
 	}
 	links, err := m.Links()
 	if err != nil {
@@ -112,7 +119,7 @@ func (w *walk) manifest(d oci.Descriptor, where string, depth int) *Failure {
 	if len(links.Layers)+len(links.Manifests) > maxLayers {
 		return failuref(Unsupported, "%s has more than %d entries", what, maxLayers)
 	}
-	w.note(func() { w.image.Manifests = append(w.image.Manifests, Part{m.Digest, int64(len(m.Body))}) })
+	w.locked(func() { w.image.Manifests = append(w.image.Manifests, Part{m.Digest, int64(len(m.Body))}) })
 	return inParallel(slices.Concat(w.children(links, where, depth), w.blobsOf(links, where)))
 }
 
@@ -149,7 +156,8 @@ func (w *walk) children(links oci.Links, where string, depth int) (checks []func
 
 // IsManifest tells an index's entries apart: a build cache's index lists its blobs directly.
 func IsManifest(entry oci.Descriptor) bool {
-	return entry.MediaType == "" || strings.Contains(entry.MediaType, "manifest") || strings.Contains(entry.MediaType, "index")
+	kind := entry.MediaType
+	return kind == "" || strings.Contains(kind, "manifest") || strings.Contains(kind, "index")
 }
 
 func (w *walk) blobsOf(links oci.Links, where string) (checks []func() *Failure) {
@@ -158,7 +166,7 @@ func (w *walk) blobsOf(links oci.Links, where string) (checks []func() *Failure)
 			facts, failure := w.need(*config, where+"the config", true)
 			// An index's word on a platform is what runtimes go by.
 			if where == "" && facts.platform.Real() && slices.Contains(imageConfigTypes, config.MediaType) {
-				w.note(func() { w.offered = append(w.offered, facts.platform) })
+				w.locked(func() { w.offered = append(w.offered, facts.platform) })
 			}
 			return failure
 		})
@@ -174,13 +182,13 @@ func (w *walk) blobsOf(links oci.Links, where string) (checks []func() *Failure)
 
 func (w *walk) need(d oci.Descriptor, what string, isConfig bool) (blobFacts, *Failure) {
 	if len(d.URLs) > 0 {
-		w.note(func() { w.foreign++ })
+		w.locked(func() { w.foreign++ })
 		return blobFacts{}, nil
 	}
 	facts, err := w.blob(w.ctx, w.repo, d, isConfig)
 	if oci.KindOf(err) == oci.NotFound && len(d.Data) > 0 && d.Digest.Algorithm().FromBytes(d.Data) == d.Digest {
 		return facts, nil // The manifest carries it.
 	}
-	w.note(func() { w.image.Blobs = append(w.image.Blobs, Part{d.Digest, d.Size}) })
+	w.locked(func() { w.image.Blobs = append(w.image.Blobs, Part{d.Digest, d.Size}) })
 	return facts, Explain(err, fmt.Sprintf("%s (%s)", what, d.Digest), BlobMissing)
 }
