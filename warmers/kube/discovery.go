@@ -2,41 +2,17 @@ package kube
 
 import (
 	"cmp"
-	"context"
 	"fmt"
-	"hash/crc32"
-	"iter"
 	"maps"
 	"slices"
-	"strconv"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/warmers"
-	"github.com/larder/larder/warmers/imagelist"
 	"github.com/larder/larder/warmers/kube/internal/k8s"
-	"github.com/larder/larder/warmers/preflight"
 )
-
-// shards is the number of lists over which the images that need no secret are spread, to keep each list small.
-// It is part of the lists' names, which are stored, so it must not change.
-const shards = 16
-
-// group is the way in which a workload pulls. Workloads of one group share lists.
-type group struct {
-	namespace          string // empty unless there are secrets
-	secrets, platforms string // joined by commas
-}
-
-// imageOf is an image as one group pulls it.
-type imageOf struct {
-	group
-	reference string
-}
 
 type use struct {
 	by corev1.ObjectReference
@@ -178,103 +154,4 @@ func (c *Controller) mirrors(m mention) bool {
 		_, err = c.Mirror.Repo(ref.Repo)
 	}
 	return err == nil
-}
-
-var serviceAccounts = k8s.Resource{Version: "v1", Resource: "serviceaccounts"}
-
-// groupOf also reports whether the API could say which secrets the workload has.
-func (c *Controller) groupOf(ctx context.Context, w workload, platforms []string) (g group, known bool) {
-	g = group{platforms: strings.Join(platforms, ",")}
-	known = true
-	secrets := w.secrets
-	// A pod gets its account's secrets only if it names none.
-	if len(secrets) == 0 && w.account != "" {
-		var err error
-		secrets, err = c.accounts.Get(w.object.Namespace+"/"+w.account, func() ([]string, error) {
-			account, err := k8s.Get[corev1.ServiceAccount](ctx, c.client, serviceAccounts, w.object.Namespace, w.account)
-			return namesOf(account.ImagePullSecrets), err
-		})
-		known = err == nil || apierrors.IsForbidden(err) || apierrors.IsNotFound(err)
-	}
-	if len(secrets) > 0 {
-		g.namespace = w.object.Namespace
-		g.secrets = strings.Join(secrets, ",")
-	}
-	return g, known
-}
-
-func (g group) secretNames() []string {
-	return strings.FieldsFunc(g.secrets, func(r rune) bool { return r == ',' })
-}
-
-func (i imageOf) key(source string) warmers.Key {
-	name := discoveredPrefix + strings.ReplaceAll(i.platforms, "/", "-") + ":"
-	name += i.secrets
-	if i.secrets == "" {
-		name += strconv.Itoa(int(crc32.ChecksumIEEE([]byte(i.reference)) % shards))
-	}
-	return warmers.Key{Source: source, Namespace: i.namespace, Name: name}
-}
-
-func (c *Controller) listsOf(source string, images iter.Seq[imageOf]) map[warmers.Key]warmers.Spec {
-	lists := map[warmers.Key]warmers.Spec{}
-	byReference := func(a, b imageOf) int { return strings.Compare(a.reference, b.reference) }
-	for _, image := range slices.SortedFunc(images, byReference) {
-		key := image.key(source)
-		lists[key] = warmers.Spec{
-			Images:      append(lists[key].Images, imagelist.Image{Reference: image.reference}),
-			Discovered:  true,
-			Platforms:   strings.Split(image.platforms, ","),
-			PullSecrets: image.secretNames(),
-			Refresh:     c.Refresh.String(),
-		}
-	}
-	return lists
-}
-
-// brokenIn returns an image's status, if the list has found it broken. A denial does
-// not count, since a node may have credentials of its own.
-func brokenIn(list warmers.Status, reference string) (warmers.ImageStatus, bool) {
-	i, listed := slices.BinarySearchFunc(list.Images, reference, func(s warmers.ImageStatus, reference string) int {
-		return strings.Compare(s.Reference, reference)
-	})
-	if !listed {
-		return warmers.ImageStatus{}, false
-	}
-	s := list.Images[i]
-	return s, s.Verdict.Broken() && s.Verdict != preflight.Denied && s.State != warmers.Warming
-}
-
-// reportOnWorkloads counts the workloads that have a broken image and, if writes is set, gives them Events.
-func (c *Controller) reportOnWorkloads(statuses map[warmers.Key]warmers.Status, writes bool) {
-	broken := map[imageOf]preflight.Result{}
-	affected := map[string]int64{}
-	counted := map[types.UID]bool{}
-	for image, users := range c.users {
-		s, isBroken := brokenIn(statuses[image.key(warmers.FromCluster)], image.reference)
-		if !isBroken {
-			continue
-		}
-		broken[image] = s.Result
-		outlook := "a node that lacks it cannot start this pod"
-		if s.State == warmers.Warm {
-			outlook = "Larder holds it, so pods still start through the mirror"
-		}
-		for _, u := range users {
-			// Somebody who has just corrected an image need not hear of it again.
-			if strings.HasPrefix(u.where, previousRevision) && s.State != warmers.Warm {
-				continue
-			}
-			if !counted[u.by.UID] {
-				counted[u.by.UID] = true
-				affected[u.by.Namespace]++
-			}
-			if writes {
-				message := u.explain(s.Result) + "; " + outlook
-				c.client.Event(c.ctx, u.by, corev1.EventTypeWarning, "ImageBroken", u.Reference+outlook, message)
-			}
-		}
-	}
-	c.broken.Store(&broken)
-	c.affected.Store(&affected)
 }

@@ -7,11 +7,9 @@ import (
 
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/larder/larder/registry/oci"
-	"github.com/larder/larder/warmers/kube/internal/k8s"
 )
 
 // nameField stands among a node's labels for its name, as it does in an affinity.
@@ -124,29 +122,4 @@ func (p placement) platforms(configured []oci.Platform, nodes []labels.Set) (nam
 func (p placement) certain(nodes []labels.Set) bool {
 	admitted := func(node labels.Set) bool { return p.admits(node, false) }
 	return len(p.named(corev1.LabelArchStable)) > 0 || slices.ContainsFunc(nodes, admitted)
-}
-
-// taintedField stands among a node's labels if it has a taint that keeps pods away.
-const taintedField = "spec.taints"
-
-func nodeLabelsOf(object *unstructured.Unstructured) labels.Set {
-	set := labelsOf(object)
-	node, _ := k8s.Decode[struct{ Spec corev1.NodeSpec }](object) // The API server has validated it.
-	repels := func(t corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule }
-	if slices.ContainsFunc(node.Spec.Taints, repels) {
-		set[taintedField] = "true"
-	}
-	return set
-}
-
-func (c *Controller) countNodes() {
-	if c.views.nodes == nil {
-		return
-	}
-	nodes := c.views.nodes.Items()
-	c.nodes.Store(&nodes)
-	if len(c.Platforms) > 0 {
-		platforms, _ := oci.ParsePlatforms(placement{}.platforms(c.Platforms, nodes))
-		c.lists.SetNodePlatforms(platforms)
-	}
 }

@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -18,7 +17,6 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/larder/larder/internal/background"
-	"github.com/larder/larder/internal/pause"
 	"github.com/larder/larder/registry/nodeconfig"
 	"github.com/larder/larder/warmers/kube/internal/k8s"
 )
@@ -175,29 +173,5 @@ func (a *Agent) setState(ctx context.Context, s state, message string) {
 func (a *Agent) warn(ctx context.Context, reason, topic, message string) {
 	if n, known := a.thisNode(); known {
 		background.Go(func() { a.client.Event(ctx, n.reference, corev1.EventTypeWarning, reason, topic, message) })
-	}
-}
-
-func (a *Agent) liftStartupTaint(ctx context.Context) {
-	isStartupTaint := func(t corev1.Taint) bool { return t.Key == a.StartupTaint }
-	for a.StartupTaint != "" && pause.For(ctx, a.every.poll) {
-		n, _ := a.thisNode()
-		isProven := *a.state.Load() == proven
-		due := isProven || time.Since(a.started) >= a.StartupTimeout
-		if !due || !slices.ContainsFunc(n.taints, isStartupTaint) {
-			continue
-		}
-
-		rest := slices.DeleteFunc(slices.Clone(n.taints), isStartupTaint)
-		unchanged := k8s.Expect("/spec/taints", n.taints)
-		err := a.client.Patch(ctx, k8s.Nodes, "", a.Node, unchanged, k8s.Set("/spec/taints", rest))
-		if err != nil {
-			a.Log.Warn("the start-up taint could not be removed", "cause", err)
-			continue
-		}
-		if !isProven {
-			const message = "the start-up taint was removed although pulls do not go through the mirror"
-			a.warn(ctx, "StartupTimeout", "", message)
-		}
 	}
 }

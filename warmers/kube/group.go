@@ -1,0 +1,85 @@
+package kube
+
+import (
+	"context"
+	"hash/crc32"
+	"iter"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/larder/larder/warmers"
+	"github.com/larder/larder/warmers/imagelist"
+	"github.com/larder/larder/warmers/kube/internal/k8s"
+)
+
+// shards is the number of lists over which the images that need no secret are spread, to keep each list small.
+// It is part of the lists' names, which are stored, so it must not change.
+const shards = 16
+
+// group is the way in which a workload pulls. Workloads of one group share lists.
+type group struct {
+	namespace          string // empty unless there are secrets
+	secrets, platforms string // joined by commas
+}
+
+// imageOf is an image as one group pulls it.
+type imageOf struct {
+	group
+	reference string
+}
+
+var serviceAccounts = k8s.Resource{Version: "v1", Resource: "serviceaccounts"}
+
+// groupOf also reports whether the API could say which secrets the workload has.
+func (c *Controller) groupOf(ctx context.Context, w workload, platforms []string) (g group, known bool) {
+	g = group{platforms: strings.Join(platforms, ",")}
+	known = true
+	secrets := w.secrets
+	// A pod gets its account's secrets only if it names none.
+	if len(secrets) == 0 && w.account != "" {
+		var err error
+		secrets, err = c.accounts.Get(w.object.Namespace+"/"+w.account, func() ([]string, error) {
+			account, err := k8s.Get[corev1.ServiceAccount](ctx, c.client, serviceAccounts, w.object.Namespace, w.account)
+			return namesOf(account.ImagePullSecrets), err
+		})
+		known = err == nil || apierrors.IsForbidden(err) || apierrors.IsNotFound(err)
+	}
+	if len(secrets) > 0 {
+		g.namespace = w.object.Namespace
+		g.secrets = strings.Join(secrets, ",")
+	}
+	return g, known
+}
+
+func (g group) secretNames() []string {
+	return strings.FieldsFunc(g.secrets, func(r rune) bool { return r == ',' })
+}
+
+func (i imageOf) key(source string) warmers.Key {
+	name := discoveredPrefix + strings.ReplaceAll(i.platforms, "/", "-") + ":"
+	name += i.secrets
+	if i.secrets == "" {
+		name += strconv.Itoa(int(crc32.ChecksumIEEE([]byte(i.reference)) % shards))
+	}
+	return warmers.Key{Source: source, Namespace: i.namespace, Name: name}
+}
+
+func (c *Controller) listsOf(source string, images iter.Seq[imageOf]) map[warmers.Key]warmers.Spec {
+	lists := map[warmers.Key]warmers.Spec{}
+	byReference := func(a, b imageOf) int { return strings.Compare(a.reference, b.reference) }
+	for _, image := range slices.SortedFunc(images, byReference) {
+		key := image.key(source)
+		lists[key] = warmers.Spec{
+			Images:      append(lists[key].Images, imagelist.Image{Reference: image.reference}),
+			Discovered:  true,
+			Platforms:   strings.Split(image.platforms, ","),
+			PullSecrets: image.secretNames(),
+			Refresh:     c.Refresh.String(),
+		}
+	}
+	return lists
+}
