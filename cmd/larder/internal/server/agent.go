@@ -51,12 +51,13 @@ func RunAgent(ctx context.Context, s AgentSettings, logs io.Writer) error {
 	if err := cmp.Or(err, s.checkLogging()); err != nil {
 		return err
 	}
-	var metrics http.Handler
 	s.config.Hosts.Upstreams, s.config.Log = upstreams.Names(), s.newLogger(logs)
 	slog.SetDefault(s.config.Log) // Package background logs there.
-	if s.config.Meter, metrics, err = newMeter(); err != nil {
+	metrics, err := newMeters()
+	if err != nil {
 		return err
 	}
+	s.config.Meter = metrics.general
 	a, err := agent.New(s.config)
 	if err != nil {
 		return err
@@ -65,7 +66,7 @@ func RunAgent(ctx context.Context, s AgentSettings, logs io.Writer) error {
 	if err != nil {
 		return fmt.Errorf("--agent-listen: %w", err)
 	}
-	server := &http.Server{Handler: metrics, ReadHeaderTimeout: 10 * time.Second}
+	server := &http.Server{Handler: metrics.handler, ReadHeaderTimeout: 10 * time.Second}
 	background.Go(func() { _ = server.Serve(socket) }) // It ends with Close.
 	return errors.Join(a.Run(ctx), server.Close())
 }

@@ -77,11 +77,11 @@ func (s *Server) wireWarmer(ctx context.Context, p *parts) (err error) {
 	platforms, _ := oci.ParsePlatforms(s.settings.Platforms) // They have been checked.
 	config := warmers.Config{
 		Mirror: p.mirror, Store: p.store, Upstreams: p.upstreams, Grants: p.grants, Fleet: p.fleet,
-		Platforms: platforms, Grace: s.settings.PinGrace, Files: s.settings.WarmFiles, Log: s.log, Meter: p.meter,
+		Platforms: platforms, Grace: s.settings.PinGrace, Files: s.settings.WarmFiles, Log: s.log, Meter: p.meters.lists,
 		Budget: int64(cmp.Or(cluster.budget, s.settings.MaxSize/2)), Lapse: cluster.lapse,
 	}
 	if cluster.on() {
-		cluster.config.Namespaced, cluster.config.Log, cluster.config.Meter = cluster.mode == "namespace", s.log, p.meter
+		cluster.config.Namespaced, cluster.config.Log, cluster.config.Meter = cluster.mode == "namespace", s.log, p.meters.general
 		cluster.config.Mirror = p.mirror
 		cluster.config.Fleet = p.fleet
 		cluster.config.Platforms = platforms

@@ -25,7 +25,7 @@ func (s *Server) wireStore(ctx context.Context, p *parts) (err error) {
 	if s.settings.ScrubInterval > 0 {
 		s.startScrub(ctx, p.store)
 	}
-	return observeStore(p.meter, p.store)
+	return observeStore(p.meters.general, p.store)
 }
 
 func (s *Server) startScrub(ctx context.Context, store *storage.Store) {

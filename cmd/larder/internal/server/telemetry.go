@@ -60,21 +60,59 @@ func (s *logSettings) newLogger(out io.Writer) *slog.Logger {
 	return slog.New(slog.NewTextHandler(out, options))
 }
 
-func newMeter() (metric.Meter, http.Handler, error) {
+// The most series that one metric may have. The SDK folds any more into a single overflow series.
+const (
+	maxSeries = 2000
+	// maxListSeries covers 1,000 declared and 1,000 discovered lists, each with images in every state and verdict.
+	maxListSeries = 100_000
+)
+
+// meters create the metrics that one handler serves.
+type meters struct {
+	general metric.Meter
+	lists   metric.Meter // for the metrics that have series for each warm list
+	handler http.Handler
+}
+
+func newMeters() (m meters, err error) {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	exporter, err := otelprometheus.New(otelprometheus.WithRegisterer(registry), otelprometheus.WithoutScopeInfo(), otelprometheus.WithoutTargetInfo())
+	m.handler = promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
+
+	m.general, err = newMeter(registry, maxSeries)
 	if err != nil {
-		return nil, nil, err
+		return meters{}, err
 	}
-	provider := sdkmetric.NewMeterProvider(sdkmetric.WithReader(exporter), sdkmetric.WithExemplarFilter(exemplar.AlwaysOffFilter))
-	meter := provider.Meter("larder")
-	_, err = meter.Int64ObservableCounter("larder_panics", metric.WithDescription("Background tasks that panicked."),
+	m.lists, err = newMeter(registry, maxListSeries)
+	if err != nil {
+		return meters{}, err
+	}
+
+	_, err = m.general.Int64ObservableCounter("larder_panics",
+		metric.WithDescription("Background tasks that panicked."),
 		metric.WithInt64Callback(func(_ context.Context, observer metric.Int64Observer) error {
 			observer.Observe(background.Panics())
 			return nil
 		}))
-	return meter, promhttp.HandlerFor(registry, promhttp.HandlerOpts{}), err
+	return m, err
+}
+
+// newMeter makes a provider for each meter, since the SDK sets the limit for a whole provider.
+func newMeter(registry prometheus.Registerer, seriesLimit int) (metric.Meter, error) {
+	exporter, err := otelprometheus.New(
+		otelprometheus.WithRegisterer(registry),
+		otelprometheus.WithoutScopeInfo(),
+		otelprometheus.WithoutTargetInfo(),
+	)
+	if err != nil {
+		return nil, err
+	}
+	provider := sdkmetric.NewMeterProvider(
+		sdkmetric.WithReader(exporter),
+		sdkmetric.WithExemplarFilter(exemplar.AlwaysOffFilter),
+		sdkmetric.WithCardinalityLimit(seriesLimit),
+	)
+	return provider.Meter("larder"), nil
 }
 
 // newTracer returns nil unless the standard variables ask for traces.

@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"strings"
 
-	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/larder/larder/internal/text"
@@ -25,8 +24,7 @@ import (
 
 // parts are what the two APIs are made of.
 type parts struct {
-	meter      metric.Meter
-	metrics    http.Handler
+	meters     meters
 	tracer     trace.Tracer
 	store      *storage.Store
 	fleet      *peers.Fleet // nil for a server that runs alone
@@ -51,7 +49,8 @@ func (s *Server) wire(ctx context.Context) error {
 }
 
 func (s *Server) wireTelemetry(ctx context.Context, p *parts) (err error) {
-	if p.meter, p.metrics, err = newMeter(); err != nil {
+	p.meters, err = newMeters()
+	if err != nil {
 		return err
 	}
 	var flushTraces func(context.Context) error
@@ -73,7 +72,7 @@ func (s *Server) wireUpstreams(_ context.Context, p *parts) error {
 	if err != nil {
 		return err
 	}
-	origins.Log, origins.Meter, origins.Offline = s.log, p.meter, s.settings.Offline
+	origins.Log, origins.Meter, origins.Offline = s.log, p.meters.general, s.settings.Offline
 	if p.upstreams, err = upstream.NewSet(origins); err != nil {
 		return err
 	}
@@ -92,7 +91,7 @@ func (s *Server) wireMirror(ctx context.Context, p *parts) (err error) {
 	if s.admin, err = s.listen(ctx, "--admin-listen", s.settings.AdminListen, s.settings.access.adminTLS, p.admin); err != nil {
 		return err
 	}
-	if p.fleet, err = s.wireFleet(ctx, p.store, p.meter); err != nil {
+	if p.fleet, err = s.wireFleet(ctx, p.store, p.meters.general); err != nil {
 		return err
 	}
 	cache := mirror.Config{Store: p.store, Upstreams: p.upstreams, TagTTL: s.settings.TagTTL, Log: s.log}
@@ -109,7 +108,7 @@ func (s *Server) wireMirror(ctx context.Context, p *parts) (err error) {
 func (s *Server) wirePullAPI(ctx context.Context, p *parts) error {
 	config := registry.Config{
 		Mirror: p.mirror, DefaultUpstream: s.settings.DefaultUpstream, MaxBlobResponses: int(s.settings.MaxBlobResponses),
-		Log: s.log, Meter: p.meter, Tracer: p.tracer, Activity: p.activity,
+		Log: s.log, Meter: p.meters.general, Tracer: p.tracer, Activity: p.activity,
 	}
 	if err := s.wireAccess(&config, *p); err != nil {
 		return err
@@ -127,7 +126,7 @@ func (s *Server) wirePullAPI(ctx context.Context, p *parts) error {
 func (s *Server) wireAdminAPI(_ context.Context, p *parts) error {
 	p.admin.Handle("GET /{$}", api.Page())
 	p.admin.Handle("GET /page/", api.Page())
-	p.admin.Handle("GET /metrics", p.metrics)
+	p.admin.Handle("GET /metrics", p.meters.handler)
 	p.admin.HandleFunc("GET /healthz", s.serveHealth)
 	p.admin.HandleFunc("GET /readyz", s.serveReadiness)
 	config := api.Config{
