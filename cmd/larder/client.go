@@ -2,7 +2,6 @@ package main
 
 import (
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"net/http"
@@ -68,10 +67,11 @@ func withClient(cmd *cobra.Command, run func(client api.Client, args []string) e
 func transportWith(ca, cert, key string) (http.RoundTripper, error) {
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
 	if ca != "" {
-		config.RootCAs = x509.NewCertPool()
-		if pem, err := text.ReadFile(ca); err != nil || !config.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("--server-ca %s cannot be read as PEM certificates", ca)
+		pool, err := text.ReadCertPool(ca)
+		if err != nil {
+			return nil, fmt.Errorf("--server-ca %w", err)
 		}
+		config.RootCAs = pool
 	}
 	if cert+key != "" {
 		pair, err := tls.LoadX509KeyPair(cert, key)

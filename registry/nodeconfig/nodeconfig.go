@@ -16,6 +16,7 @@ import (
 
 	"github.com/ryanuber/go-glob"
 
+	"github.com/larder/larder/internal/text"
 	"github.com/larder/larder/registry/oci"
 )
 
@@ -141,12 +142,11 @@ func NewPlan(runtime string, c Config) (Plan, error) {
 }
 
 func newTarget(c Config) (target, error) {
-	mirror, err := url.Parse(strings.TrimSuffix(c.Mirror, "/"))
-	if err != nil || mirror.Scheme != "http" && mirror.Scheme != "https" || !oci.ValidHost(mirror.Host) ||
-		*mirror != (url.URL{Scheme: mirror.Scheme, Host: mirror.Host}) {
+	mirror, isBase := text.ParseBaseURL(strings.TrimSuffix(c.Mirror, "/"))
+	if !isBase || !oci.ValidHost(mirror.Host) {
 		return target{}, fmt.Errorf("the mirror must be http://HOST[:PORT] or https://HOST[:PORT], not %q", c.Mirror)
 	}
-	_, err = strconv.ParseUint(cmp.Or(mirror.Port(), "0"), 10, 16)
+	_, err := strconv.ParseUint(cmp.Or(mirror.Port(), "0"), 10, 16)
 	if err != nil || net.ParseIP(mirror.Hostname()).IsUnspecified() {
 		return target{}, fmt.Errorf("%s is not an address that a node could reach", mirror.Host)
 	}

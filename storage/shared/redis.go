@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -67,9 +66,9 @@ func NewRedis(c RedisConfig, log *slog.Logger) (*Redis, error) {
 		if options.TLSConfig == nil {
 			return nil, errors.New("--redis-ca needs a --redis-url that starts with rediss")
 		}
-		options.TLSConfig.RootCAs = x509.NewCertPool()
-		if pem, err := text.ReadFile(c.CAFile); err != nil || !options.TLSConfig.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("--redis-ca %s cannot be read as PEM certificates", c.CAFile)
+		options.TLSConfig.RootCAs, err = text.ReadCertPool(c.CAFile)
+		if err != nil {
+			return nil, fmt.Errorf("--redis-ca %w", err)
 		}
 	}
 	options.ContextTimeoutEnabled, options.Protocol, options.DisableIdentity, options.MaxRetries, options.DialerRetries = true, 2, true, 1, 1

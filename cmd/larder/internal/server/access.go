@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/larder/larder/internal/text"
 	"github.com/larder/larder/registry"
 	"github.com/larder/larder/registry/access"
 )
@@ -36,8 +37,9 @@ func (a *accessSettings) check(listen string) error {
 	host, _, _ := net.SplitHostPort(listen) // Listening reports a malformed address.
 	private := a.pullTLS.cert != "" || host == "localhost" || net.ParseIP(host).IsLoopback()
 	a.externalURL = strings.TrimSuffix(a.externalURL, "/")
+	_, isBaseURL := text.ParseBaseURL(a.externalURL)
 	switch {
-	case a.externalURL != "" && !isBaseURL(a.externalURL):
+	case a.externalURL != "" && !isBaseURL:
 		return errors.New("--external-url must be http[s]://HOST[:PORT]")
 	case a.grantTTL < 0 || a.grantGrace < 0:
 		return errors.New("--grant-ttl and --grant-grace cannot be negative")

@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/url"
 	"slices"
 	"strings"
 
@@ -79,7 +78,7 @@ func (s *Server) wireFleet(ctx context.Context, store *storage.Store, meter metr
 
 func (s *Server) advertisedURL() (string, error) {
 	if given := strings.TrimSuffix(s.settings.fleet.advertise, "/"); given != "" {
-		if !isBaseURL(given) {
+		if _, valid := text.ParseBaseURL(given); !valid {
 			return "", errors.New("--advertise-url must be http[s]://HOST[:PORT]")
 		}
 		return given, nil
@@ -94,11 +93,6 @@ func (s *Server) advertisedURL() (string, error) {
 		address.IP = own[i].(*net.IPNet).IP
 	}
 	return s.settings.access.adminTLS.scheme() + address.String(), nil
-}
-
-func isBaseURL(text string) bool {
-	u, err := url.Parse(text)
-	return err == nil && u.Host != "" && (u.Scheme == "http" || u.Scheme == "https") && *u == url.URL{Scheme: u.Scheme, Host: u.Host}
 }
 
 // forPeers accepts a certificate that is valid for the peer's name, or that is

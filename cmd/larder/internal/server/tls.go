@@ -2,7 +2,6 @@ package server
 
 import (
 	"crypto/tls"
-	"crypto/x509"
 	"fmt"
 	"net/http"
 
@@ -51,9 +50,10 @@ func (t tlsSettings) load() (*tls.Config, error) {
 		return config, nil
 	}
 	// Probes have no certificate, so it is the routes that insist on one.
-	config.ClientAuth, config.ClientCAs = tls.VerifyClientCertIfGiven, x509.NewCertPool()
-	if pem, err := text.ReadFile(t.clientCA); err != nil || !config.ClientCAs.AppendCertsFromPEM(pem) {
-		return nil, fmt.Errorf("%stls-client-ca %s cannot be read as PEM certificates", t.prefix, t.clientCA)
+	config.ClientAuth = tls.VerifyClientCertIfGiven
+	config.ClientCAs, err = text.ReadCertPool(t.clientCA)
+	if err != nil {
+		return nil, fmt.Errorf("%stls-client-ca %w", t.prefix, err)
 	}
 	return config, nil
 }
