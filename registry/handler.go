@@ -57,6 +57,10 @@ func NewHandler(c Config) (http.Handler, error) {
 	if err == nil && c.Grants != nil {
 		g = &gate{grants: c.Grants, externalURL: c.ExternalURL, tokens: access.NewTokens(c.TokenSecret)}
 	}
+	activity := c.Activity
+	if activity == nil {
+		activity = NewActivity()
+	}
 	return &handler{
 		gate:     g,
 		users:    c.Users,
@@ -65,7 +69,7 @@ func NewHandler(c Config) (http.Handler, error) {
 		log:      cmp.Or(c.Log, slog.New(slog.DiscardHandler)),
 		tracer:   c.Tracer,
 		metrics:  metrics,
-		activity: cmp.Or(c.Activity, NewActivity()),
+		activity: activity,
 		load:     shedder{limit: int64(c.MaxBlobResponses)},
 	}, err
 }
