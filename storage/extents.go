@@ -34,7 +34,8 @@ func (e *extents) open(file *os.File, start, end int64) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for i := start / extentSize; i*extentSize < end && i < int64(len(e.opened)); i++ {
-		if covered := start <= i*extentSize && (i+1)*extentSize <= end; !e.opened[i] && !covered {
+		covered := start <= i*extentSize && (i+1)*extentSize <= end
+		if !e.opened[i] && !covered {
 			if err := e.disk.WriteAt(file, zeros[:], i*extentSize); err != nil {
 				return err
 			}

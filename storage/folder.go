@@ -120,11 +120,13 @@ func (f folder) checkFormat() error {
 		return err
 	}
 	var version int
-	if _, err := fmt.Sscanf(string(text), formatLine, &version); err != nil || version < 1 {
+	_, err = fmt.Sscanf(string(text), formatLine, &version)
+	if err != nil || version < 1 {
 		return fmt.Errorf("%s does not name a Larder format", f.path("format"))
 	}
 	if version > formatVersion {
-		return fmt.Errorf("it has format %d, and this Larder reads formats up to %d: run a newer Larder", version, formatVersion)
+		return fmt.Errorf("it has format %d, and this Larder reads formats up to %d: run a newer Larder",
+			version, formatVersion)
 	}
 	return nil
 }
@@ -133,7 +135,8 @@ func (f folder) writeFormat() error {
 	// Larder deletes files under these names, so it must not adopt another program's.
 	for _, taken := range []string{f.path("blobs"), f.partial(), f.records()} {
 		if _, err := os.Lstat(taken); err == nil {
-			return fmt.Errorf("it has %s but no format file, so it is not Larder's: choose another folder", filepath.Base(taken))
+			return fmt.Errorf("it has %s but no format file, so it is not Larder's: choose another folder",
+				filepath.Base(taken))
 		}
 	}
 	draft := f.path("format.new")
@@ -143,7 +146,7 @@ func (f folder) writeFormat() error {
 	return publish(f.disk, draft, f.path("format"))
 }
 
-// blobSizes lists the committed files. Strangers among them are left alone.
+// blobSizes lists the committed files. Files that are not named by a digest are left alone.
 func (f folder) blobSizes() (map[oci.Digest]int64, error) {
 	sizes := map[oci.Digest]int64{}
 	for _, algorithm := range algorithms {
@@ -159,7 +162,8 @@ func (f folder) blobSizes() (map[oci.Digest]int64, error) {
 			return nil, err
 		}
 		for _, file := range files {
-			if d, err := oci.ParseDigest(algorithm + ":" + file.Name()); err == nil && file.Mode().IsRegular() {
+			d, err := oci.ParseDigest(algorithm + ":" + file.Name())
+			if err == nil && file.Mode().IsRegular() {
 				sizes[d] = file.Size()
 			}
 		}

@@ -71,7 +71,8 @@ func (f *Fill) Await(ctx context.Context, off int64) (Progress, error) {
 	for {
 		f.mu.Lock()
 		p := Progress{Readable: f.written, Committed: f.entry != nil}
-		err, changed := f.err, f.changed
+		err := f.err
+		changed := f.changed
 		if !p.Committed && (f.size == UnknownSize || f.written == f.size) {
 			p.Readable = max(0, f.written-1)
 		}

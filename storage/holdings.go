@@ -13,7 +13,7 @@ import (
 	"github.com/larder/larder/registry/oci"
 )
 
-// Role tells manifests from blobs. The same bytes can be held as either, and
+// Role distinguishes manifests from blobs. The same bytes can be held as either, and
 // one must not be served as the other.
 type Role bool
 
@@ -93,8 +93,12 @@ func (s *Store) OpenHolding(d oci.Digest, role Role) (Holding, bool) {
 func (s *Store) Reusable(d oci.Digest, accept func(Holding) bool) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	e, f := s.entries[d], s.fills[d]
-	return e != nil && slices.ContainsFunc(e.Holdings, accept) || f != nil && slices.ContainsFunc(f.holdings, accept)
+
+	if e := s.entries[d]; e != nil && slices.ContainsFunc(e.Holdings, accept) {
+		return true
+	}
+	f := s.fills[d]
+	return f != nil && slices.ContainsFunc(f.holdings, accept)
 }
 
 // Reuse adds h to the copy of d, stored or else arriving, that has a holding which
@@ -225,7 +229,8 @@ func (s *Store) discard(e *entry, cause error) {
 	}
 	s.mu.Unlock()
 	if current {
-		s.log.Warn("dropped damaged content; the next pull or pass that needs it fetches it again", "digest", e.digest, "cause", cause)
+		s.log.Warn("dropped damaged content; the next pull or pass that needs it fetches it again",
+			"digest", e.digest, "cause", cause)
 		s.unlink(e)
 	}
 }

@@ -38,7 +38,7 @@ func (s *Store) PeekHolding(repo oci.Repo, d oci.Digest, role Role) (Holding, bo
 	return Holding{}, false
 }
 
-// Holdings lists those of stored content.
+// Holdings lists the holdings of stored content.
 func (s *Store) Holdings(d oci.Digest) []Holding {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -69,13 +69,14 @@ func (s *Store) Release(repo oci.Repo, d oci.Digest) int64 {
 	defer s.layout.Unlock()
 	s.mu.Lock()
 	e := s.entries[d]
-	if e == nil || s.pins.counts[d].firm > 0 || s.usage.ReadOnly {
+	if e == nil || s.pins.counts[d].permanent > 0 || s.usage.ReadOnly {
 		s.mu.Unlock()
 		return 0
 	}
 	others := slices.DeleteFunc(slices.Clone(e.Holdings), func(h Holding) bool { return h.Repo == repo })
 	if len(others) > 0 {
-		e.Holdings, s.unsaved.blobs[d] = others, true
+		e.Holdings = others
+		s.unsaved.blobs[d] = true
 		s.mu.Unlock()
 		return 0
 	}
@@ -85,7 +86,7 @@ func (s *Store) Release(repo oci.Repo, d oci.Digest) int64 {
 	return e.Size
 }
 
-// Download is a fill as it stands.
+// Download describes a fill that is under way.
 type Download struct {
 	Repository string     `json:"repository"`
 	Digest     oci.Digest `json:"digest"`
@@ -103,10 +104,13 @@ func (s *Store) Downloads() []Download {
 	for _, f := range fills {
 		d := Download{Repository: f.Holdings()[0].Repo.String(), Digest: f.digest, Clients: int(f.followers.Load())}
 		f.mu.Lock()
-		d.Size, d.Arrived = f.size, f.arrived
+		d.Size = f.size
+		d.Arrived = f.arrived
 		f.mu.Unlock()
 		downloads = append(downloads, d)
 	}
-	slices.SortFunc(downloads, func(a, b Download) int { return cmp.Or(cmp.Compare(b.Size, a.Size), cmp.Compare(a.Digest, b.Digest)) })
+	slices.SortFunc(downloads, func(a, b Download) int {
+		return cmp.Or(cmp.Compare(b.Size, a.Size), cmp.Compare(a.Digest, b.Digest))
+	})
 	return downloads
 }

@@ -11,10 +11,10 @@ import (
 
 // Pin keeps content from eviction. It may name content that has not arrived yet.
 type Pin struct {
-	// Root is the top manifest of the image, if the pin keeps one whole.
+	// Root is the top manifest of the image, if the pin keeps a complete one.
 	Root    oci.Digest   `json:"root,omitempty"`
 	Digests []oci.Digest `json:"digests"`
-	// Tags gives the tags that stay answerable, each with a digest that is held whole.
+	// Tags gives the tags that stay answerable, each with the digest of a complete image.
 	Tags []PinnedTag `json:"tags,omitempty"`
 	// Private is set if the content is held for clients with credentials.
 	Private bool `json:"private,omitempty"`
@@ -22,56 +22,67 @@ type Pin struct {
 	Budgeted bool `json:"budgeted,omitempty"`
 	// Since orders pins of the same tag: the latest decides.
 	Since time.Time `json:"since,omitzero"`
-	// Until, if set, is when the pin lapses. Such a pin also yields earlier,
+	// Until, if set, is when the pin expires. Such a pin is also evicted earlier,
 	// when nothing else can make room.
 	Until time.Time `json:"until,omitzero"`
 }
 
-// PinnedTag is a tag and the digest under it that a pin keeps whole.
+// PinnedTag is a tag and the digest of the complete image that a pin keeps for it.
 type PinnedTag struct {
 	TagName
 	Digest oci.Digest `json:"digest"`
 }
 
-type pinCount struct{ firm, lapsing int }
+type pinCount struct{ permanent, expiring int }
 
 type pinTable struct {
-	byName  map[string]Pin
-	counts  map[oci.Digest]pinCount
-	byTag   map[TagName][]string
-	lapsing []string // see lapsingOrder; nil when it is out of date
+	byName   map[string]Pin
+	counts   map[oci.Digest]pinCount
+	byTag    map[TagName][]string
+	expiring []string // see expiryOrder; nil when it is out of date
 }
 
 func newPinTable() pinTable {
 	return pinTable{byName: map[string]Pin{}, counts: map[oci.Digest]pinCount{}, byTag: map[TagName][]string{}}
 }
 
-// whole returns the digest that the latest pin of tag keeps, or "". A pin that
-// is lapsing counts only if there is no other.
-func (t *pinTable) whole(tag TagName) (d oci.Digest) {
+// completeDigest returns the digest that the latest pin of tag keeps, or "".
+// An expiring pin counts only if there is no other.
+func (t *pinTable) completeDigest(tag TagName) (d oci.Digest) {
 	var best Pin
 	for _, name := range t.byTag[tag] {
 		pin := t.byName[name]
-		firm, bestFirm := pin.Until.IsZero(), best.Until.IsZero()
-		if d == "" || firm && !bestFirm || firm == bestFirm && !pin.Since.Before(best.Since) {
-			best, d = pin, pin.Tags[slices.IndexFunc(pin.Tags, func(t PinnedTag) bool { return t.TagName == tag })].Digest
+		if d == "" || pin.overrules(best) {
+			best = pin
+			i := slices.IndexFunc(pin.Tags, func(t PinnedTag) bool { return t.TagName == tag })
+			d = pin.Tags[i].Digest
 		}
 	}
 	return d
 }
 
-// lapsingOrder lists the pins that lapse, soonest first.
-func (t *pinTable) lapsingOrder() []string {
-	if t.lapsing == nil {
-		t.lapsing = []string{}
+func (p Pin) expires() bool { return !p.Until.IsZero() }
+
+// overrules reports whether p, rather than other, decides the digest of a tag that both pin.
+func (p Pin) overrules(other Pin) bool {
+	if p.expires() != other.expires() {
+		return other.expires()
+	}
+	return !p.Since.Before(other.Since)
+}
+
+// expiryOrder lists the pins that expire, soonest first.
+func (t *pinTable) expiryOrder() []string {
+	if t.expiring == nil {
+		t.expiring = []string{}
 		for name, pin := range t.byName {
-			if !pin.Until.IsZero() {
-				t.lapsing = append(t.lapsing, name)
+			if pin.expires() {
+				t.expiring = append(t.expiring, name)
 			}
 		}
-		slices.SortFunc(t.lapsing, func(a, b string) int { return t.byName[a].Until.Compare(t.byName[b].Until) })
+		slices.SortFunc(t.expiring, func(a, b string) int { return t.byName[a].Until.Compare(t.byName[b].Until) })
 	}
-	return t.lapsing
+	return t.expiring
 }
 
 // SetPin creates or replaces the pin of that name.
@@ -188,7 +199,8 @@ func (s *Store) unpin(name string) {
 	s.countPin(pin, -1)
 	for _, tag := range pin.Tags {
 		others := slices.DeleteFunc(s.pins.byTag[tag.TagName], func(n string) bool { return n == name })
-		if s.pins.byTag[tag.TagName] = others; len(others) == 0 {
+		s.pins.byTag[tag.TagName] = others
+		if len(others) == 0 {
 			delete(s.pins.byTag, tag.TagName)
 		}
 	}
@@ -197,8 +209,8 @@ func (s *Store) unpin(name string) {
 }
 
 func (s *Store) countPin(pin Pin, delta int) {
-	if !pin.Until.IsZero() {
-		s.pins.lapsing = nil
+	if pin.expires() {
+		s.pins.expiring = nil
 	}
 	for _, d := range pin.Digests {
 		e := s.entries[d]
@@ -207,11 +219,12 @@ func (s *Store) countPin(pin Pin, delta int) {
 		}
 		count := s.pins.counts[d]
 		if pin.Until.IsZero() {
-			count.firm += delta
+			count.permanent += delta
 		} else {
-			count.lapsing += delta
+			count.expiring += delta
 		}
-		if s.pins.counts[d] = count; count == (pinCount{}) {
+		s.pins.counts[d] = count
+		if count == (pinCount{}) {
 			delete(s.pins.counts, d)
 		}
 		if e != nil {
@@ -220,15 +233,19 @@ func (s *Store) countPin(pin Pin, delta int) {
 	}
 }
 
-// yieldPins gives up the pins nearest to lapsing until what they alone kept
-// frees enough room. If they cannot free that much, it gives up none.
-func (s *Store) yieldPins(need room) (freed []*entry, enough bool) {
-	names := s.pins.lapsingOrder()
+// evictPins removes the pins that expire soonest, until what they alone kept
+// frees enough room. If they cannot free that much, it removes none.
+func (s *Store) evictPins(need room) (freed []*entry, enough bool) {
+	names := s.pins.expiryOrder()
 	released := map[oci.Digest]int{}
 	for i, name := range names {
 		for _, d := range s.pins.byName[name].Digests {
 			released[d]++
-			if e := s.entries[d]; !need.freed() && e != nil && e.readers == 0 && !s.inObjectStore(e) && s.pins.counts[d] == (pinCount{lapsing: released[d]}) {
+			e := s.entries[d]
+			lastPin := s.pins.counts[d] == pinCount{expiring: released[d]}
+			// What the object store has is among the unpinned content, and has been counted there.
+			evictable := e != nil && e.readers == 0 && !s.inObjectStore(e)
+			if lastPin && evictable && !need.freed() {
 				freed = append(freed, e)
 				need = need.without(e)
 			}
@@ -237,7 +254,7 @@ func (s *Store) yieldPins(need room) (freed []*entry, enough bool) {
 			for _, name := range names[:i+1] {
 				s.unpin(name)
 			}
-			s.pins.lapsing = names[i+1:]
+			s.pins.expiring = names[i+1:]
 			s.usage.Yields++
 			return freed, true
 		}
@@ -245,9 +262,9 @@ func (s *Store) yieldPins(need room) (freed []*entry, enough bool) {
 	return nil, false
 }
 
-func (s *Store) dropLapsedPins(now time.Time) {
+func (s *Store) dropExpiredPins(now time.Time) {
 	for name, pin := range s.pins.byName {
-		if !pin.Until.IsZero() && now.After(pin.Until) {
+		if pin.expires() && now.After(pin.Until) {
 			s.unpin(name)
 		}
 	}

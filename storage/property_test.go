@@ -36,15 +36,27 @@ func TestStoreUnderRandomUse(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		dir := filepath.Join(root, "store")
 		require.NoError(t, os.RemoveAll(dir))
-		m := &machine{store: mustOpen(t, dir, minSize), dir: dir, bodies: map[oci.Digest][]byte{}, fills: map[oci.Digest]*Fill{}, pins: map[string][]oci.Digest{}}
+		m := &machine{
+			store:  mustOpen(t, dir, minSize),
+			dir:    dir,
+			bodies: map[oci.Digest][]byte{},
+			fills:  map[oci.Digest]*Fill{},
+			pins:   map[string][]oci.Digest{},
+		}
 		for id, size := range []int{9, 4096, 50_000, 150_000, 200_000, 250_000, 300_000, 400_000, 2_000_000} {
 			d, body := content(id, size)
 			m.bodies[d] = body
 		}
 		defer func() { m.close(t) }()
 		t.Repeat(map[string]func(*rapid.T){
-			"": m.check, "begin": m.begin, "end": m.end, "put": func(t *rapid.T) { m.begin(t); m.end(t) },
-			"read": m.read, "stop reading": m.stopReading, "pin": m.pin, "restart": m.restart,
+			"":             m.check,
+			"begin":        m.begin,
+			"end":          m.end,
+			"put":          m.put,
+			"read":         m.read,
+			"stop reading": m.stopReading,
+			"pin":          m.pin,
+			"restart":      m.restart,
 		})
 	})
 }
@@ -63,7 +75,8 @@ func (m *machine) begin(t *rapid.T) {
 	case err != nil:
 		require.Equal(t, oci.NoSpace, oci.KindOf(err))
 		require.Equal(t, before.Evictions, m.store.Usage().Evictions, "evicted in vain")
-		require.True(t, len(m.readers) > 0 || Footprint(int64(len(body))) > m.store.Usage().free(), "refused although there was room")
+		tooLarge := Footprint(int64(len(body))) > m.store.Usage().free()
+		require.True(t, len(m.readers) > 0 || tooLarge, "refused although there was room")
 	default:
 		m.fills[d] = f
 		// Everything but the first bytes, in any order.
@@ -82,8 +95,8 @@ func (m *machine) end(t *rapid.T) {
 	d := pick(t, m.fills)
 	f := m.fills[d]
 	delete(m.fills, d)
-	switch rapid.SampledFrom([]string{"sound", "sound", "sound", "corrupt", "incomplete", "abort"}).Draw(t, "ending") {
-	case "sound":
+	switch rapid.SampledFrom([]string{"valid", "valid", "valid", "corrupt", "incomplete", "abort"}).Draw(t, "ending") {
+	case "valid":
 		_, err := f.WriteAt(m.bodies[d][:4], 0)
 		require.NoError(t, errors.Join(err, f.Commit()))
 		require.True(t, stored(m.store, d))
@@ -96,6 +109,11 @@ func (m *machine) end(t *rapid.T) {
 	default:
 		f.Abort(io.ErrUnexpectedEOF)
 	}
+}
+
+func (m *machine) put(t *rapid.T) {
+	m.begin(t)
+	m.end(t)
 }
 
 func (m *machine) read(t *rapid.T) {
@@ -161,7 +179,8 @@ func (m *machine) check(t *rapid.T) {
 		}
 		space := Footprint(int64(len(body)))
 		if held[d] {
-			if want.Stored += space; slices.Contains(spared, d) {
+			want.Stored += space
+			if slices.Contains(spared, d) {
 				want.Pinned += space
 			}
 		}

@@ -114,7 +114,8 @@ func TestAVolumeThatTurnsReadOnlyIsServedUntilItCanBeWrittenAgain(t *testing.T) 
 
 				s = disk.open(t, mib)
 				defer mustClose(t, s)
-				require.Equal(t, d, s.Tag(TagName{Repo: app, Tag: "new"}).Latest, "what could not be saved then is saved later")
+				tag := s.Tag(TagName{Repo: app, Tag: "new"})
+				require.Equal(t, d, tag.Latest, "what could not be saved then is saved later")
 			})
 		})
 	}

@@ -16,7 +16,7 @@ const (
 	saveDelay      = 50 * time.Millisecond // gathers a burst of changes into one write
 	saveRetryDelay = time.Second
 	tidyInterval   = 30 * time.Second
-	upkeepInterval = 10 * time.Second // how soon the doings of other programs on the volume are noticed
+	upkeepInterval = 10 * time.Second // how soon changes to the volume by other programs are noticed
 )
 
 // changes names the records that differ between memory and disk.
@@ -28,7 +28,12 @@ type changes struct {
 }
 
 func newChanges() changes {
-	return changes{blobs: map[oci.Digest]bool{}, used: map[oci.Digest]bool{}, tags: map[TagName]bool{}, pins: map[string]bool{}}
+	return changes{
+		blobs: map[oci.Digest]bool{},
+		used:  map[oci.Digest]bool{},
+		tags:  map[TagName]bool{},
+		pins:  map[string]bool{},
+	}
 }
 
 func (s *Store) saveSoon() {
@@ -38,13 +43,15 @@ func (s *Store) saveSoon() {
 	}
 }
 
+// keepSaving saves changes and looks after the folder, until the store closes.
 func (s *Store) keepSaving() {
 	tick := time.NewTicker(tidyInterval)
 	defer tick.Stop()
 	upkeep := time.NewTicker(upkeepInterval)
 	defer upkeep.Stop()
 
-	for delay := saveDelay; ; {
+	delay := saveDelay
+	for {
 		select {
 		case <-s.closing:
 			return
@@ -70,7 +77,7 @@ func (s *Store) keepSaving() {
 
 // tidy does the bookkeeping that is kept off the path of a hit.
 func (s *Store) tidy(now time.Time) {
-	s.dropLapsedPins(now)
+	s.dropExpiredPins(now)
 	s.dropDanglingTags()
 	maps.Copy(s.unsaved.blobs, s.unsaved.used)
 	clear(s.unsaved.used)

@@ -28,18 +28,20 @@ type Verification struct {
 func (s *Store) Verify(ctx context.Context) (Verification, error) {
 	result := Verification{Damaged: []oci.Digest{}}
 	for _, d := range s.digests() {
-		item, stored := s.Peek(d)
 		if ctx.Err() != nil {
 			return result, context.Cause(ctx)
-		} else if !stored {
+		}
+		item, stored := s.Peek(d)
+		if !stored {
 			continue
 		}
-		sound, err := s.VerifyFile(ctx, d)
+		valid, err := s.VerifyFile(ctx, d)
 		if err != nil {
 			return result, err
 		}
 		result.Files++
-		if result.Bytes += item.Size; !sound {
+		result.Bytes += item.Size
+		if !valid {
 			result.Damaged = append(result.Damaged, d)
 		}
 	}
@@ -47,22 +49,25 @@ func (s *Store) Verify(ctx context.Context) (Verification, error) {
 }
 
 // VerifyFile hashes one file, and drops it if it no longer matches.
-func (s *Store) VerifyFile(ctx context.Context, d oci.Digest) (sound bool, err error) {
+func (s *Store) VerifyFile(ctx context.Context, d oci.Digest) (valid bool, err error) {
 	return s.verifyFile(ctx, d, rate.NewLimiter(rate.Inf, 0))
 }
 
-func (s *Store) verifyFile(ctx context.Context, d oci.Digest, limit *rate.Limiter) (sound bool, err error) {
+func (s *Store) verifyFile(ctx context.Context, d oci.Digest, limit *rate.Limiter) (valid bool, err error) {
 	file, err := s.Read(d)
 	if errors.Is(err, fs.ErrNotExist) {
 		return err == errNotStored, nil //nolint:errorlint // Evicted a moment ago, as opposed to found missing.
-	} else if err != nil {
+	}
+	if err != nil {
 		return false, err
 	}
 	defer file.Close() //nolint:errcheck // Only read.
 	digester := d.Algorithm().Digester()
-	if _, err = io.Copy(pacedHash{digester.Hash(), ctx, s, limit}, file); ctx.Err() != nil {
+	_, err = io.Copy(pacedHash{hash: digester.Hash(), ctx: ctx, store: s, limit: limit}, file)
+	if ctx.Err() != nil {
 		return false, context.Cause(ctx)
-	} else if err == nil && digester.Digest() != d {
+	}
+	if err == nil && digester.Digest() != d {
 		err = fmt.Errorf("its bytes hash to %s", digester.Digest())
 	}
 	if err != nil {
@@ -71,7 +76,7 @@ func (s *Store) verifyFile(ctx context.Context, d oci.Digest, limit *rate.Limite
 	return err == nil, nil
 }
 
-// scrubPlace lets a pass go on after a restart.
+// scrubPlace records how far a pass has come, so that it goes on after a restart.
 type scrubPlace struct {
 	Started time.Time  `json:"started"`
 	After   oci.Digest `json:"after,omitempty"` // empty between passes
@@ -83,40 +88,56 @@ const (
 	scrubStep      = 32 << 10 // what io.Copy reads at once
 )
 
-// Scrub hashes every file once in each interval, at so many bytes a second, until ctx ends.
+// Scrub hashes every file once in each interval, reading at most perSecond bytes a second, until ctx ends.
 func (s *Store) Scrub(ctx context.Context, interval time.Duration, perSecond int64) {
 	var place scrubPlace
 	saved, _ := s.Documents(scrubKind)
 	_ = json.Unmarshal(saved["place"], &place) // With no record, a pass is due.
-	save := func() {
-		content, _ := json.Marshal(place)               // Strings and times always encode.
-		_ = s.SaveDocument(scrubKind, "place", content) // A fault has been counted, and costs only some hashing.
-	}
+
 	limit := rate.NewLimiter(rate.Limit(perSecond), scrubStep)
-	for place.After != "" || pause.For(ctx, min(interval, time.Until(place.Started.Add(interval)))) {
+	for {
 		if place.After == "" {
-			place.Started = time.Now()
-		}
-		digests, savedAt := s.digests(), time.Now()
-		for _, d := range digests {
-			if d <= place.After {
-				continue
-			}
-			_, _ = s.verifyFile(ctx, d, limit) // What cannot be opened now is tried in the next pass.
-			if ctx.Err() != nil {
-				if place.After != "" { // Otherwise it would read as a finished pass.
-					save()
-				}
+			untilDue := min(interval, time.Until(place.Started.Add(interval)))
+			if !pause.For(ctx, untilDue) {
 				return
 			}
-			if place.After = d; time.Since(savedAt) > scrubSaveEvery {
-				savedAt = time.Now()
-				save()
-			}
+			place.Started = time.Now()
+		}
+		if !s.scrubFrom(ctx, place, limit) {
+			return
 		}
 		place.After = ""
-		save()
+		s.saveScrubPlace(place)
 	}
+}
+
+// scrubFrom hashes the files after a place, and reports whether it reached the end.
+func (s *Store) scrubFrom(ctx context.Context, place scrubPlace, limit *rate.Limiter) (finished bool) {
+	savedAt := time.Now()
+	for _, d := range s.digests() {
+		if d <= place.After {
+			continue
+		}
+		_, _ = s.verifyFile(ctx, d, limit) // What cannot be opened now is tried in the next pass.
+		if ctx.Err() != nil {
+			if place.After != "" { // Otherwise it would read as a finished pass.
+				s.saveScrubPlace(place)
+			}
+			return false
+		}
+
+		place.After = d
+		if time.Since(savedAt) > scrubSaveEvery {
+			savedAt = time.Now()
+			s.saveScrubPlace(place)
+		}
+	}
+	return true
+}
+
+func (s *Store) saveScrubPlace(place scrubPlace) {
+	content, _ := json.Marshal(place)               // Strings and times always encode.
+	_ = s.SaveDocument(scrubKind, "place", content) // A fault has been counted, and costs only some hashing.
 }
 
 func (s *Store) digests() []oci.Digest {
@@ -129,7 +150,7 @@ func (s *Store) digests() []oci.Digest {
 
 // pacedHash counts what it hashes, and keeps to a limit.
 type pacedHash struct {
-	io.Writer
+	hash  io.Writer
 	ctx   context.Context
 	store *Store
 	limit *rate.Limiter
@@ -143,5 +164,5 @@ func (h pacedHash) Write(p []byte) (int, error) {
 	h.store.mu.Lock()
 	h.store.usage.VerifiedBytes += int64(len(p))
 	h.store.mu.Unlock()
-	return h.Writer.Write(p)
+	return h.hash.Write(p)
 }

@@ -23,13 +23,18 @@ func Footprint(size int64) int64 {
 type Usage struct {
 	Limit    int64
 	Stored   int64 // committed content
-	Pinned   int64 // the part of Stored under pins that never yield
+	Pinned   int64 // the part of Stored that cannot be evicted
 	Reserved int64 // downloads under way
 	Records  int64 // records.db and the files that go with it
 	Blobs    int
 
 	// Counts since the store was opened.
-	Evictions, EvictedBytes, Damaged, DiskFaults, Yields, VerifiedBytes int64
+	Evictions     int64
+	EvictedBytes  int64
+	Damaged       int64 // files found missing or damaged
+	DiskFaults    int64 // failed writes
+	Yields        int64 // times that expiring pins were evicted to make room
+	VerifiedBytes int64
 
 	// ReadOnly is set while the data folder cannot be written.
 	ReadOnly bool
@@ -98,21 +103,23 @@ func (s *Store) remove(e *entry) {
 	s.saveSoon()
 }
 
-// enlist files e by its pins; delist undoes that, and must come before they change.
+// enlist counts e as pinned, or queues it for eviction, according to its pins.
+// delist undoes that, and must be called before they change.
 func (s *Store) enlist(e *entry) {
-	switch count := s.pins.counts[e.digest]; {
+	count := s.pins.counts[e.digest]
+	switch {
 	case s.inObjectStore(e):
 		e.place = s.unpinned.PushFront(e)
-	case count.firm > 0:
+	case count.permanent > 0:
 		s.usage.Pinned += Footprint(e.Size)
 		s.usage.pinnedFiles++
-	case count.lapsing == 0:
+	case count.expiring == 0:
 		e.place = s.unpinned.PushFront(e)
 	}
 }
 
 func (s *Store) delist(e *entry) {
-	if s.pins.counts[e.digest].firm > 0 && !s.inObjectStore(e) {
+	if s.pins.counts[e.digest].permanent > 0 && !s.inObjectStore(e) {
 		s.usage.Pinned -= Footprint(e.Size)
 		s.usage.pinnedFiles--
 	}
@@ -164,7 +171,7 @@ func (s *Store) unreserve(n int64) {
 }
 
 // chooseVictims picks the least recently used content that frees enough room,
-// giving up lapsing pins if it has to, and reports whether that was enough.
+// evicting expiring pins if it has to, and reports whether that was enough.
 func (s *Store) chooseVictims(need room) ([]*entry, bool) {
 	var victims []*entry
 	for place := s.unpinned.Back(); place != nil && !need.freed(); place = place.Prev() {
@@ -176,7 +183,7 @@ func (s *Store) chooseVictims(need room) ([]*entry, bool) {
 	if need.freed() {
 		return victims, true
 	}
-	freed, enough := s.yieldPins(need)
+	freed, enough := s.evictPins(need)
 	return append(victims, freed...), enough
 }
 
@@ -202,13 +209,13 @@ func (s *Store) unlink(e *entry) {
 // enforceLimit evicts after the records have grown or the limit has shrunk.
 func (s *Store) enforceLimit() {
 	if over := s.Usage().overLimit(); over > 0 {
-		s.shed(room{bytes: over}, true)
+		s.evict(room{bytes: over}, true)
 	}
 }
 
-// shed evicts until the room is freed, and reports whether it evicted anything.
+// evict evicts until the room is freed, and reports whether it evicted anything.
 // If less than that can go, it goes only if partly is set.
-func (s *Store) shed(need room, partly bool) bool {
+func (s *Store) evict(need room, partly bool) bool {
 	s.layout.Lock()
 	defer s.layout.Unlock()
 

@@ -120,7 +120,8 @@ func open(dir string, maxSize int64, log *slog.Logger, options Options, d disk) 
 	}
 	s.enforceLimit()
 	if s.Usage().overLimit() > 0 && !s.openedReadOnly {
-		log.Warn("the data folder is over its size limit, because what is left is pinned", "pinned", s.Usage().Pinned, "limit", maxSize)
+		log.Warn("the data folder is over its size limit, because what is left is pinned",
+			"pinned", s.Usage().Pinned, "limit", maxSize)
 	}
 	s.saveSoon() // The journal may be behind, as after a crash or an older Larder.
 	s.saver.GoRestarting(context.Background(), s.keepSaving)

@@ -69,8 +69,8 @@ func TestUnreadableFoldersAreRefusedByNameAndLeftAlone(t *testing.T) {
 		"newer format":      {"format", "format 2", func([]byte) []byte { return []byte("larder store format 2\n") }},
 		"garbled format":    {"format", "does not name a Larder format", func([]byte) []byte { return []byte("?") }},
 		"empty records":     {"records.db", "records.db is damaged", func([]byte) []byte { return []byte{} }},
-		"zeroed records":    {"records.db", "records.db is damaged", func(b []byte) []byte { clear(b); return b }},
-		"zeroed pages":      {"records.db", "records.db is damaged", func(b []byte) []byte { clear(b[2*page:]); return b }},
+		"zeroed records":    {"records.db", "records.db is damaged", zeroFrom(0)},
+		"zeroed pages":      {"records.db", "records.db is damaged", zeroFrom(2 * page)},
 		"truncated records": {"records.db", "records.db is damaged", func(b []byte) []byte { return b[:2*page] }},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -79,9 +79,9 @@ func TestUnreadableFoldersAreRefusedByNameAndLeftAlone(t *testing.T) {
 			d := put(t, s, 1, 100)
 			require.NoError(t, s.Close())
 			path := filepath.Join(dir, c.file)
-			sound, err := os.ReadFile(path)
+			valid, err := os.ReadFile(path)
 			require.NoError(t, err)
-			damaged := c.damage(sound)
+			damaged := c.damage(valid)
 			require.NoError(t, os.WriteFile(path, damaged, 0o600))
 
 			_, err = Open(dir, minSize, quiet)
@@ -147,14 +147,16 @@ func TestSmallerLimitEvictsAtStartAndSparesPins(t *testing.T) {
 	require.NoError(t, s.Close())
 }
 
-func TestLapsingPinsYieldLastAndNeverInVain(t *testing.T) {
+func TestExpiringPinsAreEvictedLastAndNeverInVain(t *testing.T) {
 	const size = 200 << 10
 	s := mustOpen(t, t.TempDir(), minSize)
-	firm, later, sooner, loose := put(t, s, 1, size), put(t, s, 2, size), put(t, s, 3, size), put(t, s, 4, size)
-	s.SetPin("firm", Pin{Digests: []oci.Digest{firm}})
+	permanent, later, sooner, loose := put(t, s, 1, size), put(t, s, 2, size), put(t, s, 3, size), put(t, s, 4, size)
+	s.SetPin("permanent", Pin{Digests: []oci.Digest{permanent}})
 	s.SetPin("later", Pin{Digests: []oci.Digest{later}, Until: time.Now().Add(2 * time.Hour)})
-	s.SetPin("sooner", Pin{Digests: []oci.Digest{sooner, firm}, Until: time.Now().Add(time.Hour)})
-	held := func() []bool { return []bool{stored(s, firm), stored(s, later), stored(s, sooner), stored(s, loose)} }
+	s.SetPin("sooner", Pin{Digests: []oci.Digest{sooner, permanent}, Until: time.Now().Add(time.Hour)})
+	held := func() []bool {
+		return []bool{stored(s, permanent), stored(s, later), stored(s, sooner), stored(s, loose)}
+	}
 
 	huge, b := content(5, 4*size)
 	require.Equal(t, oci.NoSpace, oci.KindOf(s.Put(huge, b, byApp)))
@@ -206,7 +208,7 @@ func TestEvictingAReplacedEntrySparesTheNewFile(t *testing.T) {
 	_, err = f.WriteAt(body, 0)
 	require.NoError(t, err)
 	require.NoError(t, f.rename(s.folder.blob(d)))
-	s.shed(room{bytes: minSize}, true)
+	s.evict(room{bytes: minSize}, true)
 	require.NoError(t, f.Commit())
 	require.True(t, stored(s, d))
 	require.NoError(t, s.Close())

@@ -17,14 +17,14 @@ type TagName struct {
 // Tag is what is known of a tag. Either digest may be empty.
 type Tag struct {
 	Latest oci.Digest // what the upstream last said
-	Whole  oci.Digest // for a pinned tag, the last digest that was held whole
+	Whole  oci.Digest // for a pinned tag, the last digest whose image was complete here
 }
 
 // Tag returns the record of a tag.
 func (s *Store) Tag(name TagName) Tag {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return Tag{Latest: s.tags[name], Whole: s.pins.whole(name)}
+	return Tag{Latest: s.tags[name], Whole: s.pins.completeDigest(name)}
 }
 
 // Tags returns every tag with the digest that it would fall back to.
@@ -33,7 +33,7 @@ func (s *Store) Tags() map[TagName]oci.Digest {
 	defer s.mu.Unlock()
 	tags := maps.Clone(s.tags)
 	for name := range s.pins.byTag {
-		tags[name] = s.pins.whole(name)
+		tags[name] = s.pins.completeDigest(name)
 	}
 	return tags
 }
@@ -49,7 +49,8 @@ func (s *Store) setTag(name TagName, d oci.Digest) {
 	if s.tags[name] == d {
 		return
 	}
-	if s.tags[name] = d; d == "" {
+	s.tags[name] = d
+	if d == "" {
 		delete(s.tags, name)
 	}
 	s.unsaved.tags[name] = true

@@ -21,10 +21,15 @@ type hashResult struct {
 func (f *Fill) hash() {
 	defer close(f.hashed)
 	digester := f.digest.Algorithm().Digester()
-	for done, flushed := int64(0), int64(0); ; {
+	var done, flushed int64
+	for {
 		f.mu.Lock()
-		written, sealed, failed, changed := f.written, f.sealed, f.err != nil, f.changed
+		written := f.written
+		sealed := f.sealed
+		failed := f.err != nil
+		changed := f.changed
 		f.mu.Unlock()
+
 		switch {
 		case failed:
 			return
@@ -33,7 +38,8 @@ func (f *Fill) hash() {
 				f.hashed <- hashResult{err: err}
 				return
 			}
-			if done = written; done-flushed >= writebackStep {
+			done = written
+			if done-flushed >= writebackStep {
 				startWriteback(f.file, flushed, done/extentSize*extentSize-flushed)
 				flushed = done / extentSize * extentSize
 			}
@@ -60,7 +66,9 @@ func (f *Fill) verify() error {
 	size, written := f.size, f.written
 	f.announce()
 	f.mu.Unlock()
-	switch got := <-f.hashed; {
+
+	got := <-f.hashed
+	switch {
 	case got.err != nil:
 		return f.store.diskFault(got.err)
 	case size != UnknownSize && written != size:
