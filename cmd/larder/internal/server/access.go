@@ -16,26 +16,36 @@ import (
 
 // accessSettings say who may pull.
 type accessSettings struct {
-	clientCredentials, allowPlaintext bool
-	externalURL, htpasswd             string
-	grantTTL, grantGrace              time.Duration
-	pullTLS, adminTLS                 tlsSettings
+	clientCredentials bool
+	allowPlaintext    bool
+	externalURL       string
+	htpasswd          string
+	grantTTL          time.Duration
+	grantGrace        time.Duration
+	pullTLS           tlsSettings
+	adminTLS          tlsSettings
 }
 
 func (a *accessSettings) addFlags(flags *pflag.FlagSet) {
-	flags.BoolVar(&a.clientCredentials, "client-credentials", false, "cache private images, and authorize each client by its own credentials")
-	flags.DurationVar(&a.grantTTL, "grant-ttl", time.Minute, "how long an upstream's acceptance of credentials is trusted")
-	flags.DurationVar(&a.grantGrace, "grant-grace", 24*time.Hour, "how long accepted credentials work while the upstream cannot be asked")
-	flags.StringVar(&a.externalURL, "external-url", "", "`URL` at which clients reach the pull API, if a proxy stands between")
+	flags.BoolVar(&a.clientCredentials, "client-credentials", false,
+		"cache private images, and authorize each client by its own credentials")
+	flags.DurationVar(&a.grantTTL, "grant-ttl", time.Minute,
+		"how long an upstream's acceptance of credentials is trusted")
+	flags.DurationVar(&a.grantGrace, "grant-grace", 24*time.Hour,
+		"how long accepted credentials work while the upstream cannot be asked")
+	flags.StringVar(&a.externalURL, "external-url", "",
+		"`URL` at which clients reach the pull API, if a proxy stands between")
 	flags.StringVar(&a.htpasswd, "htpasswd", "", "`file` of the users who may pull, with bcrypt hashes")
-	flags.BoolVar(&a.allowPlaintext, "allow-plaintext-credentials", false, "take credentials over plain HTTP on an address other than loopback")
+	flags.BoolVar(&a.allowPlaintext, "allow-plaintext-credentials", false,
+		"take credentials over plain HTTP on an address other than loopback")
 	a.pullTLS.addFlags(flags, "", "pull")
 	a.adminTLS.addFlags(flags, "admin-", "admin")
 }
 
 func (a *accessSettings) check(listen string) error {
 	host, _, _ := net.SplitHostPort(listen) // Listening reports a malformed address.
-	private := a.pullTLS.cert != "" || host == "localhost" || net.ParseIP(host).IsLoopback()
+	confidential := a.pullTLS.cert != "" || host == "localhost" || net.ParseIP(host).IsLoopback()
+	takesLogins := a.clientCredentials || a.htpasswd != ""
 	a.externalURL = strings.TrimSuffix(a.externalURL, "/")
 	_, isBaseURL := text.ParseBaseURL(a.externalURL)
 	switch {
@@ -45,8 +55,9 @@ func (a *accessSettings) check(listen string) error {
 		return errors.New("--grant-ttl and --grant-grace cannot be negative")
 	case a.clientCredentials && a.htpasswd != "":
 		return errors.New("--client-credentials and --htpasswd exclude each other: a client sends only one login")
-	case (a.clientCredentials || a.htpasswd != "") && !private && !a.allowPlaintext:
-		return fmt.Errorf("clients would send their secrets to %s in plain text: give --tls-cert, or --allow-plaintext-credentials if that is meant", listen)
+	case takesLogins && !confidential && !a.allowPlaintext:
+		return fmt.Errorf("clients would send their secrets to %s in plain text: "+
+			"give --tls-cert, or --allow-plaintext-credentials if that is meant", listen)
 	}
 	return nil
 }
@@ -54,19 +65,31 @@ func (a *accessSettings) check(listen string) error {
 // wireAccess adds to the pull API's configuration what the settings ask for.
 func (s *Server) wireAccess(c *registry.Config, p parts) (err error) {
 	a := s.settings.access
-	if c.ExternalURL = a.externalURL; a.htpasswd != "" {
-		if c.Users, err = access.NewHtpasswd(a.htpasswd, s.reportReload); err != nil {
+	c.ExternalURL = a.externalURL
+	if a.htpasswd != "" {
+		c.Users, err = access.NewHtpasswd(a.htpasswd, s.reportReload)
+		if err != nil {
 			return fmt.Errorf("--htpasswd: %w", err)
 		}
 	}
 	if !a.clientCredentials {
 		return nil
 	}
-	grants := access.Config{Upstreams: p.upstreams, Store: p.store, TTL: a.grantTTL, Grace: a.grantGrace, Log: s.log}
-	if p.fleet != nil && p.fleet.Redis != nil {
-		c.TokenSecret, grants.Secret, grants.Redis = p.fleet.Secret, p.fleet.Secret, p.fleet.Redis
+
+	grants := access.Config{
+		Upstreams: p.upstreams,
+		Store:     p.store,
+		TTL:       a.grantTTL,
+		Grace:     a.grantGrace,
+		Log:       s.log,
 	}
-	if c.Grants, err = access.NewGrants(grants); err == nil {
+	if p.fleet != nil && p.fleet.Redis != nil {
+		c.TokenSecret = p.fleet.Secret
+		grants.Secret = p.fleet.Secret
+		grants.Redis = p.fleet.Redis
+	}
+	c.Grants, err = access.NewGrants(grants)
+	if err == nil {
 		s.onClose(c.Grants.Close)
 	}
 	return err

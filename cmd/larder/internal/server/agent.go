@@ -37,10 +37,13 @@ func (s *AgentSettings) AddFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&c.Service, "mirror-service", "", "`name` of the mirror's Service, in the agent's namespace")
 	flags.StringVar(&c.Hosts.Mirror, "mirror", "", "`URL` of the mirror, in place of the Service's address")
 	flags.StringVar(&c.CAFile, "mirror-ca", "", "CA `file` of an https mirror, which is copied to the node")
-	flags.StringSliceVar(&c.Hosts.Except, "except", nil, "upstream `NAME` to leave out, where * is anything (repeatable)")
+	flags.StringSliceVar(&c.Hosts.Except, "except", nil,
+		"upstream `NAME` to leave out, where * is anything (repeatable)")
 	flags.StringVar(&c.Dir, "hosts-dir", "/etc/containerd/certs.d", "containerd's config_path `folder`")
-	flags.StringVar(&c.Socket, "runtime-socket", "/run/containerd/containerd.sock", "`path` of the runtime's CRI socket")
-	flags.StringVar(&c.StartupTaint, "startup-taint", "", "`key` of a taint to remove once the node pulls through the mirror")
+	flags.StringVar(&c.Socket, "runtime-socket", "/run/containerd/containerd.sock",
+		"`path` of the runtime's CRI socket")
+	flags.StringVar(&c.StartupTaint, "startup-taint", "",
+		"`key` of a taint to remove once the node pulls through the mirror")
 	flags.DurationVar(&c.StartupTimeout, "startup-timeout", 2*time.Minute, "when that taint is removed in any case")
 	flags.IntVar(&c.ConcurrentPulls, "concurrent-pulls", 2, "images that are pre-pulled at once")
 }
@@ -51,7 +54,9 @@ func RunAgent(ctx context.Context, s AgentSettings, logs io.Writer) error {
 	if err := cmp.Or(err, s.checkLogging()); err != nil {
 		return err
 	}
-	s.config.Hosts.Upstreams, s.config.Log = upstreams.Names(), s.newLogger(logs)
+
+	s.config.Hosts.Upstreams = upstreams.Names()
+	s.config.Log = s.newLogger(logs)
 	slog.SetDefault(s.config.Log) // Package background logs there.
 	metrics, err := newMeters()
 	if err != nil {
@@ -62,6 +67,7 @@ func RunAgent(ctx context.Context, s AgentSettings, logs io.Writer) error {
 	if err != nil {
 		return err
 	}
+
 	socket, err := new(net.ListenConfig).Listen(ctx, "tcp", s.listen)
 	if err != nil {
 		return fmt.Errorf("--agent-listen: %w", err)

@@ -50,15 +50,19 @@ func TestCheckAsksTheUpstreamAndSaysWhatIsHeld(t *testing.T) {
 			got[r.Reference] = fmt.Sprint(r.Verdict, " ", *r.Held)
 		}
 		require.Equal(t, map[string]string{
-			"up.test/whole:v1": "ok true", "up.test/gone:v1": "manifest-unknown true", "up.test/partial:v1": "ok false",
-			"other.test/app:latest": "not-mirrored false", "UP/App": "invalid-reference false",
+			"up.test/whole:v1":      "ok true",
+			"up.test/gone:v1":       "manifest-unknown true",
+			"up.test/partial:v1":    "ok false",
+			"other.test/app:latest": "not-mirrored false",
+			"UP/App":                "invalid-reference false",
 		}, got)
 	}
 	for request, body := range map[string]string{
 		"POST check?platform=linux/arm64": "up.test/whole:v1",
 		"POST check":                      "images: [up.test/whole:v1]\nplatforms: [linux/arm64]",
 	} {
-		require.Equal(t, preflight.PlatformMissing, call[preflight.Report](t, s, request, body, http.StatusOK).Images[0].Verdict)
+		report := call[preflight.Report](t, s, request, body, http.StatusOK)
+		require.Equal(t, preflight.PlatformMissing, report.Images[0].Verdict)
 	}
 }
 
@@ -88,11 +92,17 @@ func TestBadAPIRequestsNameTheirCause(t *testing.T) {
 
 func TestAPIOnLoopbackRefusesBrowsersFromElsewhere(t *testing.T) {
 	s := newStack(t, registrytest.Options{}).run(t)
-	for _, header := range [][]string{{"Host", "rebound.test"}, {"Origin", "https://elsewhere.test"}, {"Sec-Fetch-Site", "cross-site"}} {
+	fromElsewhere := [][]string{
+		{"Host", "rebound.test"},
+		{"Origin", "https://elsewhere.test"},
+		{"Sec-Fetch-Site", "cross-site"},
+	}
+	for _, header := range fromElsewhere {
 		call[api.Problem](t, s, "POST check", "up.test/app", http.StatusForbidden, header...)
 		call[api.Problem](t, s, "GET nothing", "", http.StatusForbidden, header...)
 	}
-	call[preflight.Report](t, s, "POST check", "up.test/app", http.StatusOK, "Host", "localhost:5001", "Sec-Fetch-Site", "same-origin")
+	call[preflight.Report](t, s, "POST check", "up.test/app", http.StatusOK,
+		"Host", "localhost:5001", "Sec-Fetch-Site", "same-origin")
 }
 
 func TestAPIOffLoopbackNeedsItsToken(t *testing.T) {
@@ -104,12 +114,14 @@ func TestAPIOffLoopbackNeedsItsToken(t *testing.T) {
 		return s
 	}
 	off := elsewhere(newStack(t, registrytest.Options{}, "--admin-listen=:0").run(t))
-	require.Contains(t, call[api.Problem](t, off, "POST check", "up.test/app", http.StatusForbidden).Detail, "--admin-token-file")
+	problem := call[api.Problem](t, off, "POST check", "up.test/app", http.StatusForbidden)
+	require.Contains(t, problem.Detail, "--admin-token-file")
 
 	token := rig.File(t, "first\n")
 	s := elsewhere(newStack(t, registrytest.Options{}, "--admin-listen=:0", "--admin-token-file="+token).run(t))
 	call[api.Problem](t, s, "POST check", "up.test/app", http.StatusUnauthorized)
-	call[preflight.Report](t, s, "POST check", "up.test/app", http.StatusOK, "Authorization", "Bearer first", "Host", "larder.test")
+	call[preflight.Report](t, s, "POST check", "up.test/app", http.StatusOK,
+		"Authorization", "Bearer first", "Host", "larder.test")
 	require.NoError(t, os.WriteFile(token, []byte("second"), 0o600))
 	call[api.Problem](t, s, "POST check", "up.test/app", http.StatusUnauthorized, "Authorization", "Bearer first")
 }

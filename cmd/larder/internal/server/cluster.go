@@ -20,17 +20,20 @@ type clusterSettings struct {
 	mode   string
 	config kube.Config
 	budget Size
-	lapse  time.Duration
+	expiry time.Duration
 
-	generatedSecret                                     string
-	webhookListen, webhookService, webhookConfiguration string
-	webhookTLS                                          tlsSettings
-	ephemeral                                           bool
+	generatedSecret      string
+	webhookListen        string
+	webhookService       string
+	webhookConfiguration string
+	webhookTLS           tlsSettings
+	ephemeral            bool
 }
 
 func addKubeconfigFlags(flags *pflag.FlagSet, kubeconfig, prePull *string) {
 	flags.StringVar(kubeconfig, "kubeconfig", "", "kubeconfig `file` (default: the pod's service account)")
-	flags.StringVar(prePull, "pre-pull-configmap", "", "`name` of the ConfigMap through which node agents are told what to pull")
+	flags.StringVar(prePull, "pre-pull-configmap", "",
+		"`name` of the ConfigMap through which node agents are told what to pull")
 }
 
 func (s *clusterSettings) addFlags(flags *pflag.FlagSet) {
@@ -39,31 +42,41 @@ func (s *clusterSettings) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&s.mode, "kubernetes", "off", "`scope` in which to watch for lists: off, namespace or cluster")
 	flags.BoolVar(&c.ImageCaches, "image-caches", false, "read kube-fledged ImageCaches as lists")
 	flags.BoolVar(&c.Discover, "discover", false, "warm the images of workloads")
-	flags.StringVar(&c.NamespaceSelector, "discover-namespaces", "", "label `selector` of the namespaces to discover in")
+	flags.StringVar(&c.NamespaceSelector, "discover-namespaces", "",
+		"label `selector` of the namespaces to discover in")
 	flags.StringVar(&c.WorkloadSelector, "discover-selector", "", "label `selector` of the workloads to discover")
-	flags.StringSliceVar(&c.CustomKinds, "discover-kind", nil, "custom kind to discover too, as `GROUP/VERSION/RESOURCE` (repeatable)")
+	flags.StringSliceVar(&c.CustomKinds, "discover-kind", nil,
+		"custom kind to discover too, as `GROUP/VERSION/RESOURCE` (repeatable)")
 	flags.DurationVar(&c.Refresh, "discover-refresh", 15*time.Minute, "time between checks of a discovered image")
 	flags.Var(&s.budget, "discover-budget", "how much discovered images may pin; 0 for half of --max-size")
-	flags.DurationVar(&s.lapse, "discover-lapse", 72*time.Hour, "how long a discovered image stays pinned after its last use")
-	flags.StringSliceVar(&c.PrePullNamespaces, "pre-pull-namespace", nil, "`namespace` whose lists may be pre-pulled onto nodes (repeatable)")
-	flags.BoolVar(&c.PrePullPrivate, "pre-pull-private", false, "pre-pull private images too, which any pod on the node can then run")
-	flags.StringVar(&s.generatedSecret, "generated-secret", "", "`name` of a Secret in which to make and keep an admin token and a webhook certificate")
+	flags.DurationVar(&s.expiry, "discover-lapse", 72*time.Hour,
+		"how long a discovered image stays pinned after its last use")
+	flags.StringSliceVar(&c.PrePullNamespaces, "pre-pull-namespace", nil,
+		"`namespace` whose lists may be pre-pulled onto nodes (repeatable)")
+	flags.BoolVar(&c.PrePullPrivate, "pre-pull-private", false,
+		"pre-pull private images too, which any pod on the node can then run")
+	flags.StringVar(&s.generatedSecret, "generated-secret", "",
+		"`name` of a Secret in which to make and keep an admin token and a webhook certificate")
 	flags.StringVar(&s.webhookListen, "webhook-listen", "", "`address` of the validating webhook")
-	flags.StringVar(&s.webhookService, "webhook-service", "larder", "`name` of the Service that the generated certificate is for")
-	flags.StringVar(&s.webhookConfiguration, "webhook-configuration", "", "`name` of the webhook configuration that is to trust the generated certificate")
+	flags.StringVar(&s.webhookService, "webhook-service", "larder",
+		"`name` of the Service that the generated certificate is for")
+	flags.StringVar(&s.webhookConfiguration, "webhook-configuration", "",
+		"`name` of the webhook configuration that is to trust the generated certificate")
 	s.webhookTLS.addFlags(flags, "webhook-", "webhook")
 	flags.BoolVar(&s.ephemeral, "ephemeral", false, "have the status warn that the data folder goes with the pod")
 }
 
 func (s *clusterSettings) check() error {
-	switch c := s.config; {
+	c := s.config
+	needsKubernetes := c.Discover || c.ImageCaches || c.PrePull != "" || s.generatedSecret != "" || s.webhookListen != ""
+	switch {
 	case !slices.Contains([]string{"", "off", "namespace", "cluster"}, s.mode):
 		return fmt.Errorf("--kubernetes must be off, namespace or cluster, not %q", s.mode)
-	case !s.on() && (c.Discover || c.ImageCaches || c.PrePull+s.generatedSecret+s.webhookListen != ""):
+	case needsKubernetes && !s.on():
 		return errors.New("discovery, ImageCaches, pre-pulling, the generated Secret and the webhook need --kubernetes")
-	case s.webhookListen != "" && s.generatedSecret+s.webhookTLS.cert == "":
+	case s.webhookListen != "" && s.generatedSecret == "" && s.webhookTLS.cert == "":
 		return errors.New("the webhook needs --webhook-tls-cert or --generated-secret")
-	case s.lapse < 0:
+	case s.expiry < 0:
 		return errors.New("--discover-lapse cannot be negative")
 	}
 	return nil
@@ -76,21 +89,34 @@ func (s *Server) wireWarmer(ctx context.Context, p *parts) (err error) {
 	cluster := s.settings.cluster
 	platforms, _ := oci.ParsePlatforms(s.settings.Platforms) // They have been checked.
 	config := warmers.Config{
-		Mirror: p.mirror, Store: p.store, Upstreams: p.upstreams, Grants: p.grants, Fleet: p.fleet,
-		Platforms: platforms, Grace: s.settings.PinGrace, Files: s.settings.WarmFiles, Log: s.log, Meter: p.meters.lists,
-		Budget: int64(cmp.Or(cluster.budget, s.settings.MaxSize/2)), Lapse: cluster.lapse,
+		Mirror:    p.mirror,
+		Store:     p.store,
+		Upstreams: p.upstreams,
+		Grants:    p.grants,
+		Fleet:     p.fleet,
+		Platforms: platforms,
+		Grace:     s.settings.PinGrace,
+		Files:     s.settings.WarmFiles,
+		Log:       s.log,
+		Meter:     p.meters.lists,
+		Budget:    int64(cmp.Or(cluster.budget, s.settings.MaxSize/2)),
+		Lapse:     cluster.expiry,
 	}
 	if cluster.on() {
-		cluster.config.Namespaced, cluster.config.Log, cluster.config.Meter = cluster.mode == "namespace", s.log, p.meters.general
+		cluster.config.Namespaced = cluster.mode == "namespace"
+		cluster.config.Log = s.log
+		cluster.config.Meter = p.meters.general
 		cluster.config.Mirror = p.mirror
 		cluster.config.Fleet = p.fleet
 		cluster.config.Platforms = platforms
-		if p.controller, err = kube.New(cluster.config); err != nil {
+		p.controller, err = kube.New(cluster.config)
+		if err != nil {
 			return err
 		}
 		config.Secrets = p.controller.Keyring
 	}
-	if p.warmer, err = warmers.New(config); err != nil {
+	p.warmer, err = warmers.New(config)
+	if err != nil {
 		return err
 	}
 	s.onClose(p.warmer.Close)
@@ -102,18 +128,25 @@ func (s *Server) wireWarmer(ctx context.Context, p *parts) (err error) {
 		}
 		return nil
 	}
+
 	p.controller.Start(p.warmer)
 	s.onClose(p.controller.Close)
 	if cluster.generatedSecret != "" {
 		p.generated = p.controller.Generate(cluster.generatedSecret, cluster.webhookService, cluster.webhookConfiguration)
 	}
+	return s.wireWebhook(ctx, p)
+}
+
+func (s *Server) wireWebhook(ctx context.Context, p *parts) error {
+	cluster := s.settings.cluster
 	if cluster.webhookListen == "" {
 		return nil
 	}
 	if cluster.webhookTLS.cert == "" {
 		cluster.webhookTLS.generated = p.generated.Certificate
 	}
-	hook, err := s.listen(ctx, "--webhook-listen", cluster.webhookListen, cluster.webhookTLS, cluster.webhookTLS.requireClient(p.controller.Webhook()))
+	handler := cluster.webhookTLS.requireClient(p.controller.Webhook())
+	hook, err := s.listen(ctx, "--webhook-listen", cluster.webhookListen, cluster.webhookTLS, handler)
 	s.others = append(s.others, hook)
 	return err
 }

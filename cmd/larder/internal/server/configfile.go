@@ -26,10 +26,13 @@ func Resolve(flags *pflag.FlagSet, allKeys []string) (Sections, error) {
 	var err error
 	flags.VisitAll(func(f *pflag.Flag) {
 		variable := variableOf(f.Name)
-		if value := strings.TrimSpace(os.Getenv(variable)); err == nil && value != "" && !f.Changed && slices.Contains(allKeys, f.Name) {
-			if err = flags.Set(f.Name, value); err != nil {
-				err = fmt.Errorf("%s: %w", variable, err)
-			}
+		value := strings.TrimSpace(os.Getenv(variable))
+		applies := value != "" && !f.Changed && slices.Contains(allKeys, f.Name)
+		if err != nil || !applies {
+			return
+		}
+		if setErr := flags.Set(f.Name, value); setErr != nil {
+			err = fmt.Errorf("%s: %w", variable, setErr)
 		}
 	})
 	path, _ := flags.GetString(ConfigFlag)
@@ -38,14 +41,14 @@ func Resolve(flags *pflag.FlagSet, allKeys []string) (Sections, error) {
 	}
 	file := configFile{path: path, flags: flags, allKeys: allKeys}
 	err = file.apply()
-	return file.Sections, err
+	return file.sections, err
 }
 
 type configFile struct {
-	path    string
-	flags   *pflag.FlagSet
-	allKeys []string
-	Sections
+	path     string
+	flags    *pflag.FlagSet
+	allKeys  []string
+	sections Sections
 }
 
 // Sections are the settings that only the file can give.
@@ -83,7 +86,7 @@ func (c *configFile) apply() error {
 
 func isNull(node *yaml.Node) bool { return node.ShortTag() == "!!null" }
 
-// eachKey visits a mapping whose keys must all be known, and stand once.
+// eachKey visits a mapping whose keys must all be known, and appear once.
 func (c *configFile) eachKey(mapping *yaml.Node, known []string, visit func(key string, value *yaml.Node) error) error {
 	if mapping.Kind != yaml.MappingNode && !isNull(mapping) {
 		return c.errorAt(mapping, errors.New("expected \"key: value\" lines"))
@@ -129,9 +132,11 @@ func entries(node *yaml.Node) []*yaml.Node {
 func (c *configFile) set(key string, value *yaml.Node) error {
 	switch key {
 	case "upstreams":
-		return addEntries(c, key, value, &c.upstreams, func(u upstream.Upstream) string { return oci.CanonicalHost(u.Name) })
+		nameOf := func(u upstream.Upstream) string { return oci.CanonicalHost(u.Name) }
+		return addEntries(c, key, value, &c.sections.upstreams, nameOf)
 	case "credentials":
-		return addEntries(c, key, value, &c.credentials, func(n upstream.NamedCredential) string { return n.Name })
+		nameOf := func(n upstream.NamedCredential) string { return n.Name }
+		return addEntries(c, key, value, &c.sections.credentials, nameOf)
 	}
 	flag := c.flags.Lookup(key)
 	if flag == nil || flag.Changed {
@@ -152,9 +157,14 @@ func (c *configFile) set(key string, value *yaml.Node) error {
 	return nil
 }
 
-func addEntries[T interface{ Validate() error }](c *configFile, section string, list *yaml.Node, to *[]T, nameOf func(T) string) error {
-	if list.Kind != yaml.SequenceNode || slices.ContainsFunc(list.Content, func(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode }) {
-		return c.errorAt(list, fmt.Errorf(`%s is a list whose entries start with "- name:"; bare names of upstreams go under "upstream"`, section))
+type validator interface{ Validate() error }
+
+func isScalar(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode }
+
+func addEntries[T validator](c *configFile, section string, list *yaml.Node, to *[]T, nameOf func(T) string) error {
+	if list.Kind != yaml.SequenceNode || slices.ContainsFunc(list.Content, isScalar) {
+		return c.errorAt(list, fmt.Errorf(`%s is a list whose entries start with "- name:"; `+
+			`bare names of upstreams go under "upstream"`, section))
 	}
 	for _, entry := range list.Content {
 		var u T

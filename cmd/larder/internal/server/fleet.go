@@ -1,11 +1,7 @@
 package server
 
 import (
-	"bytes"
-	"cmp"
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
@@ -25,9 +21,11 @@ const minKeyLength = 16
 
 // fleetSettings make the server one of several replicas.
 type fleetSettings struct {
-	redis                           shared.RedisConfig
-	objectStore, advertise, keyFile string
-	objectStoreSize                 Size
+	redis           shared.RedisConfig
+	objectStore     string
+	advertise       string
+	keyFile         string
+	objectStoreSize Size
 }
 
 func (f *fleetSettings) addFlags(flags *pflag.FlagSet) {
@@ -35,10 +33,14 @@ func (f *fleetSettings) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&f.redis.URL, "redis-url", "", "`URL` of the Redis that makes several replicas one mirror")
 	flags.StringVar(&f.redis.PasswordFile, "redis-password-file", "", "`file` with Redis's password")
 	flags.StringVar(&f.redis.CAFile, "redis-ca", "", "CA `file` of a Redis with TLS")
-	flags.StringVar(&f.redis.Prefix, "redis-prefix", "larder", "`name` that keeps this fleet apart from others in one Redis")
-	flags.StringVar(&f.advertise, "advertise-url", "", "`URL` at which other replicas reach the admin listener (default: its address)")
-	flags.StringVar(&f.keyFile, "cluster-key-file", "", "`file` with the key that replicas know each other by (default: one made through Redis)")
-	flags.StringVar(&f.objectStore, "object-store", "", "`URL` of shared storage: s3://BUCKET[/PREFIX] or file:///FOLDER")
+	flags.StringVar(&f.redis.Prefix, "redis-prefix", "larder",
+		"`name` that keeps this fleet apart from others in one Redis")
+	flags.StringVar(&f.advertise, "advertise-url", "",
+		"`URL` at which other replicas reach the admin listener (default: its address)")
+	flags.StringVar(&f.keyFile, "cluster-key-file", "",
+		"`file` with the key that replicas know each other by (default: one made through Redis)")
+	flags.StringVar(&f.objectStore, "object-store", "",
+		"`URL` of shared storage: s3://BUCKET[/PREFIX] or file:///FOLDER")
 	flags.Var(&f.objectStoreSize, "object-store-max-size", "size limit of the object store")
 }
 
@@ -48,22 +50,35 @@ func (s *Server) wireFleet(ctx context.Context, store *storage.Store, meter metr
 	if f.redis.URL == "" && f.objectStore == "" {
 		return nil, nil
 	}
-	c := peers.Config{Store: store, BucketLimit: int64(f.objectStoreSize), Log: s.log, Meter: meter, TLS: s.settings.access.adminTLS.forPeers()}
-	if c.Self, err = s.advertisedURL(); err != nil {
+	c := peers.Config{
+		Store:       store,
+		BucketLimit: int64(f.objectStoreSize),
+		Log:         s.log,
+		Meter:       meter,
+		TLS:         s.settings.access.adminTLS.forPeers(),
+	}
+	c.Self, err = s.advertisedURL()
+	if err != nil {
 		return nil, err
 	}
 	if f.keyFile != "" {
-		if c.Key, err = text.ReadSecret(f.keyFile); err != nil || len(c.Key) < minKeyLength {
-			return nil, fmt.Errorf("--cluster-key-file: %w", cmp.Or(err, fmt.Errorf("the key needs at least %d characters", minKeyLength)))
+		c.Key, err = text.ReadSecret(f.keyFile)
+		if err != nil {
+			return nil, fmt.Errorf("--cluster-key-file: %w", err)
+		}
+		if len(c.Key) < minKeyLength {
+			return nil, fmt.Errorf("--cluster-key-file: the key needs at least %d characters", minKeyLength)
 		}
 	}
 	if f.objectStore != "" {
-		if c.Bucket, err = shared.NewObjectStore(ctx, f.objectStore, s.log); err != nil {
+		c.Bucket, err = shared.NewObjectStore(ctx, f.objectStore, s.log)
+		if err != nil {
 			return nil, err
 		}
 	}
 	if f.redis.URL != "" {
-		if c.Redis, err = shared.NewRedis(f.redis, s.log); err != nil {
+		c.Redis, err = shared.NewRedis(f.redis, s.log)
+		if err != nil {
 			return nil, err
 		}
 		s.closers = append(s.closers, c.Redis.Close)
@@ -77,7 +92,8 @@ func (s *Server) wireFleet(ctx context.Context, store *storage.Store, meter metr
 }
 
 func (s *Server) advertisedURL() (string, error) {
-	if given := strings.TrimSuffix(s.settings.fleet.advertise, "/"); given != "" {
+	given := strings.TrimSuffix(s.settings.fleet.advertise, "/")
+	if given != "" {
 		if _, valid := text.ParseBaseURL(given); !valid {
 			return "", errors.New("--advertise-url must be http[s]://HOST[:PORT]")
 		}
@@ -86,7 +102,7 @@ func (s *Server) advertisedURL() (string, error) {
 	address := *s.admin.Addr().(*net.TCPAddr)
 	if address.IP.IsUnspecified() {
 		own, _ := net.InterfaceAddrs() // With none, the message below says what to do.
-		i := slices.IndexFunc(own, func(a net.Addr) bool { network, ok := a.(*net.IPNet); return ok && network.IP.IsGlobalUnicast() })
+		i := slices.IndexFunc(own, isGlobalUnicast)
 		if i < 0 {
 			return "", errors.New("give --advertise-url: this machine has no address that another could reach")
 		}
@@ -95,21 +111,7 @@ func (s *Server) advertisedURL() (string, error) {
 	return s.settings.access.adminTLS.scheme() + address.String(), nil
 }
 
-// forPeers accepts a certificate that is valid for the peer's name, or that is
-// this replica's own: replicas share one, and it cannot name their addresses.
-func (t tlsSettings) forPeers() *tls.Config {
-	return &tls.Config{MinVersion: tls.VersionTLS12, InsecureSkipVerify: true, VerifyConnection: func(state tls.ConnectionState) error {
-		leaf, options := state.PeerCertificates[0], x509.VerifyOptions{DNSName: state.ServerName, Intermediates: x509.NewCertPool()}
-		if own, err := tls.LoadX509KeyPair(t.cert, t.key); err == nil && bytes.Equal(own.Certificate[0], leaf.Raw) {
-			return nil
-		}
-		if state.ServerName == "" {
-			return errors.New("a replica that is reached by its address must have the same certificate as this one")
-		}
-		for _, c := range state.PeerCertificates[1:] {
-			options.Intermediates.AddCert(c)
-		}
-		_, err := leaf.Verify(options)
-		return err
-	}}
+func isGlobalUnicast(a net.Addr) bool {
+	network, ok := a.(*net.IPNet)
+	return ok && network.IP.IsGlobalUnicast()
 }

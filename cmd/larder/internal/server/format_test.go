@@ -21,7 +21,7 @@ func saved(t *testing.T, name string) string {
 	return dir
 }
 
-func requireServesWhole(t *testing.T, client rig.Client, repo string) {
+func requireServesImage(t *testing.T, client rig.Client, repo string) {
 	t.Helper()
 	reply := client.Get(rig.ManifestPath(repo, "v1"))
 	client.Want(reply, oci.DigestOf(reply.Body))
@@ -35,19 +35,20 @@ func requireServesWhole(t *testing.T, client rig.Client, repo string) {
 
 func TestDataFolderOfFormat1Opens(t *testing.T) {
 	t.Parallel()
-	s := newStack(t, withLogin, "--offline", "--data-dir="+saved(t, "data"), "--max-size=2MiB", "--client-credentials", "--grant-grace=876000h").run(t)
+	s := newStack(t, withLogin, "--offline", "--data-dir="+saved(t, "data"), "--max-size=2MiB",
+		"--client-credentials", "--grant-grace=876000h").run(t)
 	status := s.await(t, "base")
 	require.Equal(t, "ready, warm unreachable", outline(status))
 	require.EqualValues(t, 2, status.Revision)
-	requireServesWhole(t, s.puller, "public")
-	requireServesWhole(t, s.puller, "pulled")
-	requireServesWhole(t, s.owner(), "secret")
+	requireServesImage(t, s.puller, "public")
+	requireServesImage(t, s.puller, "pulled")
+	requireServesImage(t, s.owner(), "secret")
 	require.GreaterOrEqual(t, s.as("secret", "owner", "guess").Head(rig.ManifestPath("secret", "v1")).Status, 400)
 }
 
 func TestObjectStoreOfFormat1Opens(t *testing.T) {
 	t.Parallel()
-	requireServesWhole(t, newStack(t, withLogin, "--offline", volume(saved(t, "objects")).flag()).run(t).puller, "public")
+	requireServesImage(t, newStack(t, withLogin, "--offline", volume(saved(t, "objects")).flag()).run(t).puller, "public")
 }
 
 func TestScrubFindsRotAndThePinnedBlobReturns(t *testing.T) {
@@ -59,7 +60,9 @@ func TestScrubFindsRotAndThePinnedBlobReturns(t *testing.T) {
 	require.NoError(t, err)
 	_, err = file.WriteAt([]byte("rot"), 5000)
 	require.NoError(t, errors.Join(err, file.Close()))
-	rig.Eventually(t, "it is dropped and fetched again", func() bool { return s.metric("larder_store_damaged_total") == 1 && s.stores(layer) })
+	rig.Eventually(t, "it is dropped and fetched again", func() bool {
+		return s.metric("larder_store_damaged_total") == 1 && s.stores(layer)
+	})
 	s.up.Stop()
 	s.puller.PullBlob("app", layer)
 	call[json.RawMessage](t, s, "GET overview", "", http.StatusOK)

@@ -9,12 +9,16 @@ import (
 )
 
 // healthClient talks only to this process, and sends no secret.
-var healthClient = &http.Client{Timeout: 2 * time.Second, Transport: &http.Transport{DisableKeepAlives: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}}
+var healthClient = &http.Client{
+	Timeout:   2 * time.Second,
+	Transport: &http.Transport{DisableKeepAlives: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}},
+}
 
 // serveHealth asks the pull listener, since that is what nodes depend on.
 func (s *Server) serveHealth(w http.ResponseWriter, r *http.Request) {
 	// While draining the listener is closed on purpose, and a restart would cut off pulls.
-	if err := s.pingPullAPI(r); err != nil && !s.draining.Load() {
+	err := s.pingPullAPI(r)
+	if err != nil && !s.draining.Load() {
 		http.Error(w, "the pull listener does not answer: "+err.Error(), http.StatusServiceUnavailable)
 		return
 	}
@@ -26,7 +30,8 @@ func (s *Server) pingPullAPI(probe *http.Request) error {
 	if address.IP.IsUnspecified() {
 		address.IP = net.IPv4(127, 0, 0, 1)
 	}
-	ping, err := http.NewRequestWithContext(probe.Context(), http.MethodGet, s.settings.access.pullTLS.scheme()+address.String()+"/v2/", nil)
+	url := s.settings.access.pullTLS.scheme() + address.String() + "/v2/"
+	ping, err := http.NewRequestWithContext(probe.Context(), http.MethodGet, url, nil)
 	if err != nil {
 		return err
 	}

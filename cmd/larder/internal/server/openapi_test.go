@@ -39,7 +39,13 @@ func requireAsDocumented(t testing.TB, method, path string, reply *rig.Reply) {
 	}
 	require.NoError(t, err)
 	require.NoError(t, openapi3filter.ValidateResponse(t.Context(), &openapi3filter.ResponseValidationInput{
-		RequestValidationInput: &openapi3filter.RequestValidationInput{Request: request, Route: route, PathParams: parameters},
-		Status:                 reply.Status, Header: reply.Header, Body: io.NopCloser(bytes.NewReader(reply.Body)),
+		RequestValidationInput: &openapi3filter.RequestValidationInput{
+			Request:    request,
+			Route:      route,
+			PathParams: parameters,
+		},
+		Status: reply.Status,
+		Header: reply.Header,
+		Body:   io.NopCloser(bytes.NewReader(reply.Body)),
 	}))
 }

@@ -39,11 +39,18 @@ func guarded(t *testing.T, options registrytest.Options, args ...string) (*stack
 
 // token asks as containerd does, and is empty if it is refused.
 func (s *stack) token(repo, user, password string) string {
-	form := url.Values{"grant_type": {"password"}, "username": {user}, "password": {password}, "scope": {"repository:" + repo + ":pull"}}
+	form := url.Values{
+		"grant_type": {"password"},
+		"username":   {user},
+		"password":   {password},
+		"scope":      {"repository:" + repo + ":pull"},
+	}
 	var reply struct {
 		Token string `json:"access_token"`
 	}
-	_ = json.Unmarshal(s.puller.Open(http.MethodPost, "/token", form.Encode(), "Content-Type", "application/x-www-form-urlencoded").Finish().Body, &reply)
+	const formType = "application/x-www-form-urlencoded"
+	answer := s.puller.Open(http.MethodPost, "/token", form.Encode(), "Content-Type", formType).Finish()
+	_ = json.Unmarshal(answer.Body, &reply)
 	return reply.Token
 }
 
@@ -58,17 +65,26 @@ func requireNothingLeaks(t *testing.T, s *stack, image registrytest.Image) {
 	layer := image.Layers[0].Digest
 	for _, repo := range []string{"secret", "theirs", "evil.test/secret"} {
 		for who, client := range map[string]rig.Client{
-			"nobody": s.puller, "anonymous token": s.as(repo, "", ""), "wrong password": s.as(repo, "owner", "guess"),
-			"neighbour": s.as(repo, "neighbour", "pw"), "neighbour's own token": s.as("theirs", "neighbour", "pw"),
+			"nobody":                               s.puller,
+			"anonymous token":                      s.as(repo, "", ""),
+			"wrong password":                       s.as(repo, "owner", "guess"),
+			"neighbour":                            s.as(repo, "neighbour", "pw"),
+			"neighbour's own token":                s.as("theirs", "neighbour", "pw"),
 			"owner's token for another repository": s.as("other", "owner", ownersPassword),
 		} {
 			client.Get(rig.ManifestPath(repo, "bait")) // Where it exists, it names the same layer.
-			paths := []string{rig.ManifestPath(repo, "v1"), rig.ManifestPath(repo, image.Digest), rig.BlobPath(repo, layer), rig.BlobPath(repo, image.Digest)}
+			paths := []string{
+				rig.ManifestPath(repo, "v1"),
+				rig.ManifestPath(repo, image.Digest),
+				rig.BlobPath(repo, layer),
+				rig.BlobPath(repo, image.Digest),
+			}
 			if repo == "secret" {
 				paths = append(paths, "/v2/secret/tags/list", "/v2/secret/referrers/"+string(image.Digest))
 			}
 			for _, path := range paths {
-				for _, reply := range []*rig.Reply{client.Get(path), client.Head(path), client.Get(path, "Range", "bytes=10-99")} {
+				replies := []*rig.Reply{client.Get(path), client.Head(path), client.Get(path, "Range", "bytes=10-99")}
+				for _, reply := range replies {
 					require.GreaterOrEqual(t, reply.Status, 400, "%s got %s", who, path)
 				}
 			}
@@ -140,9 +156,14 @@ func TestChallengeAndPublicImages(t *testing.T) {
 	s.as("public", "owner", ownersPassword).Pull("public", "v1", public)
 
 	asked := s.puller.Head(rig.ManifestPath("secret", "v1") + "?ns=up.test")
-	require.Equal(t, challenge.Challenge{Scheme: "bearer", Realm: "https://larder.example.test/token?ns=up.test", Service: "larder", Scope: "repository:secret:pull"},
-		challenge.Parse(asked.Header.Values("Www-Authenticate")))
-	require.Contains(t, s.puller.Head(rig.ManifestPath("secret", "v1"), "Authorization", "Bearer old").Header.Get("Www-Authenticate"), "invalid_token")
+	require.Equal(t, challenge.Challenge{
+		Scheme:  "bearer",
+		Realm:   "https://larder.example.test/token?ns=up.test",
+		Service: "larder",
+		Scope:   "repository:secret:pull",
+	}, challenge.Parse(asked.Header.Values("Www-Authenticate")))
+	expired := s.puller.Head(rig.ManifestPath("secret", "v1"), "Authorization", "Bearer old")
+	require.Contains(t, expired.Header.Get("Www-Authenticate"), "invalid_token")
 	for password, want := range map[string]int{ownersPassword: http.StatusOK, "guess": http.StatusUnauthorized} {
 		basic := "Basic " + base64.StdEncoding.EncodeToString([]byte("owner:"+password))
 		require.Equal(t, want, s.puller.Get("/token?ns=up.test&scope=repository:secret:pull", "Authorization", basic).Status)
@@ -171,7 +192,7 @@ func TestRevokedCredentialStopsWorkingAndAnOutageDoesNotBringItBack(t *testing.T
 	require.Equal(t, http.StatusBadGateway, s.owner().Head(path).Status)
 }
 
-func TestAuthorizedClientsShareADownloadAndNotEachOthersTrouble(t *testing.T) {
+func TestAuthorizedClientsShareADownloadAndNotEachOthersFailures(t *testing.T) {
 	t.Parallel()
 	s, image := guarded(t, registrytest.Options{Auth: registrytest.Bearer})
 	s.up.SetAccount("colleague", "pw", "secret")
@@ -201,7 +222,12 @@ func TestAuthorizedClientsShareADownloadAndNotEachOthersTrouble(t *testing.T) {
 }
 
 func namedCredentials(t *testing.T) string {
-	return "--config=" + rig.File(t, "credentials:\n- {name: team, upstream: up.test, username: owner, password-file: "+rig.File(t, ownersPassword)+"}")
+	return namedCredentialsWith(t, ownersPassword)
+}
+
+func namedCredentialsWith(t *testing.T, password string) string {
+	const config = "credentials:\n- {name: team, upstream: up.test, username: owner, password-file: %s}"
+	return "--config=" + rig.File(t, fmt.Sprintf(config, rig.File(t, password)))
 }
 
 func TestPrivateListIsFetchedOnlyIfNodesCouldPullIt(t *testing.T) {
@@ -232,7 +258,9 @@ func TestPrivateListIsFetchedOnlyIfNodesCouldPullIt(t *testing.T) {
 
 func TestSecretsAndSignedURLsAreNowhereToBeFound(t *testing.T) {
 	traces := new(rig.Buffer)
-	receiver := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { _, _ = io.Copy(traces, r.Body) }))
+	receiver := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(traces, r.Body)
+	}))
 	defer receiver.Close()
 	t.Setenv("OTEL_EXPORTER_OTLP_ENDPOINT", receiver.URL)
 	t.Setenv("OTEL_TRACES_EXPORTER", "")
@@ -243,10 +271,14 @@ func TestSecretsAndSignedURLsAreNowhereToBeFound(t *testing.T) {
 	s.token("secret", "owner", ownersPassword+"-mistyped")
 	s.up.AddImage("secret", "v2", 100)
 	s.up.Inject(fault{Match: match{Path: "/cdn/"}, Status: 403})
-	call[warmers.Status](t, s, "PUT warmlists/base?credentials=team", "up.test/secret:v1\nup.test/secret:v2", http.StatusCreated)
+	call[warmers.Status](t, s, "PUT warmlists/base?credentials=team",
+		"up.test/secret:v1\nup.test/secret:v2", http.StatusCreated)
 	s.await(t, "base")
 	unsealed, _ := base64.RawURLEncoding.DecodeString(token)
-	places := map[string]string{"token": string(unsealed), "error": string(owner.Get(rig.BlobPath("secret", s.up.AddBlob("secret", 10).Digest)).Body)}
+	places := map[string]string{
+		"token": string(unsealed),
+		"error": string(owner.Get(rig.BlobPath("secret", s.up.AddBlob("secret", 10).Digest)).Body),
+	}
 	for _, path := range []string{"/metrics", api.Prefix + "warmlists", api.Prefix + "status", api.Prefix + "cache/images"} {
 		places[path] = string(s.asker.Get(path).Body)
 	}
@@ -258,8 +290,9 @@ func TestSecretsAndSignedURLsAreNowhereToBeFound(t *testing.T) {
 		places[path] = string(content)
 		return err
 	}))
+	basicLogin := base64.StdEncoding.EncodeToString([]byte("owner:" + ownersPassword))
 	for place, content := range places {
-		for _, secret := range []string{ownersPassword, base64.StdEncoding.EncodeToString([]byte("owner:" + ownersPassword)), token, registrytest.Signature} {
+		for _, secret := range []string{ownersPassword, basicLogin, token, registrytest.Signature} {
 			require.False(t, strings.Contains(content, secret), "%s has %.20s", place, secret)
 		}
 	}
@@ -268,8 +301,11 @@ func TestSecretsAndSignedURLsAreNowhereToBeFound(t *testing.T) {
 func TestProviderPluginSuppliesTheMirrorsOwnLogin(t *testing.T) {
 	t.Parallel()
 	password := rig.File(t, "first")
-	plugin := rig.File(t, fmt.Sprintf(`grep -q '"image":"up.test/app"' && printf '{"cacheKeyType":"Image","cacheDuration":"0s","auth":{"*.test":{"username":"AWS","password":"%%s"},"*":{}}}' "$(cat %s)"`, password))
-	s := newStack(t, withLogin, "--config="+rig.File(t, "upstreams: [{name: up.test, credential-provider: [sh, "+plugin+"]}]")).run(t)
+	const answer = `{"cacheKeyType":"Image","cacheDuration":"0s",` +
+		`"auth":{"*.test":{"username":"AWS","password":"%s"},"*":{}}}`
+	plugin := rig.File(t, fmt.Sprintf(`grep -q '"image":"up.test/app"' && printf '%s' "$(cat %s)"`, answer, password))
+	config := rig.File(t, "upstreams: [{name: up.test, credential-provider: [sh, "+plugin+"]}]")
+	s := newStack(t, withLogin, "--config="+config).run(t)
 	for _, current := range []string{"first", "second"} {
 		require.NoError(t, os.WriteFile(password, []byte(current), 0o600))
 		s.up.SetAccount("AWS", current, "app")
@@ -283,7 +319,7 @@ func TestProviderPluginSuppliesTheMirrorsOwnLogin(t *testing.T) {
 
 func TestListWithAWrongPasswordIsNotReadyThoughTheImageIsCached(t *testing.T) {
 	t.Parallel()
-	s, image := guarded(t, withLogin, "--config="+rig.File(t, "credentials:\n- {name: team, upstream: up.test, username: owner, password-file: "+rig.File(t, "guess")+"}"))
+	s, image := guarded(t, withLogin, namedCredentialsWith(t, "guess"))
 	s.owner().Pull("secret", "v1", image)
 	call[warmers.Status](t, s, "PUT warmlists/base?credentials=team", "up.test/secret:v1", http.StatusCreated)
 	require.Equal(t, "failed, failed denied", outline(s.await(t, "base")))
@@ -295,7 +331,8 @@ func TestOpenImageOutlastsAnOutageForClientsThatHaveSecrets(t *testing.T) {
 	public, closed := s.up.AddImage("public", "v1", 100), s.up.AddImage("closed", "v1", 100)
 	s.puller.Pull("public", "v1", public)
 	s.puller.Pull("closed", "v1", closed)
-	require.Equal(t, http.StatusNotFound, s.as("public", "owner", ownersPassword).Head(rig.ManifestPath("public", "typo")).Status)
+	typo := s.as("public", "owner", ownersPassword).Head(rig.ManifestPath("public", "typo"))
+	require.Equal(t, http.StatusNotFound, typo.Status)
 	s.up.SetAccount("owner", ownersPassword, "closed")
 	s.up.ExpireTokens()
 	s.as("closed", "owner", ownersPassword).Pull("closed", "v2", s.up.AddImage("closed", "v2", 100))

@@ -22,12 +22,13 @@ const traceFlushTimeout = 3 * time.Second
 
 // Server is a Larder that has its data folder and its listeners.
 type Server struct {
-	settings    Settings
-	log         *slog.Logger
-	pull, admin listener
-	others      []listener
-	draining    atomic.Bool
-	closers     []func() error
+	settings Settings
+	log      *slog.Logger
+	pull     listener
+	admin    listener
+	others   []listener
+	draining atomic.Bool
+	closers  []func() error
 }
 
 type listener struct {
@@ -47,7 +48,9 @@ func New(ctx context.Context, settings Settings, logs io.Writer) (*Server, error
 	return s, nil
 }
 
-func (s *Server) listen(ctx context.Context, flag, address string, secure tlsSettings, handler http.Handler) (listener, error) {
+func (s *Server) listen(
+	ctx context.Context, flag, address string, secure tlsSettings, handler http.Handler,
+) (listener, error) {
 	tlsConfig, err := secure.config(s.reportReload)
 	if err != nil {
 		return listener{}, err
@@ -73,7 +76,10 @@ func (s *Server) listen(ctx context.Context, flag, address string, secure tlsSet
 }
 
 func (s *Server) onClose(do func()) {
-	s.closers = append(s.closers, func() error { do(); return nil })
+	s.closers = append(s.closers, func() error {
+		do()
+		return nil
+	})
 }
 
 func (s *Server) close() (err error) {

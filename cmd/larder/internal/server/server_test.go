@@ -60,7 +60,8 @@ func newStackWith(t testing.TB, up *registrytest.Upstream, settings Settings) *s
 	server, err := New(t.Context(), settings, logs)
 	require.NoError(t, err)
 	s := &stack{Server: server, up: up, logs: logs}
-	s.puller, s.asker = rig.NewClient(t, "http://"+s.PullAddress()), rig.NewClient(t, "http://"+s.AdminAddress())
+	s.puller = rig.NewClient(t, "http://"+s.PullAddress())
+	s.asker = rig.NewClient(t, "http://"+s.AdminAddress())
 	return s
 }
 
@@ -141,7 +142,9 @@ func TestHitReachesSendfileThroughTheWholeStack(t *testing.T) {
 	spy.sent.Store(0)
 	s.puller.PullBlob("app", blob)
 	require.GreaterOrEqual(t, spy.sent.Load(), blob.Size-512, "net/http copies only the first 512 bytes")
-	rig.Eventually(t, "the bytes are counted", func() bool { return s.metric("larder_served_bytes_total", `result="hit"`) == float64(blob.Size) })
+	rig.Eventually(t, "the bytes are counted", func() bool {
+		return s.metric("larder_served_bytes_total", `result="hit"`) == float64(blob.Size)
+	})
 }
 
 func TestTraceRunsFromRequestToUpstream(t *testing.T) {
@@ -158,16 +161,17 @@ func TestTraceRunsFromRequestToUpstream(t *testing.T) {
 }
 
 func TestTracingIsOffUnlessAskedFor(t *testing.T) {
-	for _, name := range []string{"OTEL_TRACES_EXPORTER", "OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"} {
-		t.Setenv(name, "")
-	}
+	t.Setenv("OTEL_TRACES_EXPORTER", "")
+	t.Setenv("OTEL_EXPORTER_OTLP_ENDPOINT", "")
+	t.Setenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "")
 	tracer, _, err := newTracer(t.Context())
 	require.NoError(t, err)
 	require.Nil(t, tracer)
 }
 
 func TestMetricsAndLogsSayWhatHappened(t *testing.T) {
-	s := newStack(t, registrytest.Options{Quirks: registrytest.Quirks{Quota: 100}}, "--tag-ttl=0s", "--max-size=1MiB").run(t)
+	withQuota := registrytest.Options{Quirks: registrytest.Quirks{Quota: 100}}
+	s := newStack(t, withQuota, "--tag-ttl=0s", "--max-size=1MiB").run(t)
 	image := s.up.AddImage("app", "v1", 500<<10)
 	s.puller.PullBlob("app", s.up.AddBlob("app", 500<<10))
 	s.puller.Pull("app", "v1", image)
@@ -176,7 +180,16 @@ func TestMetricsAndLogsSayWhatHappened(t *testing.T) {
 	s.puller.Head(rig.ManifestPath("app", "v2"))
 	s.puller.Head(rig.ManifestPath("app", "v1") + "?ns=stranger.test")
 
-	require.Equal(t, map[string]float64{"hit": 4, "miss": 4, "stale": 1, "unreachable": 1, "failures": 2, "quota": 99, "evictions": 1, "blobs": 3}, map[string]float64{
+	require.Equal(t, map[string]float64{
+		"hit":         4,
+		"miss":        4,
+		"stale":       1,
+		"unreachable": 1,
+		"failures":    2,
+		"quota":       99,
+		"evictions":   1,
+		"blobs":       3,
+	}, map[string]float64{
 		"hit":         s.metric("larder_requests_total", `result="hit"`, `upstream="up.test"`),
 		"miss":        s.metric("larder_requests_total", `result="miss"`),
 		"stale":       s.metric("larder_requests_total", `result="stale"`),
@@ -232,7 +245,9 @@ func TestCrowdGetsWholeBlobsOnConnectionsThatThenClose(t *testing.T) {
 	before := s.metric("larder_served_bytes_total", `result="hit"`)
 	s.puller.PullBlob("app", cached)
 	require.Equal(t, cached.Bytes()[10:20], s.puller.Get(rig.BlobPath("app", cached.Digest), "Range", "bytes=10-19").Body)
-	rig.Eventually(t, "the bytes are counted", func() bool { return s.metric("larder_served_bytes_total", `result="hit"`) == before+100_010 })
+	rig.Eventually(t, "the bytes are counted", func() bool {
+		return s.metric("larder_served_bytes_total", `result="hit"`) == before+100_010
+	})
 	release()
 	for _, reply := range crowd {
 		s.puller.Want(reply.Finish(), cold.Digest)

@@ -29,22 +29,23 @@ type Settings struct {
 	cluster clusterSettings
 	store   storage.Options
 
-	Listen, AdminListen string
-	WarmFiles           []string
-	PinGrace            time.Duration
-	Offline             bool
-	MaxBlobResponses    uint
-	DataDir             string
-	AdminTokenFile      string
-	Platforms           []string
-	MaxSize             Size
-	ScrubInterval       time.Duration
-	ScrubRate           Size
-	DefaultUpstream     string
-	TagTTL              time.Duration
-	DrainDelay          time.Duration
-	DrainTimeout        time.Duration
-	ClientStallTimeout  time.Duration
+	Listen             string
+	AdminListen        string
+	WarmFiles          []string
+	PinGrace           time.Duration
+	Offline            bool
+	MaxBlobResponses   uint
+	DataDir            string
+	AdminTokenFile     string
+	Platforms          []string
+	MaxSize            Size
+	ScrubInterval      time.Duration
+	ScrubRate          Size
+	DefaultUpstream    string
+	TagTTL             time.Duration
+	DrainDelay         time.Duration
+	DrainTimeout       time.Duration
+	ClientStallTimeout time.Duration
 }
 
 // AddFlags declares the settings, with their defaults.
@@ -52,33 +53,44 @@ func (s *Settings) AddFlags(flags *pflag.FlagSet) {
 	s.UpstreamSettings.AddFlags(flags)
 	s.access.addFlags(flags)
 	s.fleet.addFlags(flags)
-	s.MaxSize, s.ScrubRate = 20<<30, 8<<20
+	s.MaxSize = 20 << 30
+	s.ScrubRate = 8 << 20
 	flags.StringVar(&s.Listen, "listen", "127.0.0.1:5000", "`address` of the pull API")
 	flags.StringVar(&s.AdminListen, "admin-listen", "127.0.0.1:5001", "`address` of health, metrics and the admin API")
-	flags.StringVar(&s.AdminTokenFile, "admin-token-file", "", "`file` with the bearer token of the admin API, which is otherwise open on loopback and off elsewhere")
+	flags.StringVar(&s.AdminTokenFile, "admin-token-file", "",
+		"`file` with the bearer token of the admin API, which is otherwise open on loopback and off elsewhere")
 	AddPlatformFlag(flags, &s.Platforms)
-	flags.StringSliceVar(&s.WarmFiles, "warm-file", nil, "`path` of a file or folder of warm lists, which is watched (repeatable)")
-	flags.DurationVar(&s.PinGrace, "pin-grace", 24*time.Hour, "how long an image stays pinned after an edit drops it from a list")
+	flags.StringSliceVar(&s.WarmFiles, "warm-file", nil,
+		"`path` of a file or folder of warm lists, which is watched (repeatable)")
+	flags.DurationVar(&s.PinGrace, "pin-grace", 24*time.Hour,
+		"how long an image stays pinned after an edit drops it from a list")
 	flags.BoolVar(&s.Offline, "offline", false, "contact no upstream, and serve only what is held")
-	flags.UintVar(&s.MaxBlobResponses, "max-blob-responses", 0, "concurrent blob responses past which containerd is sent to the origin; 0 for no limit")
+	flags.UintVar(&s.MaxBlobResponses, "max-blob-responses", 0,
+		"concurrent blob responses past which containerd is sent to the origin; 0 for no limit")
 	flags.StringVar(&s.DataDir, "data-dir", "", "`folder` of the cache (default: larder in the user's cache folder)")
 	flags.Var(&s.MaxSize, "max-size", "hard limit of the data folder")
 	flags.BoolVar(&s.store.RecoverRecords, "recover-records", false,
 		"set a damaged records.db aside and start from the second copies, instead of refusing to start")
-	flags.DurationVar(&s.ScrubInterval, "scrub-interval", 7*24*time.Hour, "how often every stored file is hashed again; 0s for never")
+	flags.DurationVar(&s.ScrubInterval, "scrub-interval", 7*24*time.Hour,
+		"how often every stored file is hashed again; 0s for never")
 	flags.Var(&s.ScrubRate, "scrub-rate", "bytes a second that the scrub reads")
-	flags.StringVar(&s.DefaultUpstream, "default-upstream", oci.DockerHub, "upstream `name` for requests that give none")
+	flags.StringVar(&s.DefaultUpstream, "default-upstream", oci.DockerHub,
+		"upstream `name` for requests that give none")
 	flags.DurationVar(&s.TagTTL, "tag-ttl", 30*time.Second, "how long a tag is trusted; 0s revalidates each time")
-	flags.DurationVar(&s.DrainDelay, "drain-delay", 0, "how long new pulls are still taken after SIGTERM, while a load balancer notices")
-	flags.DurationVar(&s.DrainTimeout, "drain-timeout", 25*time.Second, "how long running pulls may take to finish after SIGTERM")
-	flags.DurationVar(&s.ClientStallTimeout, "client-stall-timeout", 2*time.Minute, "how long a client may read nothing of a response (Linux only); 0s for no limit")
+	flags.DurationVar(&s.DrainDelay, "drain-delay", 0,
+		"how long new pulls are still taken after SIGTERM, while a load balancer notices")
+	flags.DurationVar(&s.DrainTimeout, "drain-timeout", 25*time.Second,
+		"how long running pulls may take to finish after SIGTERM")
+	flags.DurationVar(&s.ClientStallTimeout, "client-stall-timeout", 2*time.Minute,
+		"how long a client may read nothing of a response (Linux only); 0s for no limit")
 	s.addLogFlags(flags)
 	s.cluster.addFlags(flags)
 }
 
 // AddPlatformFlag declares --platform.
 func AddPlatformFlag(flags *pflag.FlagSet, platforms *[]string) {
-	flags.StringSliceVar(platforms, "platform", []string{"linux/amd64"}, "`OS/ARCH` that images must have, or all (repeatable)")
+	flags.StringSliceVar(platforms, "platform", []string{"linux/amd64"},
+		"`OS/ARCH` that images must have, or all (repeatable)")
 }
 
 func (s *Settings) complete() error {
@@ -94,8 +106,9 @@ func (s *Settings) complete() error {
 		}
 	}
 	switch {
-	case s.TagTTL < 0 || s.DrainDelay < 0 || s.DrainTimeout < 0 || s.ClientStallTimeout < 0 || s.PinGrace < 0:
-		return errors.New("--tag-ttl, --pin-grace, --drain-delay, --drain-timeout and --client-stall-timeout cannot be negative")
+	case min(s.TagTTL, s.PinGrace, s.DrainDelay, s.DrainTimeout, s.ClientStallTimeout) < 0:
+		return errors.New("--tag-ttl, --pin-grace, --drain-delay, --drain-timeout " +
+			"and --client-stall-timeout cannot be negative")
 	case s.ScrubInterval < 0:
 		return errors.New("--scrub-interval cannot be negative")
 	case s.ScrubInterval > 0 && s.ScrubRate == 0:
@@ -115,35 +128,44 @@ func (s *Settings) complete() error {
 	return nil
 }
 
-// UpstreamSettings is the part that every command that knows upstreams shares.
+// UpstreamSettings holds the settings of upstreams, which several commands share.
 type UpstreamSettings struct {
 	Sections
 
-	pairs, networks []string
-	noBuiltIn       bool
-	dockerConfig    string
-	stallTimeout    time.Duration
+	pairs        []string // NAME[=URL]
+	networks     []string
+	noBuiltIn    bool
+	dockerConfig string
+	stallTimeout time.Duration
 }
 
 // AddNameFlags declares the settings that decide which upstreams there are.
 func (s *UpstreamSettings) AddNameFlags(flags *pflag.FlagSet) {
-	flags.StringSliceVar(&s.pairs, "upstream", nil, "allow an upstream, as `NAME[=URL]`; NAME may have * wildcards (repeatable)")
-	flags.BoolVar(&s.noBuiltIn, "no-built-in-upstreams", false, "leave the well-known public registries off the allow list")
+	flags.StringSliceVar(&s.pairs, "upstream", nil,
+		"allow an upstream, as `NAME[=URL]`; NAME may have * wildcards (repeatable)")
+	flags.BoolVar(&s.noBuiltIn, "no-built-in-upstreams", false,
+		"leave the well-known public registries off the allow list")
 }
 
 // AddFlags declares all the settings.
 func (s *UpstreamSettings) AddFlags(flags *pflag.FlagSet) {
 	s.AddNameFlags(flags)
-	flags.StringSliceVar(&s.networks, "allow-network", nil, "private `CIDR` range that public upstreams may lead to (repeatable)")
+	flags.StringSliceVar(&s.networks, "allow-network", nil,
+		"private `CIDR` range that public upstreams may lead to (repeatable)")
 	flags.StringVar(&s.dockerConfig, "docker-config", "", "Docker config `file` with credentials for upstreams")
-	flags.DurationVar(&s.stallTimeout, "stall-timeout", upstream.DefaultStallTimeout, "how long an upstream may send nothing")
+	flags.DurationVar(&s.stallTimeout, "stall-timeout", upstream.DefaultStallTimeout,
+		"how long an upstream may send nothing")
 }
 
 // Config merges the flags into the file's upstreams, and checks the result.
 func (s *UpstreamSettings) Config() (upstream.Config, error) {
 	c := upstream.Config{
-		Upstreams: slices.Clone(s.upstreams), Credentials: s.credentials, NoBuiltIn: s.noBuiltIn, DockerConfig: s.dockerConfig,
-		StallTimeout: s.stallTimeout, UserAgent: "larder/" + Version(),
+		Upstreams:    slices.Clone(s.upstreams),
+		Credentials:  s.credentials,
+		NoBuiltIn:    s.noBuiltIn,
+		DockerConfig: s.dockerConfig,
+		StallTimeout: s.stallTimeout,
+		UserAgent:    "larder/" + Version(),
 	}
 	if s.stallTimeout < 0 {
 		return c, errors.New("--stall-timeout cannot be negative")
@@ -153,12 +175,16 @@ func (s *UpstreamSettings) Config() (upstream.Config, error) {
 		if hasURL && url == "" {
 			return c, fmt.Errorf("--upstream %s has no URL after the =", pair)
 		}
-		i := slices.IndexFunc(c.Upstreams, func(u upstream.Upstream) bool { return oci.CanonicalHost(u.Name) == oci.CanonicalHost(name) })
+		i := slices.IndexFunc(c.Upstreams, func(u upstream.Upstream) bool {
+			return oci.CanonicalHost(u.Name) == oci.CanonicalHost(name)
+		})
 		if i < 0 {
-			i, c.Upstreams = len(c.Upstreams), append(c.Upstreams, upstream.Upstream{Name: name})
+			i = len(c.Upstreams)
+			c.Upstreams = append(c.Upstreams, upstream.Upstream{Name: name})
 		}
 		if hasURL {
-			c.Upstreams[i].URL, c.Upstreams[i].URLs = url, nil
+			c.Upstreams[i].URL = url
+			c.Upstreams[i].URLs = nil
 		}
 		if err := c.Upstreams[i].Validate(); err != nil {
 			return c, err

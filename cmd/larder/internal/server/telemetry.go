@@ -118,13 +118,21 @@ func newMeter(registry prometheus.Registerer, seriesLimit int) (metric.Meter, er
 // newTracer returns nil unless the standard variables ask for traces.
 func newTracer(ctx context.Context) (trace.Tracer, func(context.Context) error, error) {
 	chosen := os.Getenv("OTEL_TRACES_EXPORTER")
-	asked := chosen+os.Getenv("OTEL_EXPORTER_OTLP_ENDPOINT")+os.Getenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") != ""
-	if !asked || chosen == "none" || strings.EqualFold(os.Getenv("OTEL_SDK_DISABLED"), "true") {
+	endpoint := cmp.Or(os.Getenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"), os.Getenv("OTEL_EXPORTER_OTLP_ENDPOINT"))
+	asked := chosen != "" || endpoint != ""
+	disabled := chosen == "none" || strings.EqualFold(os.Getenv("OTEL_SDK_DISABLED"), "true")
+	if !asked || disabled {
 		return nil, func(context.Context) error { return nil }, nil
 	}
+
 	var exporter sdktrace.SpanExporter
 	var err error
-	switch protocol := cmp.Or(os.Getenv("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL"), os.Getenv("OTEL_EXPORTER_OTLP_PROTOCOL"), "http/protobuf"); {
+	protocol := cmp.Or(
+		os.Getenv("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL"),
+		os.Getenv("OTEL_EXPORTER_OTLP_PROTOCOL"),
+		"http/protobuf",
+	)
+	switch {
 	case chosen != "" && chosen != "otlp":
 		err = fmt.Errorf("OTEL_TRACES_EXPORTER must be otlp or none, not %q", chosen)
 	case protocol == "grpc":
@@ -137,8 +145,12 @@ func newTracer(ctx context.Context) (trace.Tracer, func(context.Context) error, 
 	if err != nil {
 		return nil, nil, err
 	}
-	identity, err := resource.New(ctx, resource.WithTelemetrySDK(),
-		resource.WithAttributes(attribute.String("service.name", "larder"), attribute.String("service.version", Version())), resource.WithFromEnv())
+
+	identity, err := resource.New(ctx,
+		resource.WithTelemetrySDK(),
+		resource.WithAttributes(attribute.String("service.name", "larder"), attribute.String("service.version", Version())),
+		resource.WithFromEnv(),
+	)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -164,18 +176,24 @@ func observeStore(meter metric.Meter, store *storage.Store) error {
 	}
 	gauge("larder_store_limit_bytes", "The size limit.", func(u storage.Usage) int64 { return u.Limit })
 	gauge("larder_store_used_bytes", "Space taken by content, downloads and records.", storage.Usage.Used)
-	gauge("larder_store_pinned_bytes", "Space taken by content that cannot be evicted.", func(u storage.Usage) int64 { return u.Pinned })
-	gauge("larder_store_downloading_bytes", "Space reserved for downloads under way.", func(u storage.Usage) int64 { return u.Reserved })
+	gauge("larder_store_pinned_bytes", "Space taken by content that cannot be evicted.",
+		func(u storage.Usage) int64 { return u.Pinned })
+	gauge("larder_store_downloading_bytes", "Space reserved for downloads under way.",
+		func(u storage.Usage) int64 { return u.Reserved })
 	gauge("larder_store_blobs", "Manifests and blobs stored.", func(u storage.Usage) int64 { return int64(u.Blobs) })
 	gauge("larder_store_read_only", "1 while the data folder cannot be written.",
 		func(u storage.Usage) int64 { return oneIf(u.ReadOnly) })
 	gauge("larder_store_records_damaged", "1 after a damaged records.db was replaced, until it is removed.",
 		func(u storage.Usage) int64 { return oneIf(u.RecordsDamaged) })
-	counter("larder_store_evictions", "Manifests and blobs evicted.", func(u storage.Usage) int64 { return u.Evictions })
+	counter("larder_store_evictions", "Manifests and blobs evicted.",
+		func(u storage.Usage) int64 { return u.Evictions })
 	counter("larder_store_evicted_bytes", "Bytes evicted.", func(u storage.Usage) int64 { return u.EvictedBytes })
-	counter("larder_store_damaged", "Files found missing or damaged, and dropped.", func(u storage.Usage) int64 { return u.Damaged })
-	counter("larder_store_verified_bytes", "Stored bytes hashed again, as by the scrub.", func(u storage.Usage) int64 { return u.VerifiedBytes })
-	counter("larder_store_disk_faults", "Writes to the data folder that failed.", func(u storage.Usage) int64 { return u.DiskFaults })
+	counter("larder_store_damaged", "Files found missing or damaged, and dropped.",
+		func(u storage.Usage) int64 { return u.Damaged })
+	counter("larder_store_verified_bytes", "Stored bytes hashed again, as by the scrub.",
+		func(u storage.Usage) int64 { return u.VerifiedBytes })
+	counter("larder_store_disk_faults", "Writes to the data folder that failed.",
+		func(u storage.Usage) int64 { return u.DiskFaults })
 	return errors.Join(errs...)
 }
 

@@ -28,7 +28,9 @@ func TestTLSOnBothListenersFollowsItsFiles(t *testing.T) {
 		}
 		pair, err := tls.X509KeyPair(cert, key)
 		require.NoError(t, err)
-		return &tls.Config{RootCAs: authority.Pool()}, &tls.Config{RootCAs: authority.Pool(), Certificates: []tls.Certificate{pair}}
+		anyone = &tls.Config{RootCAs: authority.Pool()}
+		certified = &tls.Config{RootCAs: authority.Pool(), Certificates: []tls.Certificate{pair}}
+		return anyone, certified
 	}
 	renew()
 	var flags []string
@@ -72,5 +74,6 @@ func TestLoginToTheMirrorItself(t *testing.T) {
 	}
 	require.Empty(t, s.up.Requests(match{})[0].Header.Get("Authorization"))
 	require.NoError(t, os.WriteFile(users, []byte(line("ann", "changed")+"\n"), 0o600))
-	require.Equal(t, []int{http.StatusUnauthorized, http.StatusOK}, []int{as("ann:pw").Get("/v2/").Status, as("ann:changed").Get("/v2/").Status})
+	require.Equal(t, http.StatusUnauthorized, as("ann:pw").Get("/v2/").Status)
+	require.Equal(t, http.StatusOK, as("ann:changed").Get("/v2/").Status)
 }

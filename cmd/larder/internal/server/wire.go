@@ -22,7 +22,7 @@ import (
 	"github.com/larder/larder/warmers/kube"
 )
 
-// parts are what the two APIs are made of.
+// parts holds the components that the wiring steps build and hand to each other.
 type parts struct {
 	meters     meters
 	tracer     trace.Tracer
@@ -40,7 +40,16 @@ type parts struct {
 
 func (s *Server) wire(ctx context.Context) error {
 	p := &parts{activity: registry.NewActivity(), admin: http.NewServeMux()}
-	for _, step := range []func(context.Context, *parts) error{s.wireTelemetry, s.wireUpstreams, s.wireStore, s.wireMirror, s.wirePullAPI, s.wireWarmer, s.wireAdminAPI} {
+	steps := []func(context.Context, *parts) error{
+		s.wireTelemetry,
+		s.wireUpstreams,
+		s.wireStore,
+		s.wireMirror,
+		s.wirePullAPI,
+		s.wireWarmer,
+		s.wireAdminAPI,
+	}
+	for _, step := range steps {
 		if err := step(ctx, p); err != nil {
 			return err
 		}
@@ -54,7 +63,8 @@ func (s *Server) wireTelemetry(ctx context.Context, p *parts) (err error) {
 		return err
 	}
 	var flushTraces func(context.Context) error
-	if p.tracer, flushTraces, err = newTracer(ctx); err != nil {
+	p.tracer, flushTraces, err = newTracer(ctx)
+	if err != nil {
 		return err
 	}
 	s.onClose(func() {
@@ -72,8 +82,11 @@ func (s *Server) wireUpstreams(_ context.Context, p *parts) error {
 	if err != nil {
 		return err
 	}
-	origins.Log, origins.Meter, origins.Offline = s.log, p.meters.general, s.settings.Offline
-	if p.upstreams, err = upstream.NewSet(origins); err != nil {
+	origins.Log = s.log
+	origins.Meter = p.meters.general
+	origins.Offline = s.settings.Offline
+	p.upstreams, err = upstream.NewSet(origins)
+	if err != nil {
 		return err
 	}
 	s.onClose(p.upstreams.Close)
@@ -88,10 +101,12 @@ func (s *Server) wireUpstreams(_ context.Context, p *parts) error {
 
 func (s *Server) wireMirror(ctx context.Context, p *parts) (err error) {
 	// The fleet needs the admin listener's address.
-	if s.admin, err = s.listen(ctx, "--admin-listen", s.settings.AdminListen, s.settings.access.adminTLS, p.admin); err != nil {
+	s.admin, err = s.listen(ctx, "--admin-listen", s.settings.AdminListen, s.settings.access.adminTLS, p.admin)
+	if err != nil {
 		return err
 	}
-	if p.fleet, err = s.wireFleet(ctx, p.store, p.meters.general); err != nil {
+	p.fleet, err = s.wireFleet(ctx, p.store, p.meters.general)
+	if err != nil {
 		return err
 	}
 	cache := mirror.Config{Store: p.store, Upstreams: p.upstreams, TagTTL: s.settings.TagTTL, Log: s.log}
@@ -107,8 +122,13 @@ func (s *Server) wireMirror(ctx context.Context, p *parts) (err error) {
 
 func (s *Server) wirePullAPI(ctx context.Context, p *parts) error {
 	config := registry.Config{
-		Mirror: p.mirror, DefaultUpstream: s.settings.DefaultUpstream, MaxBlobResponses: int(s.settings.MaxBlobResponses),
-		Log: s.log, Meter: p.meters.general, Tracer: p.tracer, Activity: p.activity,
+		Mirror:           p.mirror,
+		DefaultUpstream:  s.settings.DefaultUpstream,
+		MaxBlobResponses: int(s.settings.MaxBlobResponses),
+		Log:              s.log,
+		Meter:            p.meters.general,
+		Tracer:           p.tracer,
+		Activity:         p.activity,
 	}
 	if err := s.wireAccess(&config, *p); err != nil {
 		return err
