@@ -4,20 +4,19 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/larder/larder/internal/pause"
 	"github.com/larder/larder/registry/mirror"
 	"github.com/larder/larder/registry/oci"
+	"github.com/larder/larder/registry/peers/internal/calls"
+	"github.com/larder/larder/registry/peers/internal/members"
 	"github.com/larder/larder/storage"
 )
 
 const (
-	leaseLife = 3 * time.Second
 	// holderPatience is how long a lease's holder may take to start. Its upstream may hang where ours would not.
 	holderPatience = 5 * time.Second
-	leasePoll      = 50 * time.Millisecond
 
 	// While one replica asks the upstream for a tag, the others wait up to tagPatience for its answer.
 	tagPatience = time.Second
@@ -35,7 +34,7 @@ func (f *Fleet) Claim(ctx context.Context, want mirror.Want) (*mirror.Copy, func
 			return f.Find(ctx, want), release
 		}
 		var answered bool
-		if !f.avoids(holder, want.Digest) && f.failingFor(holder) == 0 {
+		if !f.avoids(holder, want.Digest) && f.members.FailingFor(holder) == 0 {
 			var c *mirror.Copy
 			waiting, cancel := context.WithDeadline(ctx, giveUp)
 			c, answered = f.ask(waiting, holder, want, true)
@@ -45,7 +44,7 @@ func (f *Fleet) Claim(ctx context.Context, want mirror.Want) (*mirror.Copy, func
 			}
 		}
 		// A holder that lives, and that this replica cannot use, is not worth waiting for.
-		if answered || f.failingFor(holder) > memberLife || time.Now().After(giveUp) || !pause.For(ctx, leasePoll) {
+		if answered || f.members.FailingFor(holder) > members.Life || time.Now().After(giveUp) || !pause.For(ctx, members.LeasePoll) {
 			return f.Find(ctx, want), release
 		}
 	}
@@ -54,34 +53,13 @@ func (f *Fleet) Claim(ctx context.Context, want mirror.Want) (*mirror.Copy, func
 // lease returns who is to download d. Without Redis that is this replica.
 func (f *Fleet) lease(ctx context.Context, d oci.Digest) (holder string, release func()) {
 	f.addClaim(d, +1) // First, so that a replica that sees the lease finds the claim.
-	lease, err := f.Redis.Claim(ctx, downloadKey(d), f.Self, "", leaseLife)
+	lease, err := f.Redis.Claim(ctx, downloadKey(d), f.Self, "", members.LeaseLife)
 	if err == nil && lease.Holder != f.Self {
 		f.addClaim(d, -1)
 		return lease.Holder, func() {}
 	}
-	stop := f.renew(ctx, downloadKey(d), func() bool { return f.addClaim(d, -1) == 0 })
+	stop := f.leases.Renew(ctx, downloadKey(d), func() bool { return f.addClaim(d, -1) == 0 })
 	return f.Self, stop
-}
-
-// renew keeps a lease until stop is called, and then releases it if last says so.
-func (f *Fleet) renew(ctx context.Context, key string, last func() bool) (stop func()) {
-	stopped := make(chan bool, 1)
-	f.owner.Go(ctx, func(ctx context.Context) {
-		for {
-			select {
-			case <-time.After(leaseLife / 3):
-				_, _ = f.Redis.Claim(ctx, key, f.Self, "", leaseLife) // If another has it now, both go on, which only costs bytes.
-				continue
-			case release := <-stopped:
-				if release {
-					f.Redis.Release(ctx, key, f.Self)
-				}
-			case <-ctx.Done():
-			}
-			return
-		}
-	})
-	return sync.OnceFunc(func() { stopped <- last() })
 }
 
 func (f *Fleet) addClaim(d oci.Digest, n int) (left int) {
@@ -133,7 +111,7 @@ var tagCall = Call[storage.TagName, storage.Tag]("tag")
 
 // RecallTag implements [mirror.Fleet].
 func (f *Fleet) RecallTag(ctx context.Context, name storage.TagName) (record storage.Tag) {
-	for _, theirs := range tagCall.AskAll(ctx, f, askPatience, name) {
+	for _, theirs := range tagCall.AskAll(ctx, f, calls.Timeout, name) {
 		record = storage.Tag{Whole: cmp.Or(record.Whole, theirs.Whole), Latest: cmp.Or(record.Latest, theirs.Latest)}
 	}
 	if record.Whole == "" {

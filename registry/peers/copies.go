@@ -26,13 +26,13 @@ const (
 	avoidFor = 2 * time.Second
 	doubtFor = time.Minute
 
-	fromPeer   = "peer"
-	fromBucket = "object-store"
+	fromPeer        = "peer"
+	fromObjectStore = "object-store"
 )
 
 var verifyCall = Call[oci.Digest, bool]("verify")
 
-// copyKey names a peer's copy by the peer's URL, and the object store's by fromBucket.
+// copyKey names a peer's copy by the peer's URL, and the object store's by fromObjectStore.
 type copyKey struct {
 	place  string
 	digest oci.Digest
@@ -108,18 +108,18 @@ func (f *Fleet) request(ctx context.Context, method, peer string, want mirror.Wa
 		query.Set("growing", "1")
 	}
 	body, err = f.watch(ctx, fromPeer, keepWaiting, func(ctx context.Context) (io.ReadCloser, error) {
-		resp, err := f.send(ctx, method, peer, contentPath+string(want.Digest)+"?"+query.Encode(), nil)
+		resp, err := f.endpoint.Send(ctx, method, peer, contentPath+string(want.Digest)+"?"+query.Encode(), nil)
 		if err != nil {
 			return nil, err
 		}
 		text := resp.Header.Get(offerHeader)
-		if err := cmp.Or(f.checkAnswer(resp, text), json.Unmarshal([]byte(text), &found)); err != nil {
+		if err := cmp.Or(f.endpoint.CheckAnswer(resp, text), json.Unmarshal([]byte(text), &found)); err != nil {
 			return nil, errors.Join(err, resp.Body.Close())
 		}
 		return resp.Body, nil
 	})
 	if ctx.Err() == nil {
-		f.noteCall(peer, err)
+		f.members.NoteCall(peer, err)
 	}
 	return body, found, err
 }
@@ -134,7 +134,7 @@ func (f *Fleet) doubt(ctx context.Context, source, place string, d oci.Digest, v
 // Shelved implements [mirror.Fleet].
 func (f *Fleet) Shelved(ctx context.Context, want mirror.Want) *mirror.Copy {
 	d := want.Digest
-	if f.avoids(fromBucket, d) {
+	if f.avoids(fromObjectStore, d) {
 		return nil
 	}
 	size, holdings, _ := f.Bucket.Find(ctx, want.Repo, d, want.Role) // The bucket has logged any failure.
@@ -145,9 +145,13 @@ func (f *Fleet) Shelved(ctx context.Context, want mirror.Want) *mirror.Copy {
 		Size: size, Holdings: holdings,
 		Open: func(ctx context.Context, offset int64, _ func(storage.Holding) bool) (io.ReadCloser, error) {
 			patient := func(_ context.Context, waited time.Duration) bool { return waited < wholeStall }
-			return f.watch(ctx, fromBucket, patient, func(ctx context.Context) (io.ReadCloser, error) { return f.Bucket.Read(ctx, d, offset) })
+			return f.watch(ctx, fromObjectStore, patient, func(ctx context.Context) (io.ReadCloser, error) { return f.Bucket.Read(ctx, d, offset) })
 		},
-		Avoid: func() { f.avoid(fromBucket, d, avoidFor) },
-		Doubt: func() { f.doubt(ctx, fromBucket, fromBucket, d, func(ctx context.Context) { f.repair(ctx, d) }) },
+		Avoid: func() { f.avoid(fromObjectStore, d, avoidFor) },
+		Doubt: func() {
+			f.doubt(ctx, fromObjectStore, fromObjectStore, d, func(ctx context.Context) {
+				f.uploader.Repair(ctx, d, func() { f.avoided.Remove(copyKey{fromObjectStore, d}) })
+			})
+		},
 	}
 }

@@ -7,25 +7,23 @@ import (
 	"crypto/tls"
 	"errors"
 	"log/slog"
-	"net"
-	"net/http"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 	"go.opentelemetry.io/otel/metric"
 
-	"github.com/larder/larder/internal/background"
 	"github.com/larder/larder/internal/bounded"
-	"github.com/larder/larder/internal/pause"
 	"github.com/larder/larder/registry/internal/flight"
 	"github.com/larder/larder/registry/oci"
+	"github.com/larder/larder/registry/peers/internal/calls"
+	"github.com/larder/larder/registry/peers/internal/members"
+	"github.com/larder/larder/registry/peers/internal/uploads"
 	"github.com/larder/larder/storage"
 	"github.com/larder/larder/storage/shared"
 )
 
-// Config is what a fleet is made of. Either Redis or Bucket may be nil.
+// Config holds the dependencies and settings of a Fleet. Either Redis or Bucket, the object store, may be nil.
 type Config struct {
 	Store       *storage.Store
 	Redis       *shared.Redis
@@ -44,76 +42,78 @@ type Config struct {
 // Fleet is this replica's view of the others.
 type Fleet struct {
 	Config
-	owner   *flight.Owner
-	client  *http.Client
-	routes  *http.ServeMux
-	key     atomic.Pointer[string]
-	metrics metrics
-	shelf   shelf
+	owner    *flight.Owner
+	members  *members.List
+	leases   members.Leases
+	endpoint *calls.Endpoint
+	uploader *uploads.Uploader
+	metrics  metrics
 
 	avoided *lru.Cache[copyKey, time.Time] // until when
 	limits  *lru.Cache[string, time.Time]
 
-	mu                 sync.Mutex
-	pulse              shared.Pulse
-	lastBeat, regained time.Time
-	peers              map[string]*peer
-	claims             map[oci.Digest]int
+	mu     sync.Mutex
+	claims map[oci.Digest]int // how many of this replica's downloads claim each digest
 }
 
 // New joins the fleet, if Redis answers within a moment. Close it before its store.
 func New(ctx context.Context, c Config) (*Fleet, error) {
-	f := &Fleet{Config: c, owner: flight.NewOwner(), routes: http.NewServeMux(), peers: map[string]*peer{}, claims: map[oci.Digest]int{}}
-	f.avoided = bounded.NewLRU[copyKey, time.Time](4096)
-	f.limits = bounded.NewLRU[string, time.Time](4096)
-	f.client = &http.Client{
-		Transport: &http.Transport{
-			DialContext: (&net.Dialer{Timeout: askPatience}).DialContext, TLSClientConfig: c.TLS,
-			MaxIdleConnsPerHost: 32, IdleConnTimeout: 10 * time.Second, DisableCompression: true,
-		},
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}
-	f.routes.HandleFunc("GET "+contentPath+"{digest}", f.serveContent)
-	Answer(f, pingCall, func(context.Context, struct{}) (struct{}, error) { return struct{}{}, nil })
-	Answer(f, tagCall, func(_ context.Context, name storage.TagName) (storage.Tag, error) { return f.Store.Tag(name), nil })
-	Answer(f, verifyCall, f.Store.VerifyFile)
-	if f.Bucket != nil {
-		f.shelf.waiting = make(chan upload, maxWaiting)
-	}
-	if err := errors.Join(f.loadKey(), f.observe()); err != nil {
+	list, err := members.New(members.Config{Store: c.Store, Redis: c.Redis, Self: c.Self, Key: c.Key, Log: c.Log})
+	if err != nil {
 		return nil, err
 	}
+	owner := flight.NewOwner()
+	leases := members.Leases{Redis: c.Redis, Self: c.Self, Owner: owner}
+	f := &Fleet{
+		Config:   c,
+		owner:    owner,
+		members:  list,
+		leases:   leases,
+		endpoint: calls.New(list, c.TLS),
+		uploader: uploads.New(uploads.Config{
+			Store:   c.Store,
+			Objects: c.Bucket,
+			Limit:   c.BucketLimit,
+			Leases:  leases,
+			Owner:   owner,
+			Log:     c.Log,
+		}),
+		avoided: bounded.NewLRU[copyKey, time.Time](4096),
+		limits:  bounded.NewLRU[string, time.Time](4096),
+		claims:  map[oci.Digest]int{},
+	}
+	f.addRoutes()
+	if err := f.addMetrics(); err != nil {
+		return nil, err
+	}
+
 	if f.Bucket != nil {
 		f.Bucket.OnChange(f.Store.SetObjectStoreUp)
 		if err := f.Bucket.Probe(ctx, 2*time.Second); errors.Is(err, shared.ErrForeign) {
 			return nil, err
 		}
-		f.startShelf(ctx)
+		f.uploader.Start(ctx)
 	}
 	if f.Redis != nil {
 		f.beat(ctx)
-		f.every(ctx, beatEvery, f.beat)
+		f.owner.Go(ctx, f.keepBeating)
 	}
 	return f, nil
 }
 
-func (f *Fleet) every(ctx context.Context, interval time.Duration, work func(context.Context)) {
-	f.owner.Go(ctx, func(ctx context.Context) {
-		for pause.For(ctx, interval) {
-			background.Run(func() { work(ctx) })
-		}
+func (f *Fleet) addRoutes() {
+	f.endpoint.Handle("GET "+contentPath+"{digest}", f.serveContent)
+	Answer(f, pingCall, func(context.Context, struct{}) (struct{}, error) { return struct{}{}, nil })
+	Answer(f, verifyCall, f.Store.VerifyFile)
+	Answer(f, tagCall, func(_ context.Context, name storage.TagName) (storage.Tag, error) {
+		return f.Store.Tag(name), nil
 	})
 }
-
-// ObjectStore returns the object store, which is nil if none is configured.
-func (f *Fleet) ObjectStore() *shared.ObjectStore { return f.Bucket }
 
 // Close leaves the fleet.
 func (f *Fleet) Close() {
 	f.owner.Close()
+	f.members.Leave()
 	f.Bucket.Drain()
-	if f.Redis.Up() {
-		_, _ = f.Redis.Beat(context.Background(), f.Self, 0) // Otherwise the membership runs out.
-	}
-	f.client.CloseIdleConnections()
+	f.endpoint.Close()
 }

@@ -48,7 +48,7 @@ func (f *Fleet) serveContent(w http.ResponseWriter, r *http.Request) {
 	begin := func(size int64, holdings []storage.Holding) (withBody bool) {
 		text, _ := json.Marshal(offer{Size: size, Holdings: bearingOn(oci.Repo{Host: query.Get("host"), Name: query.Get("name")}, holdings)})
 		w.Header().Set(offerHeader, string(text))
-		f.signAnswer(w, r, string(text))
+		f.endpoint.SignAnswer(w, r, string(text))
 		if size >= offset {
 			w.Header().Set("Content-Length", strconv.FormatInt(size-offset, 10))
 		}

@@ -1,12 +1,13 @@
 package peers
 
 import (
-	"context"
 	"errors"
 	"slices"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
+
+	"github.com/larder/larder/internal/observe"
 )
 
 // Status is what this replica sees of the fleet.
@@ -25,7 +26,8 @@ type Replica struct {
 
 // Status reports from memory, with this replica first.
 func (f *Fleet) Status() Status {
-	status, answering := Status{Replicas: []Replica{{URL: f.Self, Answering: true}}}, f.Answering()
+	status := Status{Replicas: []Replica{{URL: f.Self, Answering: true}}}
+	answering := f.Answering()
 	for _, url := range f.Peers() {
 		status.Replicas = append(status.Replicas, Replica{URL: url, Answering: slices.Contains(answering, url)})
 	}
@@ -46,34 +48,29 @@ func sourceLabel(source string) metric.AddOption {
 	return metric.WithAttributes(attribute.String("source", source))
 }
 
-func (f *Fleet) observe() error {
-	errs := make([]error, 2)
-	f.metrics.copied, errs[0] = f.Meter.Int64Counter("larder_copied_bytes", metric.WithDescription("Bytes read from peers and the object store."))
-	f.metrics.wrong, errs[1] = f.Meter.Int64Counter("larder_wrong_copies", metric.WithDescription("Copies whose bytes did not match their digest."))
-	read := func(value func() int64) metric.Int64ObservableOption {
-		return metric.WithInt64Callback(func(_ context.Context, o metric.Int64Observer) error { o.Observe(value()); return nil })
-	}
-	gauge := func(name, help string, value func() int64) {
-		_, err := f.Meter.Int64ObservableGauge(name, metric.WithDescription(help), read(value))
-		errs = append(errs, err)
-	}
+func (f *Fleet) addMetrics() error {
+	var copiedErr, wrongErr error
+	f.metrics.copied, copiedErr = f.Meter.Int64Counter("larder_copied_bytes",
+		metric.WithDescription("Bytes read from peers and the object store."))
+	f.metrics.wrong, wrongErr = f.Meter.Int64Counter("larder_wrong_copies",
+		metric.WithDescription("Copies whose bytes did not match their digest."))
+
+	set := observe.From(f.Meter, func() *Fleet { return f })
 	if f.Redis != nil {
-		gauge("larder_replicas", "Live replicas that answer this one, itself included.", func() int64 { return int64(1 + len(f.Answering())) })
-		gauge("larder_redis_up", "1 while Redis answers.", func() int64 { return oneIf(f.Redis.Up()) })
-		_, err := f.Meter.Int64ObservableCounter("larder_redis_commands", metric.WithDescription("Round trips to Redis."), read(f.Redis.Commands))
-		errs = append(errs, err)
+		set.Gauge("larder_replicas", "Live replicas that answer this one, itself included.",
+			func(f *Fleet) int64 { return int64(1 + len(f.Answering())) })
+		set.Gauge("larder_redis_up", "1 while Redis answers.",
+			func(f *Fleet) int64 { return observe.OneIf(f.Redis.Up()) })
+		set.Counter("larder_redis_commands", "Round trips to Redis.",
+			func(f *Fleet) int64 { return f.Redis.Commands() })
 	}
 	if f.Bucket != nil {
-		gauge("larder_object_store_up", "1 while the object store answers.", func() int64 { return oneIf(f.Bucket.Err() == nil) })
-		gauge("larder_object_store_used_bytes", "Size of the object store at this replica's last sweep.", f.shelf.used.Load)
-		gauge("larder_object_store_waiting", "Uploads that are queued.", func() int64 { return int64(len(f.shelf.waiting)) })
+		set.Gauge("larder_object_store_up", "1 while the object store answers.",
+			func(f *Fleet) int64 { return observe.OneIf(f.Bucket.Err() == nil) })
+		set.Gauge("larder_object_store_used_bytes", "Size of the object store at this replica's last sweep.",
+			func(f *Fleet) int64 { return f.uploader.Used() })
+		set.Gauge("larder_object_store_waiting", "Uploads that are queued.",
+			func(f *Fleet) int64 { return f.uploader.Waiting() })
 	}
-	return errors.Join(errs...)
-}
-
-func oneIf(condition bool) int64 {
-	if condition {
-		return 1
-	}
-	return 0
+	return errors.Join(copiedErr, wrongErr, set.Err())
 }

@@ -11,11 +11,12 @@ import (
 
 	"github.com/larder/larder/internal/background"
 	"github.com/larder/larder/internal/pause"
+	"github.com/larder/larder/registry/peers/internal/calls"
 )
 
 var errStalled = errors.New("it has stopped sending")
 
-// patience is asked, each time a source has been silent for another askPatience, whether to wait on.
+// patience is asked, each time a source has been silent for another calls.Timeout, whether to wait on.
 type patience func(ctx context.Context, waited time.Duration) bool
 
 // watched is a body that fails when its source stalls. Only time spent waiting for the source counts.
@@ -33,8 +34,8 @@ func (f *Fleet) watch(ctx context.Context, source string, keepWaiting patience, 
 	w.ctx, w.cancel = context.WithCancelCause(ctx)
 	w.waiting.Store(new(time.Now()))
 	background.Go(func() {
-		for pause.For(w.ctx, askPatience) {
-			if since := w.waiting.Load(); since != nil && time.Since(*since) >= askPatience && !keepWaiting(w.ctx, time.Since(*since)) && w.waiting.Load() == since {
+		for pause.For(w.ctx, calls.Timeout) {
+			if since := w.waiting.Load(); since != nil && time.Since(*since) >= calls.Timeout && !keepWaiting(w.ctx, time.Since(*since)) && w.waiting.Load() == since {
 				w.cancel(errStalled)
 			}
 		}
