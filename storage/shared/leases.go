@@ -31,7 +31,8 @@ return {redis.call("ZRANGE", KEYS[1], 0, -1), redis.call("HGETALL", KEYS[2])}`)
 func (r *Redis) Beat(ctx context.Context, member string, life time.Duration) (Pulse, error) {
 	pulse := Pulse{Versions: map[string]string{}}
 	err := r.try(ctx, time.Second, func(ctx context.Context) error {
-		parts, err := beatScript.Run(ctx, r.client, []string{r.prefix + "members", r.prefix + "versions"}, member, life.Milliseconds(), rand.Text()).Slice()
+		keys := []string{r.prefix + "members", r.prefix + "versions"}
+		parts, err := beatScript.Run(ctx, r.client, keys, member, life.Milliseconds(), rand.Text()).Slice()
 		if err != nil {
 			return err
 		}
@@ -42,10 +43,16 @@ func (r *Redis) Beat(ctx context.Context, member string, life time.Duration) (Pu
 		}
 		return err
 	})
-	if pulse.Epoch = pulse.Versions[""]; err == nil && r.trouble.Swap(nil) != nil {
+	pulse.Epoch = pulse.Versions[""]
+	if err != nil {
+		return pulse, err
+	}
+
+	before := r.failure.Swap(nil)
+	if before != nil {
 		r.log.Info("Redis is back")
 	}
-	return pulse, err
+	return pulse, nil
 }
 
 // Lease is a key that one holder has for a time.
@@ -62,10 +69,12 @@ if not holder or holder == ARGV[1] or holder == ARGV[3] then
 end
 return {holder, tostring(redis.call("PTTL", KEYS[1]))}`)
 
-// Claim takes or renews a lease, unless another holder than ousted has it. It returns the lease as it then is.
-func (r *Redis) Claim(ctx context.Context, key, holder, ousted string, life time.Duration) (lease Lease, err error) {
-	err = r.do(ctx, pullPatience, func(ctx context.Context) error {
-		parts, err := claimScript.Run(ctx, r.client, []string{r.prefix + key}, holder, max(1, life.Milliseconds()), ousted).StringSlice()
+// Claim takes or renews a lease, unless a holder other than replaces has it.
+// It returns the lease as it then is.
+func (r *Redis) Claim(ctx context.Context, key, holder, replaces string, life time.Duration) (lease Lease, err error) {
+	err = r.do(ctx, pullTimeout, func(ctx context.Context) error {
+		keys := []string{r.prefix + key}
+		parts, err := claimScript.Run(ctx, r.client, keys, holder, max(1, life.Milliseconds()), replaces).StringSlice()
 		if err == nil {
 			lease.Holder = parts[0]
 			lease.Left, err = time.ParseDuration(parts[1] + "ms")
@@ -77,7 +86,7 @@ func (r *Redis) Claim(ctx context.Context, key, holder, ousted string, life time
 
 // Holder says who has a lease, which is "" for nobody.
 func (r *Redis) Holder(ctx context.Context, key string) (holder string, err error) {
-	err = r.do(ctx, pullPatience, func(ctx context.Context) (err error) {
+	err = r.do(ctx, pullTimeout, func(ctx context.Context) (err error) {
 		holder, err = r.client.Get(ctx, r.prefix+key).Result()
 		return err
 	})
@@ -86,14 +95,20 @@ func (r *Redis) Holder(ctx context.Context, key string) (holder string, err erro
 
 // Seize takes a lease from whoever has it.
 func (r *Redis) Seize(ctx context.Context, key, holder string, life time.Duration) error {
-	return r.do(ctx, pullPatience, func(ctx context.Context) error { return r.client.Set(ctx, r.prefix+key, holder, life).Err() })
+	return r.do(ctx, pullTimeout, func(ctx context.Context) error {
+		return r.client.Set(ctx, r.prefix+key, holder, life).Err()
+	})
 }
 
-var releaseScript = redis.NewScript(`if ARGV[1] == "" or redis.call("GET", KEYS[1]) == ARGV[1] then redis.call("DEL", KEYS[1]) end return 1`)
+var releaseScript = redis.NewScript(`
+if ARGV[1] == "" or redis.call("GET", KEYS[1]) == ARGV[1] then
+  redis.call("DEL", KEYS[1])
+end
+return 1`)
 
-// Release ends a lease if holder has it, or if holder is "". Should that fail, the lease runs out.
+// Release ends a lease if holder has it, or if holder is "". Should that fail, the lease expires.
 func (r *Redis) Release(ctx context.Context, key, holder string) {
-	_ = r.do(ctx, pullPatience, func(ctx context.Context) error {
+	_ = r.do(ctx, pullTimeout, func(ctx context.Context) error {
 		return releaseScript.Run(ctx, r.client, []string{r.prefix + key}, holder).Err()
 	})
 }

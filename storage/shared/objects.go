@@ -49,12 +49,23 @@ func holdingName(h storage.Holding) string {
 }
 
 func roleName(role storage.Role) string {
-	return map[storage.Role]string{storage.AsBlob: "blob", storage.AsManifest: "manifest"}[role]
+	switch role {
+	case storage.AsBlob:
+		return "blob"
+	case storage.AsManifest:
+		return "manifest"
+	default:
+		return ""
+	}
 }
 
-// Find gives the size of an object, and its holdings as far as they bear on repo:
+// Find gives the size of an object, and its holdings as far as they concern repo:
 // of another repository's it tells only whether it is open, and whether its upstream is the same.
-func (s *ObjectStore) Find(ctx context.Context, repo oci.Repo, d oci.Digest, role storage.Role) (size int64, holdings []storage.Holding, err error) {
+func (s *ObjectStore) Find(
+	ctx context.Context, repo oci.Repo, d oci.Digest, role storage.Role,
+) (size int64, holdings []storage.Holding, err error) {
+	hostHash := shortHash(repo.Host)
+	repoHash := shortHash(repo.String())
 	err = s.do(ctx, lookUpTimeout, func(ctx context.Context) error {
 		names, err := s.driver.List(ctx, folderOf(d))
 		if err != nil {
@@ -66,17 +77,19 @@ func (s *ObjectStore) Find(ctx context.Context, repo oci.Repo, d oci.Digest, rol
 				continue
 			}
 			h := storage.Holding{Open: parts[1] == "open"}
-			if parts[2] == shortHash(repo.Host) {
+			if parts[2] == hostHash {
 				h.Repo.Host = repo.Host
 			}
-			if parts[3] == shortHash(repo.String()) {
+			if parts[3] == repoHash {
 				h.Repo = repo
 			}
-			if slices.ContainsFunc(holdings, func(o storage.Holding) bool { return o.Repo == h.Repo && o.Open == h.Open }) {
+			same := func(o storage.Holding) bool { return o.Repo == h.Repo && o.Open == h.Open }
+			if slices.ContainsFunc(holdings, same) {
 				continue
 			}
 			if role == storage.AsManifest {
-				if h.MediaType, err = s.mediaType(ctx, name); err != nil {
+				h.MediaType, err = s.mediaType(ctx, name)
+				if err != nil {
 					return err
 				}
 			}
@@ -117,9 +130,14 @@ func (s *ObjectStore) Write(ctx context.Context, d oci.Digest, content io.Reader
 	// A large upload can itself make a look-up time out, so only a failed probe ends it.
 	timeout := uploadTimeout + time.Duration(size/slowestUpload)*time.Second
 	err = s.doDuring(ctx, &s.health.untilFailedProbe, timeout, func(ctx context.Context) error {
-		if info, err := s.driver.Stat(ctx, dataOf(d)); err == nil && info.Size() == size || ignoreAbsent(err) != nil {
+		info, err := s.driver.Stat(ctx, dataOf(d))
+		if ignoreAbsent(err) != nil {
 			return err
 		}
+		if err == nil && info.Size() == size {
+			return nil
+		}
+
 		wrote = true
 		if size > oci.MaxManifestSize {
 			return s.upload(ctx, d, content)
@@ -156,13 +174,15 @@ func (s *ObjectStore) writeVerified(ctx context.Context, name string, d oci.Dige
 	if err != nil {
 		return err
 	}
-	if err = copyVerified(w, content, d); err == nil {
+	err = copyVerified(w, content, d)
+	if err == nil {
 		err = w.Commit(ctx)
 	}
 	if err != nil {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lookUpTimeout)
 		defer cancel()
-		_, _ = w.Cancel(ctx), w.Close()
+		_ = w.Cancel(ctx)
+		_ = w.Close()
 		return err
 	}
 	return w.Close()
@@ -180,7 +200,7 @@ func copyVerified(to io.Writer, from io.Reader, d oci.Digest) error {
 }
 
 // Verify hashes an object, and deletes its bytes if they are wrong.
-func (s *ObjectStore) Verify(ctx context.Context, d oci.Digest) (sound bool, err error) {
+func (s *ObjectStore) Verify(ctx context.Context, d oci.Digest) (valid bool, err error) {
 	err = s.do(ctx, time.Hour, func(ctx context.Context) error {
 		body, err := s.Read(ctx, d, 0)
 		if err != nil {
@@ -188,12 +208,13 @@ func (s *ObjectStore) Verify(ctx context.Context, d oci.Digest) (sound bool, err
 		}
 		defer body.Close() //nolint:errcheck // Only read.
 		err = copyVerified(io.Discard, body, d)
-		if sound = err == nil; errors.Is(err, errWrongBytes) {
+		valid = err == nil
+		if errors.Is(err, errWrongBytes) {
 			return s.driver.Delete(ctx, dataOf(d))
 		}
 		return err
 	})
-	return sound, ignoreAbsent(err)
+	return valid, ignoreAbsent(err)
 }
 
 // Release ends repo's holdings of d, unless a list pins it. With the last one the bytes go too.

@@ -21,8 +21,8 @@ import (
 )
 
 const (
-	bucketFormat     = 1
-	bucketFormatLine = "larder object store format %d\n"
+	formatVersion = 1
+	formatLine    = "larder object store format %d\n"
 	// lookUpTimeout is the most that the object store can delay a pull.
 	lookUpTimeout = 2 * time.Second
 )
@@ -75,7 +75,8 @@ func NewObjectStore(ctx context.Context, rawURL string, log *slog.Logger) (*Obje
 }
 
 func s3Driver(ctx context.Context, u *url.URL) (driver.StorageDriver, error) {
-	query, known := u.Query(), []string{"endpoint", "path-style", "region"}
+	query := u.Query()
+	known := []string{"endpoint", "path-style", "region"}
 	for option := range query {
 		if !slices.Contains(known, option) {
 			return nil, fmt.Errorf("unknown option %q: the options are %s", option, strings.Join(known, ", "))
@@ -87,9 +88,16 @@ func s3Driver(ctx context.Context, u *url.URL) (driver.StorageDriver, error) {
 		return nil, errors.New("path-style must be true or false")
 	}
 	return s3.New(ctx, s3.DriverParameters{
-		Bucket: u.Host, RootDirectory: u.Path, Region: cmp.Or(query.Get("region"), os.Getenv("AWS_REGION"), "us-east-1"),
-		RegionEndpoint: endpoint, ForcePathStyle: pathStyle, Secure: true, V4Auth: true,
-		ChunkSize: 8 << 20, StorageClass: "NONE", ObjectACL: "bucket-owner-full-control",
+		Bucket:         u.Host,
+		RootDirectory:  u.Path,
+		Region:         cmp.Or(query.Get("region"), os.Getenv("AWS_REGION"), "us-east-1"),
+		RegionEndpoint: endpoint,
+		ForcePathStyle: pathStyle,
+		Secure:         true,
+		V4Auth:         true,
+		ChunkSize:      8 << 20,
+		StorageClass:   "NONE",
+		ObjectACL:      "bucket-owner-full-control",
 	})
 }
 
@@ -125,32 +133,37 @@ func (s *ObjectStore) Drain() {
 func (s *ObjectStore) checkFormat(ctx context.Context) error {
 	seenBefore := s.formatted.Load()
 	content, err := s.driver.GetContent(ctx, "/format")
-	vanished := seenBefore && isAbsent(err)
-	if err == nil {
-		s.formatted.Store(true)
-	}
-	if vanished { // A volume may have been unmounted.
+	switch {
+	case isAbsent(err) && seenBefore: // A volume may have been unmounted.
 		return errors.New("its format file has gone; if it was emptied on purpose, restart a replica")
-	}
-	if isAbsent(err) {
-		// Larder deletes objects under its own names, so it must not adopt another program's.
-		for _, folder := range []string{contentFolder, pinsFolder, uploadsFolder} {
-			if names, _ := s.driver.List(ctx, folder); len(names) > 0 {
-				return fmt.Errorf("%w: it has %s but no format file; choose another prefix", ErrForeign, folder)
-			}
-		}
-		if err := s.driver.PutContent(ctx, "/format", fmt.Appendf(nil, bucketFormatLine, bucketFormat)); err != nil {
-			return err
-		}
-		s.formatted.Store(true)
-		return nil
-	} else if err != nil {
+	case isAbsent(err):
+		return s.writeFormat(ctx)
+	case err != nil:
 		return err
 	}
+	s.formatted.Store(true)
+
 	var version int
-	if _, err := fmt.Sscanf(string(content), bucketFormatLine, &version); err != nil || version != bucketFormat {
-		return fmt.Errorf("%w: its format file says %.60q, and this Larder reads format %d", ErrForeign, strings.TrimSpace(string(content)), bucketFormat)
+	_, err = fmt.Sscanf(string(content), formatLine, &version)
+	if err != nil || version != formatVersion {
+		return fmt.Errorf("%w: its format file says %.60q, and this Larder reads format %d",
+			ErrForeign, strings.TrimSpace(string(content)), formatVersion)
 	}
+	return nil
+}
+
+func (s *ObjectStore) writeFormat(ctx context.Context) error {
+	// Larder deletes objects under its own names, so it must not adopt another program's.
+	for _, folder := range []string{contentFolder, pinsFolder, uploadsFolder} {
+		names, _ := s.driver.List(ctx, folder)
+		if len(names) > 0 {
+			return fmt.Errorf("%w: it has %s but no format file; choose another prefix", ErrForeign, folder)
+		}
+	}
+	if err := s.driver.PutContent(ctx, "/format", fmt.Appendf(nil, formatLine, formatVersion)); err != nil {
+		return err
+	}
+	s.formatted.Store(true)
 	return nil
 }
 

@@ -16,12 +16,13 @@ import (
 
 const (
 	pinsFolder = "/pins"
-	// PinLife is how long a list's pins count after they were last written. It ends those of a list that no replica has.
+	// PinLife is how long a list's pins count after they were last written.
+	// So the pins of a list that no replica has any more expire.
 	PinLife     = 30 * 24 * time.Hour
 	pinsTrusted = 2 * time.Second
 )
 
-// ListPins are one list's, by image reference.
+// ListPins are the pins of one list, by image reference.
 type ListPins map[string]storage.Pin
 
 // Pins are those of all lists. The caller must not change them.
@@ -31,13 +32,13 @@ type Pins struct {
 	files   map[string]pinFile
 }
 
-// Of returns one list's, and when they were written.
+// Of returns one list's pins, and when they were written.
 func (p Pins) Of(list string) (SavedPins, time.Time) {
 	file := p.files[pinsOf(list)]
 	return file.saved, file.written
 }
 
-// SavedPins are a list's as they are stored.
+// SavedPins are a list's pins as they are stored.
 type SavedPins struct {
 	// Edited dates the version of the list that they belong to.
 	Edited time.Time `json:"edited,omitzero"`
@@ -59,7 +60,7 @@ type pinCache struct {
 	lock        *semaphore.Weighted
 	read        time.Time
 	savesAtRead int64
-	Pins
+	all         Pins
 }
 
 func pinsOf(list string) string { return pinsFolder + "/" + shortHash(list) }
@@ -88,33 +89,58 @@ func (s *ObjectStore) Pins(ctx context.Context) (Pins, error) {
 	defer s.pins.lock.Release(1)
 	saves := s.pins.saves.Load()
 	if saves == s.pins.savesAtRead && time.Since(s.pins.read) < pinsTrusted {
-		return s.pins.Pins, nil
+		return s.pins.all, nil
 	}
-	files, changed := map[string]pinFile{}, false
-	err := s.do(ctx, uploadTimeout, func(ctx context.Context) error {
-		err := s.walk(ctx, pinsFolder, func(info driver.FileInfo) {
-			if time.Since(info.ModTime()) < PinLife && !strings.Contains(info.Path(), ".") {
-				files[info.Path()] = pinFile{written: info.ModTime(), size: info.Size(), settled: time.Since(info.ModTime()) > pinsTrusted}
-			}
-		})
-		for name, file := range files {
-			if old := s.pins.files[name]; old.settled && old.written.Equal(file.written) && old.size == file.size {
-				files[name] = old
-			} else if changed = true; err == nil {
-				file.saved, err = s.readPins(ctx, name)
-				files[name] = file
-			}
-		}
+
+	var files map[string]pinFile
+	var changed bool
+	err := s.do(ctx, uploadTimeout, func(ctx context.Context) (err error) {
+		files, changed, err = s.readPinFiles(ctx, s.pins.all.files)
 		return err
 	})
 	if err != nil {
 		return Pins{}, err
 	}
+
 	s.pins.savesAtRead = saves
-	if s.pins.read = time.Now(); changed || len(files) != len(s.pins.files) {
-		s.pins.Pins = index(files)
+	s.pins.read = time.Now()
+	if changed {
+		s.pins.all = index(files)
 	}
-	return s.pins.Pins, nil
+	return s.pins.all, nil
+}
+
+// readPinFiles returns the pins that have not expired. It reads only the files that differ from known.
+func (s *ObjectStore) readPinFiles(
+	ctx context.Context, known map[string]pinFile,
+) (files map[string]pinFile, changed bool, err error) {
+	files = map[string]pinFile{}
+	err = s.walk(ctx, pinsFolder, func(info driver.FileInfo) {
+		age := time.Since(info.ModTime())
+		temporary := strings.Contains(info.Path(), ".")
+		if age < PinLife && !temporary {
+			files[info.Path()] = pinFile{written: info.ModTime(), size: info.Size(), settled: age > pinsTrusted}
+		}
+	})
+	if err != nil {
+		return nil, false, err
+	}
+
+	changed = len(files) != len(known)
+	for name, file := range files {
+		old := known[name]
+		if old.settled && old.written.Equal(file.written) && old.size == file.size {
+			files[name] = old
+			continue
+		}
+		file.saved, err = s.readPins(ctx, name)
+		if err != nil {
+			return nil, false, err
+		}
+		files[name] = file
+		changed = true
+	}
+	return files, changed, nil
 }
 
 func (s *ObjectStore) readPins(ctx context.Context, name string) (pins SavedPins, err error) {
@@ -123,7 +149,8 @@ func (s *ObjectStore) readPins(ctx context.Context, name string) (pins SavedPins
 		return pins, ignoreAbsent(err)
 	}
 	if err := json.Unmarshal(content, &pins); err != nil {
-		s.log.Error("a list's pins in the object store are damaged; its next pass writes them again", "object", name, "cause", err)
+		s.log.Error("a list's pins in the object store are damaged; its next pass writes them again",
+			"object", name, "cause", err)
 		return SavedPins{}, nil
 	}
 	return pins, nil
@@ -139,7 +166,8 @@ func index(files map[string]pinFile) Pins {
 			}
 			for _, tag := range pin.Tags {
 				if !pin.Since.Before(since[tag.TagName]) {
-					all.Tags[tag.TagName], since[tag.TagName] = tag.Digest, pin.Since
+					all.Tags[tag.TagName] = tag.Digest
+					since[tag.TagName] = pin.Since
 				}
 			}
 		}

@@ -23,9 +23,9 @@ import (
 )
 
 const (
-	// pullPatience is the most that Redis can delay a pull, and editPatience a change to a list.
-	pullPatience = 400 * time.Millisecond
-	editPatience = 3 * time.Second
+	// pullTimeout is the most that Redis can delay a pull, and editTimeout a change to a list.
+	pullTimeout = 400 * time.Millisecond
+	editTimeout = 3 * time.Second
 )
 
 // RedisConfig says where Redis is.
@@ -41,7 +41,7 @@ type Redis struct {
 	client   redis.UniversalClient
 	prefix   string
 	log      *slog.Logger
-	trouble  atomic.Pointer[string] // nil while it is up
+	failure  atomic.Pointer[string] // nil while it is up
 	commands atomic.Int64
 }
 
@@ -58,7 +58,8 @@ func NewRedis(c RedisConfig, log *slog.Logger) (*Redis, error) {
 		return nil, fmt.Errorf("--redis-url: %w", err)
 	}
 	if c.PasswordFile != "" {
-		if options.Password, err = text.ReadSecret(c.PasswordFile); err != nil {
+		options.Password, err = text.ReadSecret(c.PasswordFile)
+		if err != nil {
 			return nil, fmt.Errorf("--redis-password-file: %w", err)
 		}
 	}
@@ -71,7 +72,12 @@ func NewRedis(c RedisConfig, log *slog.Logger) (*Redis, error) {
 			return nil, fmt.Errorf("--redis-ca %w", err)
 		}
 	}
-	options.ContextTimeoutEnabled, options.Protocol, options.DisableIdentity, options.MaxRetries, options.DialerRetries = true, 2, true, 1, 1
+
+	options.ContextTimeoutEnabled = true
+	options.Protocol = 2
+	options.DisableIdentity = true
+	options.MaxRetries = 1
+	options.DialerRetries = 1
 	// The braces put all keys in one slot of a cluster, so that a script may touch several.
 	return &Redis{client: redis.NewUniversalClient(options), prefix: "{" + c.Prefix + "}:1:", log: log}, nil
 }
@@ -84,28 +90,42 @@ func parseRedisURL(raw string) (*redis.UniversalOptions, error) {
 	var options redis.UniversalOptions
 	var secure *tls.Config
 	scheme, layout, _ := strings.Cut(u.Scheme, "+")
-	switch u.Scheme = scheme; layout {
+	u.Scheme = scheme
+	switch layout {
 	case "":
 		o, err := redis.ParseURL(u.String())
 		if err != nil {
 			return nil, err
 		}
-		options, secure = redis.UniversalOptions{Addrs: []string{o.Addr}, Username: o.Username, Password: o.Password, DB: o.DB}, o.TLSConfig
+		options = redis.UniversalOptions{Addrs: []string{o.Addr}, Username: o.Username, Password: o.Password, DB: o.DB}
+		secure = o.TLSConfig
 	case "cluster":
 		o, err := redis.ParseClusterURL(u.String())
 		if err != nil {
 			return nil, err
 		}
-		options, secure = redis.UniversalOptions{Addrs: o.Addrs, Username: o.Username, Password: o.Password, IsClusterMode: true}, o.TLSConfig
+		options = redis.UniversalOptions{
+			Addrs:         o.Addrs,
+			Username:      o.Username,
+			Password:      o.Password,
+			IsClusterMode: true,
+		}
+		secure = o.TLSConfig
 	case "sentinel":
 		o, err := redis.ParseFailoverURL(u.String())
 		if err != nil || o.MasterName == "" {
 			return nil, cmp.Or(err, errors.New("a Sentinel URL needs ?master_name=NAME"))
 		}
-		options, secure = redis.UniversalOptions{
-			Addrs: o.SentinelAddrs, MasterName: o.MasterName, DB: o.DB, Username: o.Username, Password: o.Password,
-			SentinelUsername: o.SentinelUsername, SentinelPassword: o.SentinelPassword,
-		}, o.TLSConfig
+		options = redis.UniversalOptions{
+			Addrs:            o.SentinelAddrs,
+			MasterName:       o.MasterName,
+			DB:               o.DB,
+			Username:         o.Username,
+			Password:         o.Password,
+			SentinelUsername: o.SentinelUsername,
+			SentinelPassword: o.SentinelPassword,
+		}
+		secure = o.TLSConfig
 	default:
 		return nil, fmt.Errorf("%q is neither sentinel nor cluster", layout)
 	}
@@ -119,31 +139,32 @@ func parseRedisURL(raw string) (*redis.UniversalOptions, error) {
 func (r *Redis) Close() error { return r.client.Close() }
 
 // Up reports whether calls are being made. It is false for a nil Redis.
-func (r *Redis) Up() bool { return r != nil && r.trouble.Load() == nil }
+func (r *Redis) Up() bool { return r != nil && r.failure.Load() == nil }
 
 // Health is "ok", or the last failure.
-func (r *Redis) Health() string { return *cmp.Or(r.trouble.Load(), new("ok")) }
+func (r *Redis) Health() string { return *cmp.Or(r.failure.Load(), new("ok")) }
 
 // Commands counts the round trips so far.
 func (r *Redis) Commands() int64 { return r.commands.Load() }
 
-func (r *Redis) do(ctx context.Context, patience time.Duration, command func(context.Context) error) error {
+func (r *Redis) do(ctx context.Context, timeout time.Duration, command func(context.Context) error) error {
 	if !r.Up() {
 		return errRedisDown
 	}
-	return r.try(ctx, patience, command)
+	return r.try(ctx, timeout, command)
 }
 
-func (r *Redis) try(ctx context.Context, patience time.Duration, command func(context.Context) error) error {
+func (r *Redis) try(ctx context.Context, timeout time.Duration, command func(context.Context) error) error {
 	// A caller that leaves must not make Redis look sick.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeout)
 	defer cancel()
 	r.commands.Add(1)
 	err := command(ctx)
 	if err == nil || errors.Is(err, redis.Nil) {
 		return nil
 	}
-	if r.trouble.Swap(new(err.Error())) == nil {
+	before := r.failure.Swap(new(err.Error()))
+	if before == nil {
 		r.log.Error("Redis cannot be used; this replica goes on by itself, and lists cannot be changed", "cause", err)
 	}
 	return fmt.Errorf("%w: %s", errRedisDown, err.Error())
