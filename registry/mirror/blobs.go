@@ -30,7 +30,8 @@ func (r Repo) Blob(ctx context.Context, d oci.Digest) (*Blob, error) {
 	if r.holdsBlob(d) && blob.openStored() {
 		return blob, nil
 	}
-	blob.Outcome, blob.answerBy = Miss, r.deadline()
+	blob.Outcome = Miss
+	blob.answerBy = r.deadline()
 	ctx, cancel := context.WithDeadlineCause(ctx, blob.answerBy, r.tooSlow())
 	defer cancel()
 
@@ -38,9 +39,11 @@ func (r Repo) Blob(ctx context.Context, d oci.Digest) (*Blob, error) {
 	if err != nil {
 		return nil, err
 	}
-	blob.Size, blob.guest = at.size, at.guest
+	blob.Size = at.size
+	blob.guest = at.guest
 	if at.fill != nil {
-		if blob.follower, err = at.fill.Follow(); err == nil {
+		blob.follower, err = at.fill.Follow()
+		if err == nil {
 			blob.fill = at.fill
 			return blob, nil
 		}
@@ -59,12 +62,14 @@ func (r Repo) Blob(ctx context.Context, d oci.Digest) (*Blob, error) {
 func (r Repo) StatBlob(ctx context.Context, d oci.Digest) (int64, Outcome, error) {
 	if !r.holdsBlob(d) && !r.mirror.store.Reusable(d, r.reusable) {
 		r.answerBy = r.deadline()
-		size, err := await(ctx, r, share(retry.ForClient(ctx), r, &r.mirror.blobStats, r.key(d), func(ctx context.Context) (int64, error) {
+		stat := func(ctx context.Context) (int64, error) {
 			if c := r.mirror.fleet.Find(ctx, r.certain(d, storage.AsBlob)); c != nil {
 				return c.Size, nil
 			}
 			return r.origin.StatBlob(ctx, r.name, d)
-		}), false)
+		}
+		call := share(retry.ForClient(ctx), r, &r.mirror.blobStats, r.key(d), stat)
+		size, err := await(ctx, r, call, false)
 		if err != nil || size != UnknownSize {
 			return size, Miss, err
 		}
@@ -118,7 +123,7 @@ func (r Repo) find(ctx context.Context, d oci.Digest) (found, error) {
 		}
 	}
 	// Another repository may have the bytes. For open ones, a manifest of this
-	// repository is word enough that it has them too; otherwise the upstream must say so.
+	// repository is proof enough that it has them too; otherwise the upstream must say so.
 	if r.mirror.named.Contains(r.key(d)) {
 		if at, ok := r.adopt(d, isOpenBlob); ok {
 			return at, nil
@@ -144,8 +149,8 @@ func (r Repo) join(fill *storage.Fill) found {
 
 func isOpenBlob(h storage.Holding) bool { return h.Open && h.Role() == storage.AsBlob }
 
-// reusable takes the holdings whose bytes this repository may have once its
-// upstream confirms them. Another upstream's word on private bytes proves nothing.
+// reusable accepts the holdings whose bytes this repository may have once its
+// upstream confirms them. Another upstream's answer about private bytes proves nothing.
 func (r Repo) reusable(h storage.Holding) bool {
 	return isOpenBlob(h) || h.Role() == storage.AsBlob && h.Repo.Host == r.name.Host
 }
@@ -200,7 +205,7 @@ func awaitCommit(ctx context.Context, at found, progress func(int64)) (err error
 	var now storage.Progress
 	for !now.Committed {
 		if at.guest {
-			now, err = awaitAsGuest(ctx, at.fill, now.Readable, guestFetchPatience)
+			now, err = awaitAsGuest(ctx, at.fill, now.Readable, guestFetchTimeout)
 		} else {
 			now, err = at.fill.Await(ctx, now.Readable+progressStep)
 		}

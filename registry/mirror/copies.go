@@ -9,7 +9,7 @@ import (
 	"github.com/larder/larder/storage"
 )
 
-// certain asks for content that the repository may have without a word from its upstream.
+// certain asks for content that the repository may have without asking its upstream.
 func (r Repo) certain(d oci.Digest, role storage.Role) Want {
 	named := r.mirror.named.Contains(r.key(d))
 	return Want{Repo: r.name, Digest: d, Role: role, Accept: func(h storage.Holding) bool {
@@ -17,7 +17,7 @@ func (r Repo) certain(d oci.Digest, role storage.Role) Want {
 	}}
 }
 
-// confirmable also takes the blobs that the upstream's word would make the repository's.
+// confirmable also accepts the blobs that the repository may have once its upstream confirms them.
 func (r Repo) confirmable(d oci.Digest) Want {
 	return Want{Repo: r.name, Digest: d, Role: storage.AsBlob, Accept: r.reusable}
 }
@@ -25,7 +25,8 @@ func (r Repo) confirmable(d oci.Digest) Want {
 // holdingFrom is how the repository holds content that it has copied. What is open stays open.
 func (r Repo) holdingFrom(c *Copy, want Want) storage.Holding {
 	h := r.holding(c.Holdings[slices.IndexFunc(c.Holdings, want.Accept)].MediaType)
-	h.Open = h.Open || slices.ContainsFunc(c.Holdings, func(o storage.Holding) bool { return o.Open && o.Repo == r.name && o.Role() == want.Role })
+	openHere := func(o storage.Holding) bool { return o.Open && o.Repo == r.name && o.Role() == want.Role }
+	h.Open = h.Open || slices.ContainsFunc(c.Holdings, openHere)
 	return h
 }
 
@@ -43,7 +44,8 @@ const maxCopies = 8
 
 // copyManifest gets a manifest from the fleet, and keeps it. first is a copy that has been found already, or nil.
 func (r Repo) copyManifest(ctx context.Context, want Want, first *Copy) (oci.Manifest, bool) {
-	for c, tries := first, 0; c != nil && tries < maxCopies; c, tries = r.mirror.fleet.Find(ctx, want), tries+1 {
+	c := first
+	for tries := 0; c != nil && tries < maxCopies; tries++ {
 		body, err := readCopy(ctx, c, want)
 		switch {
 		case err != nil:
@@ -56,6 +58,7 @@ func (r Repo) copyManifest(ctx context.Context, want Want, first *Copy) (oci.Man
 			r.holdManifest(m, h)
 			return m, true
 		}
+		c = r.mirror.fleet.Find(ctx, want)
 	}
 	return oci.Manifest{}, false
 }

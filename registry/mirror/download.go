@@ -16,9 +16,11 @@ import (
 	"github.com/larder/larder/storage"
 )
 
+const copyBufferSize = 256 << 10
+
 // transfer brings one blob into the store: from the fleet while that has it, and otherwise from the upstream.
 type transfer struct {
-	Repo
+	repo    Repo
 	digest  oci.Digest
 	size    int64
 	holding storage.Holding
@@ -38,7 +40,7 @@ type transfer struct {
 func (r Repo) download(ctx context.Context, d oci.Digest) (found, error) {
 	ctx, span := trace.SpanFromContext(ctx).TracerProvider().Tracer("larder").Start(ctx, "download",
 		trace.WithAttributes(attribute.String("oci.repository", r.name.String()), attribute.String("oci.digest", string(d))))
-	t := &transfer{Repo: r, digest: d, size: UnknownSize, holding: r.holding(""), release: func() {}}
+	t := &transfer{repo: r, digest: d, size: UnknownSize, holding: r.holding(""), release: func() {}}
 	if size, named := r.mirror.named.Peek(r.key(d)); named {
 		t.size = size
 	}
@@ -72,24 +74,29 @@ func (t *transfer) open(ctx context.Context) error {
 	for range maxCopies - len(t.copies) {
 		t.release()
 		var c *Copy
-		if c, t.release = t.mirror.fleet.Claim(ctx, t.confirmable(t.digest)); c == nil {
+		c, t.release = t.repo.mirror.fleet.Claim(ctx, t.repo.confirmable(t.digest))
+		if c == nil {
 			break
 		}
-		want, err := t.admit(ctx, t.digest, c)
+		want, err := t.repo.admit(ctx, t.digest, c)
 		if err != nil {
 			return err
 		}
-		if t.body, err = c.Open(ctx, t.pos, want.Accept); err != nil {
+		t.body, err = c.Open(ctx, t.pos, want.Accept)
+		if err != nil {
 			c.Avoid()
 			continue
 		}
-		if t.copies = append(t.copies, c); t.fill == nil {
-			t.size, t.holding = c.Size, t.holdingFrom(c, want)
+		t.copies = append(t.copies, c)
+		if t.fill == nil {
+			t.size = c.Size
+			t.holding = t.repo.holdingFrom(c, want)
 		}
 		return nil
 	}
 	var err error
-	if t.upstream, err = t.origin.StartDownload(ctx, t.name, t.digest, t.pos, t.size); err == nil && t.fill == nil {
+	t.upstream, err = t.repo.origin.StartDownload(ctx, t.repo.name, t.digest, t.pos, t.size)
+	if err == nil && t.fill == nil {
 		t.size = t.upstream.Size
 	}
 	return err
@@ -107,9 +114,9 @@ func (t *transfer) abandon() {
 func (t *transfer) newFill(ctx context.Context) error {
 	// An empty response has no last byte to hold back.
 	if t.size == 0 && t.digest.Algorithm().FromBytes(nil) != t.digest {
-		return t.blame(ctx, t.copies, oci.Errorf(oci.Corrupt, "no bytes were sent for %s", t.digest))
+		return t.repo.blame(ctx, t.copies, oci.Errorf(oci.Corrupt, "no bytes were sent for %s", t.digest))
 	}
-	return t.mirror.transfers.start(t)
+	return t.repo.mirror.transfers.start(t)
 }
 
 // withoutFill decides how to serve a blob for which no fill could be started.
@@ -117,19 +124,19 @@ func (t *transfer) withoutFill(ctx context.Context, cause error) (found, error) 
 	if !errors.Is(cause, storage.ErrFilling) && oci.KindOf(cause) != oci.NoSpace {
 		return found{}, cause
 	}
-	// The other fill may be private, and only the upstream's word gives a right to its bytes.
+	// The other fill may be private, and only the upstream's confirmation gives a right to its bytes.
 	if t.upstream != nil && t.upstream.Queued {
-		if _, err := t.origin.StatBlob(ctx, t.name, t.digest); err != nil {
+		if _, err := t.repo.origin.StatBlob(ctx, t.repo.name, t.digest); err != nil {
 			return found{}, err
 		}
 	}
 	if errors.Is(cause, storage.ErrFilling) {
-		if other, ok := t.adopt(t.digest, t.reusable); ok {
+		if other, ok := t.repo.adopt(t.digest, t.repo.reusable); ok {
 			return other, nil
 		}
 	}
 	if !errors.Is(cause, storage.ErrReadOnly) {
-		t.mirror.log.Warn("streaming a blob through uncached", "repo", t.name, "digest", t.digest, "cause", cause)
+		t.repo.mirror.log.Warn("streaming a blob through uncached", "repo", t.repo.name, "digest", t.digest, "cause", cause)
 	}
 	return found{size: t.size, uncached: cause}, nil
 }
@@ -138,43 +145,50 @@ func (t *transfer) pump(ctx context.Context) error {
 	err := background.Catch(func() error { return t.copyAll(ctx) })
 	if err != nil {
 		if oci.KindOf(err) == oci.Corrupt && len(t.copies) > 0 {
-			err = t.blame(ctx, t.copies, err)
+			err = t.repo.blame(ctx, t.copies, err)
 		}
 		t.fill.Abort(err)
 		return err
 	}
 	// Once the clients hear of a mismatch they ask again, and must not get the same copy.
 	err = t.fill.CommitOr(func(mismatch error) {
-		_ = t.blame(ctx, t.copies, mismatch)
+		_ = t.repo.blame(ctx, t.copies, mismatch)
 		if t.upstream != nil {
 			t.upstream.Distrust()
 		}
 	})
 	if err == nil {
-		t.mirror.fleet.Keep(t.digest, t.holding)
+		t.repo.mirror.fleet.Keep(t.digest, t.holding)
 	}
 	return err
 }
 
 // copyAll goes on from another source whenever a copy breaks off.
 func (t *transfer) copyAll(ctx context.Context) error {
+	var buffer []byte
+	if t.upstream == nil {
+		buffer = make([]byte, copyBufferSize)
+	}
 	for t.upstream == nil {
-		n, err := io.CopyBuffer(io.NewOffsetWriter(t.fill, t.pos), t.body, make([]byte, 256<<10))
+		n, err := io.CopyBuffer(io.NewOffsetWriter(t.fill, t.pos), t.body, buffer)
 		_ = t.body.Close()
 		t.pos += n
-		if kind := oci.KindOf(err); err == nil || kind == oci.NoSpace || kind == oci.Corrupt || ctx.Err() != nil {
+		kind := oci.KindOf(err)
+		if err == nil || kind == oci.NoSpace || kind == oci.Corrupt || ctx.Err() != nil {
 			return err
-		} else if t.pos == t.size {
+		}
+		if t.pos == t.size {
 			return nil
 		}
 		t.copies[len(t.copies)-1].Avoid()
-		t.mirror.log.Info("a copy broke off; resuming from another source", "digest", t.digest, "at", t.pos, "cause", err)
+		t.repo.mirror.log.Info("a copy broke off; resuming from another source",
+			"digest", t.digest, "at", t.pos, "cause", err)
 		if err := t.open(ctx); err != nil {
 			return err
 		}
 	}
 	t.others.offerTo(t.upstream)
-	return t.upstream.CopyTo(&yieldingSink{ctx: ctx, store: t.mirror.store, fill: t.fill, started: time.Now()})
+	return t.upstream.CopyTo(&yieldingSink{ctx: ctx, store: t.repo.mirror.store, fill: t.fill, started: time.Now()})
 }
 
 // blame casts doubt on the sources of bytes that turned out wrong.
@@ -190,8 +204,9 @@ func (r Repo) blame(ctx context.Context, copies []*Copy, mismatch error) error {
 
 // startAgain fetches the blob once more, which passes over the doubted copies.
 func (t *transfer) startAgain(ctx context.Context) {
-	if _, err := t.shareFind(ctx, t.digest).Wait(ctx); err != nil {
-		t.mirror.log.Warn("download failed", "repo", t.name, "digest", t.digest, "kind", oci.KindOf(err), "cause", err)
+	if _, err := t.repo.shareFind(ctx, t.digest).Wait(ctx); err != nil {
+		t.repo.mirror.log.Warn("download failed",
+			"repo", t.repo.name, "digest", t.digest, "kind", oci.KindOf(err), "cause", err)
 	}
 }
 

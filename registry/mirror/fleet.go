@@ -15,7 +15,7 @@ type Fleet interface {
 	// Claim returns a copy, which may still be growing, or nil if the upstream must
 	// be asked. Until release, other replicas get the content from this one.
 	Claim(ctx context.Context, want Want) (c *Copy, release func())
-	// Find returns a whole copy, or nil. Shelved does so for the object store alone.
+	// Find returns a complete copy, or nil. Shelved does so for the object store alone.
 	Find(ctx context.Context, want Want) *Copy
 	Shelved(ctx context.Context, want Want) *Copy
 	// Keep passes a new holding on to the object store, in the background.
@@ -23,7 +23,9 @@ type Fleet interface {
 
 	// ClaimTag returns what the upstream has told some replica, and how much longer
 	// that is trusted. If d is empty, the caller asks and then calls tell, with "" for a failure.
-	ClaimTag(ctx context.Context, name storage.TagName, ttl time.Duration) (d oci.Digest, left time.Duration, tell func(oci.Digest))
+	ClaimTag(
+		ctx context.Context, name storage.TagName, ttl time.Duration,
+	) (d oci.Digest, left time.Duration, tell func(oci.Digest))
 	// RecallTag returns what the others would fall back on.
 	RecallTag(ctx context.Context, name storage.TagName) storage.Tag
 }
@@ -33,7 +35,7 @@ type Want struct {
 	Repo   oci.Repo
 	Digest oci.Digest
 	Role   storage.Role
-	// Accept takes the holdings under which a copy is of use.
+	// Accept selects the holdings under which a copy is of use.
 	Accept func(storage.Holding) bool
 }
 

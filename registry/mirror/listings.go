@@ -21,7 +21,7 @@ func (r Repo) Tags(ctx context.Context) ([]string, Outcome, error) {
 	if time.Now().Before(last.trustedUntil) {
 		return last.tags, Hit, nil
 	}
-	tags, err := await(ctx, r, share(forClient(ctx, known), r, &r.mirror.listings, key, func(ctx context.Context) ([]string, error) {
+	list := func(ctx context.Context) ([]string, error) {
 		tags, err := r.origin.Tags(ctx, r.name)
 		if err == nil {
 			r.mirror.tagLists.Add(key, tagList{tags: tags, trustedUntil: time.Now().Add(r.mirror.tagTTL)})
@@ -29,7 +29,9 @@ func (r Repo) Tags(ctx context.Context) ([]string, Outcome, error) {
 			r.mirror.tagLists.Remove(key)
 		}
 		return tags, err
-	}), known)
+	}
+	call := share(forClient(ctx, known), r, &r.mirror.listings, key, list)
+	tags, err := await(ctx, r, call, known)
 	if known && mayFallBack(ctx, err) {
 		return last.tags, Stale, nil
 	}

@@ -38,9 +38,9 @@ func (r Repo) Manifest(ctx context.Context, d oci.Digest) (oci.Manifest, Outcome
 	if m, ok := r.heldManifest(d); ok {
 		return m, Hit, nil
 	}
-	m, err := await(ctx, r, share(retry.ForClient(ctx), r, &r.mirror.manifestFetches, r.key(d), func(ctx context.Context) (oci.Manifest, error) {
-		return r.fetchManifest(ctx, d)
-	}), false)
+	fetch := func(ctx context.Context) (oci.Manifest, error) { return r.fetchManifest(ctx, d) }
+	call := share(retry.ForClient(ctx), r, &r.mirror.manifestFetches, r.key(d), fetch)
+	m, err := await(ctx, r, call, false)
 	return m, Miss, err
 }
 
@@ -66,7 +66,9 @@ type getManifest func(context.Context, oci.Reference) (oci.Manifest, error)
 
 // askForManifest gets the upstream's answer for ref and keeps it. When the body
 // is likely to be here already, a HEAD goes first and saves the quota of a GET.
-func (r Repo) askForManifest(ctx context.Context, ref oci.Reference, likelyHere bool, get getManifest) (oci.Manifest, error) {
+func (r Repo) askForManifest(
+	ctx context.Context, ref oci.Reference, likelyHere bool, get getManifest,
+) (oci.Manifest, error) {
 	if likelyHere {
 		d, err := r.origin.Resolve(ctx, ref)
 		if err != nil {
@@ -130,7 +132,9 @@ func (m *Mirror) manifestOf(key contentKey, h storage.Holding) (oci.Manifest, bo
 		return oci.Manifest{}, false
 	}
 	now := time.Now().UnixNano()
-	if last := body.touched.Load(); now-last > int64(touchEvery) && body.touched.CompareAndSwap(last, now) {
+	last := body.touched.Load()
+	due := now-last > int64(touchEvery)
+	if due && body.touched.CompareAndSwap(last, now) {
 		m.noteLinks(key, body.links)
 	}
 	return oci.Manifest{MediaType: h.MediaType, Digest: key.digest, Body: body.bytes}, true
@@ -167,7 +171,8 @@ func (m *Mirror) manifestBody(key contentKey) (*manifestBody, bool) {
 		return nil, false
 	}
 	body := &manifestBody{bytes: make([]byte, file.Size)}
-	if _, err = io.ReadFull(file, body.bytes); err == nil && d.Algorithm().FromBytes(body.bytes) != d {
+	_, err = io.ReadFull(file, body.bytes)
+	if err == nil && d.Algorithm().FromBytes(body.bytes) != d {
 		err = errors.New("its bytes no longer match its digest")
 	}
 	if err != nil {

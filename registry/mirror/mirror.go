@@ -26,7 +26,7 @@ const (
 	Stale Outcome = "stale" // from the cache, although the upstream did not confirm it
 )
 
-// Config is what a mirror is made of.
+// Config holds the dependencies and settings of a Mirror.
 type Config struct {
 	Store     *storage.Store
 	Upstreams *upstream.Set
@@ -42,6 +42,7 @@ type Mirror struct {
 	store     *storage.Store
 	upstreams *upstream.Set
 	fleet     Fleet
+	hasFleet  bool // false if fleet is the stand-in for none
 	tagTTL    time.Duration
 	log       *slog.Logger
 	owner     *flight.Owner
@@ -83,12 +84,16 @@ type listKey struct {
 
 // New returns a mirror. Close it before its store and upstreams.
 func New(c Config) *Mirror {
-	if c.Fleet == nil {
+	hasFleet := c.Fleet != nil
+	if !hasFleet {
 		c.Fleet = alone{}
 	}
 	return &Mirror{
-		fleet: c.Fleet,
-		store: c.Store, upstreams: c.Upstreams, tagTTL: c.TagTTL,
+		fleet:     c.Fleet,
+		hasFleet:  hasFleet,
+		store:     c.Store,
+		upstreams: c.Upstreams,
+		tagTTL:    c.TagTTL,
 		log:       cmp.Or(c.Log, slog.New(slog.DiscardHandler)),
 		owner:     flight.NewOwner(),
 		bodies:    bounded.NewLRU[contentKey, *manifestBody](maxBodies),
@@ -119,7 +124,9 @@ type Repo struct {
 // must have authorized the client.
 func (r Repo) As(c upstream.Credential) Repo {
 	if c != (upstream.Credential{}) {
-		r.origin, r.private, r.who = r.origin.As(c), true, c.Fingerprint()
+		r.origin = r.origin.As(c)
+		r.private = true
+		r.who = c.Fingerprint()
 	}
 	return r
 }

@@ -9,9 +9,9 @@ import (
 
 const (
 	maxOffers = 4096
-	// offerTTL is how long the origin's answer stands, and offerPatience how long a client waits for it.
-	offerTTL      = 10 * time.Second
-	offerPatience = 500 * time.Millisecond
+	// offerTTL is how long the origin's answer stands, and offerTimeout how long a client waits for it.
+	offerTTL     = 10 * time.Second
+	offerTimeout = 500 * time.Millisecond
 )
 
 type offer struct {
@@ -25,11 +25,11 @@ func (r Repo) OriginOffers(ctx context.Context, d oci.Digest) bool {
 	if last, _ := r.mirror.offers.Get(r.key(d)); time.Now().After(last.from) && time.Now().Before(last.until) {
 		return last.open && r.origin.Healthy()
 	}
-	ctx, cancel := context.WithTimeout(ctx, offerPatience)
+	ctx, cancel := context.WithTimeout(ctx, offerTimeout)
 	defer cancel()
 	open, err := r.mirror.offerChecks.Join(ctx, r.mirror.owner, r.key(d), func(ctx context.Context) (bool, error) {
 		// Later clients do not wait for an origin that is slow to say.
-		r.mirror.offers.Add(r.key(d), offer{from: time.Now().Add(offerPatience), until: time.Now().Add(offerTTL)})
+		r.mirror.offers.Add(r.key(d), offer{from: time.Now().Add(offerTimeout), until: time.Now().Add(offerTTL)})
 		open := r.origin.OffersToAnyone(ctx, r.name, d)
 		r.mirror.offers.Add(r.key(d), offer{open: open, until: time.Now().Add(offerTTL)})
 		return open, nil

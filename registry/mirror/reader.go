@@ -48,12 +48,13 @@ type Sink interface {
 func (b *Blob) openStored() bool {
 	file, err := b.repo.mirror.store.Read(b.digest)
 	if err == nil {
-		b.stored, b.Size = file, file.Size
+		b.stored = file
+		b.Size = file.Size
 	}
 	return err == nil
 }
 
-// File returns the blob's file if it is stored whole, and otherwise nil.
+// File returns the blob's file if it is stored complete, and otherwise nil.
 func (b *Blob) File() *os.File {
 	if b.stored == nil {
 		return nil
@@ -131,7 +132,8 @@ func (b *Blob) follow(ctx context.Context, w Sink, span Span) error {
 		progress, err := b.awaitBytes(ctx, pos)
 		if b.canTakeOver(err) && ctx.Err() == nil {
 			return b.takeOver(ctx, w, Span{Start: pos, End: span.End}, progress.Readable)
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		end := progress.Readable
@@ -151,13 +153,14 @@ func (b *Blob) awaitBytes(ctx context.Context, pos int64) (storage.Progress, err
 	if !b.guest {
 		return b.fill.Await(ctx, pos)
 	}
-	return awaitAsGuest(ctx, b.fill, pos, guestPatience)
+	return awaitAsGuest(ctx, b.fill, pos, guestTimeout)
 }
 
 // canTakeOver reports whether a client whose shared download failed with err can go on by
 // itself: the fault was the disk's, another repository's, or what may have been another login's.
 func (b *Blob) canTakeOver(err error) bool {
-	switch kind := oci.KindOf(err); kind {
+	kind := oci.KindOf(err)
+	switch kind {
 	case "", oci.Corrupt:
 		return false
 	case oci.NoSpace, oci.Denied, oci.LoginRejected, oci.RateLimited:

@@ -78,7 +78,7 @@ type Held struct {
 	everything bool
 }
 
-// Held returns the source that tells whether an image is held whole.
+// Held returns the source that tells whether an image is cached completely.
 func (v View) Held() Held { return Held{view: v} }
 
 // Inventory is a source of all that is held, private or not, for the administrator.

@@ -45,7 +45,7 @@ func (r Repo) mutable(ctx context.Context, tag string, ask askTag) (oci.Manifest
 		return r.pinnedOr(record, Hit, check.refusal)
 	}
 	latest, haveLatest := r.heldManifest(record.Latest)
-	// Until a moved tag is whole again, only an upstream that answers now can complete a pull of it.
+	// Until a moved tag is complete again, only an upstream that answers now can complete a pull of it.
 	if trusted && haveLatest && (record.Whole == "" || record.Whole == record.Latest) {
 		return latest, Hit, nil
 	}
@@ -59,9 +59,11 @@ func (r Repo) mutable(ctx context.Context, tag string, ask askTag) (oci.Manifest
 		record = r.recall(ctx, name, record)
 		fallback, haveFallback = r.heldManifest(cmp.Or(record.Whole, record.Latest))
 	}
-	m, err := await(ctx, r, share(forClient(ctx, haveFallback), r, &r.mirror.revalidations, name, func(ctx context.Context) (oci.Manifest, error) {
+	revalidate := func(ctx context.Context) (oci.Manifest, error) {
 		return r.revalidate(ctx, name, ask, haveFallback)
-	}), haveFallback)
+	}
+	call := share(forClient(ctx, haveFallback), r, &r.mirror.revalidations, name, revalidate)
+	m, err := await(ctx, r, call, haveFallback)
 	switch {
 	case err == nil && haveLatest && m.Digest == latest.Digest:
 		return m, Hit, nil
@@ -100,10 +102,13 @@ func (r Repo) revalidate(ctx context.Context, name storage.TagName, ask askTag, 
 }
 
 // askOnce takes an answer that another replica has had, or else asks for all of them.
-func (r Repo) askOnce(ctx context.Context, name storage.TagName, ask askTag, known bool) (m oci.Manifest, trust time.Duration, err error) {
+func (r Repo) askOnce(
+	ctx context.Context, name storage.TagName, ask askTag, known bool,
+) (m oci.Manifest, trust time.Duration, err error) {
 	d, left, tell := r.mirror.fleet.ClaimTag(ctx, name, r.mirror.tagTTL)
-	// A moved tag is served only while the upstream answers, and another's word may be older than an outage.
-	if whole := r.mirror.store.Tag(name).Whole; whole == "" || whole == d {
+	// A moved tag is served only while the upstream answers, and another replica's answer may be older than an outage.
+	complete := r.mirror.store.Tag(name).Whole
+	if complete == "" || complete == d {
 		if m, ok := r.RecallManifest(ctx, d); ok {
 			return m, left, nil
 		}
@@ -115,7 +120,7 @@ func (r Repo) askOnce(ctx context.Context, name storage.TagName, ask askTag, kno
 
 // recall gets from the fleet something to fall back on, for a tag that this replica cannot answer.
 func (r Repo) recall(ctx context.Context, name storage.TagName, own storage.Tag) storage.Tag {
-	if _, isAlone := r.mirror.fleet.(alone); isAlone {
+	if !r.mirror.hasFleet {
 		return own
 	}
 	ctx, cancel := context.WithTimeout(ctx, staleAfter)

@@ -58,7 +58,8 @@ type resuming struct {
 func (r *resuming) Read(p []byte) (int, error) {
 	n, err := r.ReadCloser.Read(p)
 	r.rest.Start += int64(n)
-	if _, fromUpstream := r.ReadCloser.(*upstream.Stream); err == nil || errors.Is(err, io.EOF) || fromUpstream || r.ctx.Err() != nil {
+	_, fromUpstream := r.ReadCloser.(*upstream.Stream)
+	if err == nil || errors.Is(err, io.EOF) || fromUpstream || r.ctx.Err() != nil {
 		return n, err
 	}
 	r.blob.copies[len(r.blob.copies)-1].Avoid()
@@ -119,11 +120,13 @@ func (b *Blob) sendVerified(ctx context.Context, w Sink, whole io.Reader, start 
 		last, err := source.Peek(2)
 		if errors.Is(err, io.EOF) {
 			if got := digester.Digest(); got != b.digest {
-				return b.repo.blame(ctx, b.copies, oci.Errorf(oci.Corrupt, "the bytes sent for %s hash to %s", b.digest, got))
+				mismatch := oci.Errorf(oci.Corrupt, "the bytes sent for %s hash to %s", b.digest, got)
+				return b.repo.blame(ctx, b.copies, mismatch)
 			}
 			_, err = w.Write(last)
 			return err
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		allButOne, _ := source.Peek(source.Buffered() - 1)

@@ -21,7 +21,7 @@ type transfers struct {
 func (ts *transfers) start(t *transfer) (err error) {
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
-	t.fill, err = t.mirror.store.Create(t.digest, t.size, t.holding)
+	t.fill, err = t.repo.mirror.store.Create(t.digest, t.size, t.holding)
 	if err != nil {
 		return err
 	}
@@ -48,7 +48,7 @@ func (ts *transfers) offerSource(fill *storage.Fill, r Repo) bool {
 	switch {
 	case t == nil:
 		return false
-	case t.name == r.name && t.private == r.private:
+	case t.repo.name == r.name && t.repo.private == r.private:
 		return true
 	case r.private:
 		return false
@@ -87,17 +87,17 @@ func (o *otherSources) offerTo(download *upstream.Download) {
 }
 
 // A guest relies on a download that cannot go on from the guest's own repository. It gives up when
-// guestStep takes longer than its patience. A client then goes on by itself. A fetch
+// guestStep takes longer than its timeout. A client then goes on by itself. A fetch
 // needs the store, which has one fill for a digest, so it waits for a stalled one to fail.
 const (
-	guestStep          = 16 << 10
-	guestPatience      = 5 * time.Second
-	guestFetchPatience = 2 * time.Minute
+	guestStep         = 16 << 10
+	guestTimeout      = 5 * time.Second
+	guestFetchTimeout = 2 * time.Minute
 )
 
-func awaitAsGuest(ctx context.Context, fill *storage.Fill, pos int64, patience time.Duration) (storage.Progress, error) {
+func awaitAsGuest(ctx context.Context, fill *storage.Fill, pos int64, timeout time.Duration) (storage.Progress, error) {
 	stalled := oci.Errorf(oci.Timeout, "another repository's download of the same blob has stalled")
-	ctx, cancel := context.WithTimeoutCause(ctx, patience, stalled)
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, stalled)
 	defer cancel()
 	return fill.Await(ctx, pos+guestStep)
 }

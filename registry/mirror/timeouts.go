@@ -15,8 +15,8 @@ const (
 	AnswerWithin = 9 * time.Second
 	// staleAfter is how long an upstream may take when the cache has an answer too.
 	staleAfter = 2 * time.Second
-	// After a wait that was long and in vain, and for slowFor, a client that the cache can answer
-	// waits for that repository not at all, and for its upstream's others no more than longWait.
+	// A wait of longWait or more that fails marks a repository as slow for slowFor. A client that the
+	// cache can answer then does not wait for it, and waits at most longWait for the upstream's other repositories.
 	longWait = 500 * time.Millisecond
 	slowFor  = 10 * time.Second
 )
@@ -36,7 +36,7 @@ func (r Repo) tooSlow() error {
 // even though the call goes on.
 func await[V any](ctx context.Context, r Repo, call *flight.Call[V], haveFallback bool) (V, error) {
 	start := time.Now()
-	waiting, cancel := context.WithTimeoutCause(ctx, r.patience(ctx, call.Age(), haveFallback), r.tooSlow())
+	waiting, cancel := context.WithTimeoutCause(ctx, r.timeout(ctx, call.Age(), haveFallback), r.tooSlow())
 	defer cancel()
 	value, err := call.Wait(waiting)
 	kind := oci.KindOf(err)
@@ -47,8 +47,8 @@ func await[V any](ctx context.Context, r Repo, call *flight.Call[V], haveFallbac
 	return value, err
 }
 
-// patience is how long a client should wait for a call of the given age.
-func (r Repo) patience(ctx context.Context, age time.Duration, haveFallback bool) time.Duration {
+// timeout is how long a client should wait for a call of the given age.
+func (r Repo) timeout(ctx context.Context, age time.Duration, haveFallback bool) time.Duration {
 	left := time.Until(r.deadline())
 	switch {
 	case (haveFallback || age >= AnswerWithin) && r.origin.Hung(ctx):
