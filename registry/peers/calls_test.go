@@ -75,7 +75,8 @@ func TestOnlyAFreshRequestSignedWithTheKeyIsAnswered(t *testing.T) {
 	send := func(q request) (reply *rig.Reply, signed string) {
 		nonce := time.Now().Add(-q.age).UTC().Format(time.RFC3339) + " random"
 		signed = signature(q.key, "request", http.MethodPost, q.signedRoute, nonce, `"hello"`)
-		return client.Open(http.MethodPost, route, q.body, "Larder-Nonce", nonce, "Larder-Signature", signed).Finish(), signed
+		reply = client.Open(http.MethodPost, route, q.body, "Larder-Nonce", nonce, "Larder-Signature", signed)
+		return reply.Finish(), signed
 	}
 
 	reply, signed := send(request{key: clusterKey, signedRoute: route, body: `"hello"`})

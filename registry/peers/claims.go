@@ -15,24 +15,26 @@ import (
 )
 
 const (
-	// holderPatience is how long a lease's holder may take to start. Its upstream may hang where ours would not.
-	holderPatience = 5 * time.Second
+	// holderTimeout is how long a lease's holder may take to start. Its upstream may hang where ours would not.
+	holderTimeout = 5 * time.Second
 
-	// While one replica asks the upstream for a tag, the others wait up to tagPatience for its answer.
-	tagPatience = time.Second
-	tagPoll     = 20 * time.Millisecond
+	// While one replica asks the upstream for a tag, the others wait up to tagTimeout for its answer.
+	tagTimeout = time.Second
+	tagPoll    = 20 * time.Millisecond
 )
 
 func downloadKey(d oci.Digest) string { return "download:" + string(d) }
 
 // Claim implements [mirror.Fleet]. Only the lease's holder is followed, and it
-// reads only whole copies or the upstream, so replicas never wait in a circle.
+// reads only complete copies or the upstream, so replicas never wait in a circle.
 func (f *Fleet) Claim(ctx context.Context, want mirror.Want) (*mirror.Copy, func()) {
-	for giveUp := time.Now().Add(holderPatience); ; {
+	giveUp := time.Now().Add(holderTimeout)
+	for {
 		holder, release := f.lease(ctx, want.Digest)
 		if holder == f.Self {
 			return f.Find(ctx, want), release
 		}
+
 		var answered bool
 		if !f.avoids(holder, want.Digest) && f.members.FailingFor(holder) == 0 {
 			var c *mirror.Copy
@@ -43,8 +45,10 @@ func (f *Fleet) Claim(ctx context.Context, want mirror.Want) (*mirror.Copy, func
 				return c, release
 			}
 		}
+
 		// A holder that lives, and that this replica cannot use, is not worth waiting for.
-		if answered || f.members.FailingFor(holder) > members.Life || time.Now().After(giveUp) || !pause.For(ctx, members.LeasePoll) {
+		unusable := answered || f.members.FailingFor(holder) > members.Life
+		if unusable || time.Now().After(giveUp) || !pause.For(ctx, members.LeasePoll) {
 			return f.Find(ctx, want), release
 		}
 	}
@@ -65,7 +69,8 @@ func (f *Fleet) lease(ctx context.Context, d oci.Digest) (holder string, release
 func (f *Fleet) addClaim(d oci.Digest, n int) (left int) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.claims[d] += n; f.claims[d] == 0 {
+	f.claims[d] += n
+	if f.claims[d] == 0 {
 		delete(f.claims, d)
 	}
 	return f.claims[d]
@@ -78,7 +83,9 @@ func tagKey(name storage.TagName) string {
 }
 
 // ClaimTag implements [mirror.Fleet]. The key holds the asker's URL, and then the digest.
-func (f *Fleet) ClaimTag(ctx context.Context, name storage.TagName, ttl time.Duration) (oci.Digest, time.Duration, func(oci.Digest)) {
+func (f *Fleet) ClaimTag(
+	ctx context.Context, name storage.TagName, ttl time.Duration,
+) (oci.Digest, time.Duration, func(oci.Digest)) {
 	if ttl <= 0 {
 		return "", 0, func(oci.Digest) {}
 	}
@@ -89,8 +96,9 @@ func (f *Fleet) ClaimTag(ctx context.Context, name storage.TagName, ttl time.Dur
 			_ = f.Redis.Seize(ctx, tagKey(name), string(d), ttl) // The others can ask for themselves.
 		}
 	}
-	for giveUp := time.Now().Add(tagPatience); ; {
-		lease, err := f.Redis.Claim(ctx, tagKey(name), f.Self, "", tagPatience)
+	giveUp := time.Now().Add(tagTimeout)
+	for {
+		lease, err := f.Redis.Claim(ctx, tagKey(name), f.Self, "", tagTimeout)
 		if d, malformed := oci.ParseDigest(lease.Holder); malformed == nil {
 			return d, min(lease.Left, ttl), tell
 		}
@@ -112,10 +120,11 @@ var tagCall = Call[storage.TagName, storage.Tag]("tag")
 // RecallTag implements [mirror.Fleet].
 func (f *Fleet) RecallTag(ctx context.Context, name storage.TagName) (record storage.Tag) {
 	for _, theirs := range tagCall.AskAll(ctx, f, calls.Timeout, name) {
-		record = storage.Tag{Whole: cmp.Or(record.Whole, theirs.Whole), Latest: cmp.Or(record.Latest, theirs.Latest)}
+		record.Whole = cmp.Or(record.Whole, theirs.Whole)
+		record.Latest = cmp.Or(record.Latest, theirs.Latest)
 	}
 	if record.Whole == "" {
-		pins, _ := f.Bucket.Pins(ctx) // There are none while it is down.
+		pins, _ := f.ObjectStore().Pins(ctx) // There are none while it is down.
 		record.Whole = pins.Tags[name]
 	}
 	return record

@@ -18,10 +18,10 @@ import (
 )
 
 const (
-	// A whole copy may send nothing for wholeStall. A growing one may for
+	// A complete copy may send nothing for completeStall. A growing one may for
 	// growingStall, but only while its replica has the lease.
-	wholeStall   = 3 * time.Second
-	growingStall = 10 * time.Second
+	completeStall = 3 * time.Second
+	growingStall  = 10 * time.Second
 
 	avoidFor = 2 * time.Second
 	doubtFor = time.Minute
@@ -44,7 +44,8 @@ func (f *Fleet) avoids(place string, d oci.Digest) bool {
 }
 
 func (f *Fleet) avoid(place string, d oci.Digest, span time.Duration) {
-	if until, _ := f.avoided.Get(copyKey{place, d}); time.Until(until) < span {
+	until, _ := f.avoided.Get(copyKey{place, d})
+	if time.Until(until) < span {
 		f.avoided.Add(copyKey{place, d}, time.Now().Add(span))
 	}
 }
@@ -70,45 +71,77 @@ func (f *Fleet) Find(ctx context.Context, want mirror.Want) *mirror.Copy {
 
 // ask returns a peer's copy, if it has one that is of use, and reports whether it has any.
 func (f *Fleet) ask(ctx context.Context, peer string, want mirror.Want, growing bool) (c *mirror.Copy, hasAny bool) {
-	patient := func(_ context.Context, waited time.Duration) bool { return waited < wholeStall }
-	prompt := func(context.Context, time.Duration) bool { return false }
+	var waitForOffer, waitForBytes waitRule = neverWait, waitForComplete
 	if growing {
-		patient = func(ctx context.Context, waited time.Duration) bool {
-			holder, err := f.Redis.Holder(ctx, downloadKey(want.Digest))
-			return holder == peer && waited < growingStall || (err != nil || holder == "") && waited < wholeStall/2
-		}
-		prompt = patient
+		waitForBytes = f.waitForHolder(peer, want.Digest)
+		waitForOffer = waitForBytes
 	}
-	body, found, err := f.request(ctx, http.MethodHead, peer, want, growing, 0, prompt)
+	source := peerContent{fleet: f, peer: peer, want: want, growing: growing}
+	body, found, err := source.request(ctx, http.MethodHead, 0, waitForOffer)
 	if err != nil {
 		return nil, false
 	}
-	if _ = body.Close(); !slices.ContainsFunc(found.Holdings, want.Accept) {
+	_ = body.Close()
+	if !slices.ContainsFunc(found.Holdings, want.Accept) {
 		return nil, len(found.Holdings) > 0
 	}
+
+	verify := func(ctx context.Context) { _, _ = verifyCall.Ask(ctx, f, peer, time.Hour, want.Digest) }
 	return &mirror.Copy{
-		Size: found.Size, Holdings: found.Holdings,
+		Size:     found.Size,
+		Holdings: found.Holdings,
 		Open: func(ctx context.Context, offset int64, accept func(storage.Holding) bool) (io.ReadCloser, error) {
-			body, now, err := f.request(ctx, http.MethodGet, peer, want, growing, offset, patient)
+			body, now, err := source.request(ctx, http.MethodGet, offset, waitForBytes)
 			if err == nil && !slices.ContainsFunc(now.Holdings, accept) {
 				return nil, errors.Join(errors.New("the replica no longer has it"), body.Close())
 			}
 			return body, err
 		},
 		Avoid: func() { f.avoid(peer, want.Digest, avoidFor) },
-		Doubt: func() {
-			f.doubt(ctx, fromPeer, peer, want.Digest, func(ctx context.Context) { _, _ = verifyCall.Ask(ctx, f, peer, time.Hour, want.Digest) })
-		},
+		Doubt: func() { f.doubt(ctx, fromPeer, peer, want.Digest, verify) },
 	}, true
 }
 
-func (f *Fleet) request(ctx context.Context, method, peer string, want mirror.Want, growing bool, offset int64, keepWaiting patience) (body io.ReadCloser, found offer, err error) {
-	query := url.Values{"host": {want.Repo.Host}, "name": {want.Repo.Name}, "offset": {strconv.FormatInt(offset, 10)}}
-	if growing {
+func neverWait(context.Context, time.Duration) bool { return false }
+
+func waitForComplete(_ context.Context, waited time.Duration) bool { return waited < completeStall }
+
+// waitForHolder waits long for a peer that has the download's lease, and briefly if nobody is known to have it.
+func (f *Fleet) waitForHolder(peer string, d oci.Digest) waitRule {
+	return func(ctx context.Context, waited time.Duration) bool {
+		holder, err := f.Redis.Holder(ctx, downloadKey(d))
+		if err != nil || holder == "" {
+			return waited < completeStall/2
+		}
+		return holder == peer && waited < growingStall
+	}
+}
+
+// peerContent is content that one peer is asked for.
+type peerContent struct {
+	fleet   *Fleet
+	peer    string
+	want    mirror.Want
+	growing bool // whether a download under way will do
+}
+
+func (p peerContent) request(
+	ctx context.Context, method string, offset int64, keepWaiting waitRule,
+) (io.ReadCloser, offer, error) {
+	f := p.fleet
+	query := url.Values{
+		"host":   {p.want.Repo.Host},
+		"name":   {p.want.Repo.Name},
+		"offset": {strconv.FormatInt(offset, 10)},
+	}
+	if p.growing {
 		query.Set("growing", "1")
 	}
-	body, err = f.watch(ctx, fromPeer, keepWaiting, func(ctx context.Context) (io.ReadCloser, error) {
-		resp, err := f.endpoint.Send(ctx, method, peer, contentPath+string(want.Digest)+"?"+query.Encode(), nil)
+	route := contentPath + string(p.want.Digest) + "?" + query.Encode()
+
+	var found offer
+	body, err := watch(ctx, keepWaiting, func(ctx context.Context) (io.ReadCloser, error) {
+		resp, err := f.endpoint.Send(ctx, method, p.peer, route, nil)
 		if err != nil {
 			return nil, err
 		}
@@ -116,10 +149,10 @@ func (f *Fleet) request(ctx context.Context, method, peer string, want mirror.Wa
 		if err := cmp.Or(f.endpoint.CheckAnswer(resp, text), json.Unmarshal([]byte(text), &found)); err != nil {
 			return nil, errors.Join(err, resp.Body.Close())
 		}
-		return resp.Body, nil
+		return f.countBytes(ctx, fromPeer, resp.Body), nil
 	})
 	if ctx.Err() == nil {
-		f.members.NoteCall(peer, err)
+		f.members.NoteCall(p.peer, err)
 	}
 	return body, found, err
 }
@@ -137,21 +170,25 @@ func (f *Fleet) Shelved(ctx context.Context, want mirror.Want) *mirror.Copy {
 	if f.avoids(fromObjectStore, d) {
 		return nil
 	}
-	size, holdings, _ := f.Bucket.Find(ctx, want.Repo, d, want.Role) // The bucket has logged any failure.
+	size, holdings, _ := f.ObjectStore().Find(ctx, want.Repo, d, want.Role) // It has logged any failure.
 	if !slices.ContainsFunc(holdings, want.Accept) {
 		return nil
 	}
+
+	repair := func(ctx context.Context) {
+		f.uploader.Repair(ctx, d, func() { f.avoided.Remove(copyKey{fromObjectStore, d}) })
+	}
 	return &mirror.Copy{
-		Size: size, Holdings: holdings,
+		Size:     size,
+		Holdings: holdings,
 		Open: func(ctx context.Context, offset int64, _ func(storage.Holding) bool) (io.ReadCloser, error) {
-			patient := func(_ context.Context, waited time.Duration) bool { return waited < wholeStall }
-			return f.watch(ctx, fromObjectStore, patient, func(ctx context.Context) (io.ReadCloser, error) { return f.Bucket.Read(ctx, d, offset) })
+			body, err := f.ObjectStore().Read(ctx, d, offset) // It times out stalls itself.
+			if err != nil {
+				return nil, err
+			}
+			return f.countBytes(ctx, fromObjectStore, body), nil
 		},
 		Avoid: func() { f.avoid(fromObjectStore, d, avoidFor) },
-		Doubt: func() {
-			f.doubt(ctx, fromObjectStore, fromObjectStore, d, func(ctx context.Context) {
-				f.uploader.Repair(ctx, d, func() { f.avoided.Remove(copyKey{fromObjectStore, d}) })
-			})
-		},
+		Doubt: func() { f.doubt(ctx, fromObjectStore, fromObjectStore, d, repair) },
 	}
 }

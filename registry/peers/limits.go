@@ -10,7 +10,7 @@ import (
 // limitsTable has a row for each rate-limited scope and login, stamped with the limit's end.
 const limitsTable = "limits"
 
-// Stamp spells a time so that stamps order as times do.
+// Stamp formats a time so that the strings sort as the times do.
 func Stamp(t time.Time) string { return t.UTC().Format(stampLayout) }
 
 const stampLayout = "2006-01-02T15:04:05.000000000Z"
@@ -21,15 +21,14 @@ func limitRow(scope, user string) string { return scope + " " + user }
 // Limit implements [upstream.Limits].
 func (f *Fleet) Limit(scope, user string, until time.Time) {
 	f.owner.Go(context.Background(), func(ctx context.Context) {
-		_, _ = f.Redis.Table(limitsTable).Offer(ctx, limitRow(scope, user), shared.AnyStamp, Stamp(until), nil) // The others will be told by the upstream.
+		// If this fails, the others will be told by the upstream.
+		_, _ = f.Redis.Table(limitsTable).Offer(ctx, limitRow(scope, user), shared.AnyStamp, Stamp(until), nil)
 	})
 }
 
 // LimitedUntil implements [upstream.Limits].
-func (f *Fleet) LimitedUntil(scope, user string) (until time.Time) {
-	if f.limits.Len() > 0 {
-		until, _ = f.limits.Get(limitRow(scope, user))
-	}
+func (f *Fleet) LimitedUntil(scope, user string) time.Time {
+	until, _ := f.limits.Get(limitRow(scope, user))
 	return until
 }
 
@@ -37,7 +36,8 @@ func (f *Fleet) readLimits(ctx context.Context) {
 	table := f.Redis.Table(limitsTable)
 	stamps, _ := table.Stamps(ctx) // As in Limit.
 	for row, stamp := range stamps {
-		if until, _ := time.Parse(stampLayout, stamp); time.Now().Before(until) {
+		until, _ := time.Parse(stampLayout, stamp)
+		if time.Now().Before(until) {
 			f.limits.Add(row, until)
 		} else {
 			table.Drop(ctx, row, stamp)

@@ -19,14 +19,14 @@ const (
 	offerHeader = "Larder-Offer"
 )
 
-// offer describes the very bytes that follow it. With no holdings, there are none.
+// offer describes the body of the response that carries it. With no holdings, there is no body.
 type offer struct {
 	Size     int64             `json:"size"`
 	Holdings []storage.Holding `json:"holdings"`
 }
 
-// bearingOn keeps one holding of each kind that can matter to repo, of the thousands that a base layer may have.
-func bearingOn(repo oci.Repo, all []storage.Holding) (few []storage.Holding) {
+// relevantTo keeps one holding of each kind that can matter to repo, of the thousands that a base layer may have.
+func relevantTo(repo oci.Repo, all []storage.Holding) (few []storage.Holding) {
 	for _, h := range all {
 		if h.Repo.Host != repo.Host {
 			h.Repo = oci.Repo{}
@@ -45,8 +45,10 @@ func (f *Fleet) serveContent(w http.ResponseWriter, r *http.Request) {
 	query := r.URL.Query()
 	d, _ := oci.ParseDigest(r.PathValue("digest")) // A malformed one is simply not held.
 	offset, _ := strconv.ParseInt(query.Get("offset"), 10, 64)
+	repo := oci.Repo{Host: query.Get("host"), Name: query.Get("name")}
+
 	begin := func(size int64, holdings []storage.Holding) (withBody bool) {
-		text, _ := json.Marshal(offer{Size: size, Holdings: bearingOn(oci.Repo{Host: query.Get("host"), Name: query.Get("name")}, holdings)})
+		text, _ := json.Marshal(offer{Size: size, Holdings: relevantTo(repo, holdings)})
 		w.Header().Set(offerHeader, string(text))
 		f.endpoint.SignAnswer(w, r, string(text))
 		if size >= offset {
@@ -57,10 +59,13 @@ func (f *Fleet) serveContent(w http.ResponseWriter, r *http.Request) {
 	}
 	for {
 		// Looking in this order cannot miss a download as it ends.
-		claimed, fill := f.claimed(d), f.Store.Filling(d)
+		claimed := f.claimed(d)
+		fill := f.Store.Filling(d)
 		if file, err := f.Store.Read(d); err == nil {
 			defer file.Close() //nolint:errcheck // Only read.
-			if _, err := file.Seek(offset, io.SeekStart); begin(file.Size, f.Store.Holdings(d)) && err == nil {
+			_, err := file.Seek(offset, io.SeekStart)
+			withBody := begin(file.Size, f.Store.Holdings(d))
+			if withBody && err == nil {
 				_, _ = io.Copy(w, file.File) // The peer sees a short body.
 			}
 			return
@@ -68,7 +73,8 @@ func (f *Fleet) serveContent(w http.ResponseWriter, r *http.Request) {
 		if fill != nil && query.Has("growing") {
 			if follower, err := fill.Follow(); err == nil {
 				defer follower.Close() //nolint:errcheck // Only read.
-				if begin(fill.Size(), fill.Holdings()) && sendGrowing(r.Context(), w, fill, follower, offset) != nil {
+				withBody := begin(fill.Size(), fill.Holdings())
+				if withBody && sendGrowing(r.Context(), w, fill, follower, offset) != nil {
 					panic(http.ErrAbortHandler)
 				}
 				return
@@ -81,7 +87,9 @@ func (f *Fleet) serveContent(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func sendGrowing(ctx context.Context, w http.ResponseWriter, fill *storage.Fill, follower *storage.Follower, pos int64) error {
+func sendGrowing(
+	ctx context.Context, w http.ResponseWriter, fill *storage.Fill, follower *storage.Follower, pos int64,
+) error {
 	if _, err := follower.Seek(pos, io.SeekStart); err != nil {
 		return err
 	}
