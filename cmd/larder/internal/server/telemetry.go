@@ -3,7 +3,6 @@ package server
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -27,6 +26,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/larder/larder/internal/background"
+	"github.com/larder/larder/internal/observe"
 	"github.com/larder/larder/storage"
 )
 
@@ -159,47 +159,27 @@ func newTracer(ctx context.Context) (trace.Tracer, func(context.Context) error, 
 }
 
 func observeStore(meter metric.Meter, store *storage.Store) error {
-	var errs []error
-	read := func(value func(storage.Usage) int64) metric.Int64ObservableOption {
-		return metric.WithInt64Callback(func(_ context.Context, o metric.Int64Observer) error {
-			o.Observe(value(store.Usage()))
-			return nil
-		})
-	}
-	gauge := func(name, help string, value func(storage.Usage) int64) {
-		_, err := meter.Int64ObservableGauge(name, metric.WithDescription(help), read(value))
-		errs = append(errs, err)
-	}
-	counter := func(name, help string, value func(storage.Usage) int64) {
-		_, err := meter.Int64ObservableCounter(name, metric.WithDescription(help), read(value))
-		errs = append(errs, err)
-	}
-	gauge("larder_store_limit_bytes", "The size limit.", func(u storage.Usage) int64 { return u.Limit })
-	gauge("larder_store_used_bytes", "Space taken by content, downloads and records.", storage.Usage.Used)
-	gauge("larder_store_pinned_bytes", "Space taken by content that cannot be evicted.",
+	set := observe.From(meter, store.Usage)
+	set.Gauge("larder_store_limit_bytes", "The size limit.", func(u storage.Usage) int64 { return u.Limit })
+	set.Gauge("larder_store_used_bytes", "Space taken by content, downloads and records.", storage.Usage.Used)
+	set.Gauge("larder_store_pinned_bytes", "Space taken by content that cannot be evicted.",
 		func(u storage.Usage) int64 { return u.Pinned })
-	gauge("larder_store_downloading_bytes", "Space reserved for downloads under way.",
+	set.Gauge("larder_store_downloading_bytes", "Space reserved for downloads under way.",
 		func(u storage.Usage) int64 { return u.Reserved })
-	gauge("larder_store_blobs", "Manifests and blobs stored.", func(u storage.Usage) int64 { return int64(u.Blobs) })
-	gauge("larder_store_read_only", "1 while the data folder cannot be written.",
-		func(u storage.Usage) int64 { return oneIf(u.ReadOnly) })
-	gauge("larder_store_records_damaged", "1 after a damaged records.db was replaced, until it is removed.",
-		func(u storage.Usage) int64 { return oneIf(u.RecordsDamaged) })
-	counter("larder_store_evictions", "Manifests and blobs evicted.",
+	set.Gauge("larder_store_blobs", "Manifests and blobs stored.",
+		func(u storage.Usage) int64 { return int64(u.Blobs) })
+	set.Gauge("larder_store_read_only", "1 while the data folder cannot be written.",
+		func(u storage.Usage) int64 { return observe.OneIf(u.ReadOnly) })
+	set.Gauge("larder_store_records_damaged", "1 after a damaged records.db was replaced, until it is removed.",
+		func(u storage.Usage) int64 { return observe.OneIf(u.RecordsDamaged) })
+	set.Counter("larder_store_evictions", "Manifests and blobs evicted.",
 		func(u storage.Usage) int64 { return u.Evictions })
-	counter("larder_store_evicted_bytes", "Bytes evicted.", func(u storage.Usage) int64 { return u.EvictedBytes })
-	counter("larder_store_damaged", "Files found missing or damaged, and dropped.",
+	set.Counter("larder_store_evicted_bytes", "Bytes evicted.", func(u storage.Usage) int64 { return u.EvictedBytes })
+	set.Counter("larder_store_damaged", "Files found missing or damaged, and dropped.",
 		func(u storage.Usage) int64 { return u.Damaged })
-	counter("larder_store_verified_bytes", "Stored bytes hashed again, as by the scrub.",
+	set.Counter("larder_store_verified_bytes", "Stored bytes hashed again, as by the scrub.",
 		func(u storage.Usage) int64 { return u.VerifiedBytes })
-	counter("larder_store_disk_faults", "Writes to the data folder that failed.",
+	set.Counter("larder_store_disk_faults", "Writes to the data folder that failed.",
 		func(u storage.Usage) int64 { return u.DiskFaults })
-	return errors.Join(errs...)
-}
-
-func oneIf(condition bool) int64 {
-	if condition {
-		return 1
-	}
-	return 0
+	return set.Err()
 }
