@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/larder/larder/internal/background"
 	"github.com/larder/larder/internal/pause"
 	"github.com/larder/larder/internal/retry"
 	"github.com/larder/larder/registry/oci"
@@ -63,21 +64,41 @@ func NewChecker(source Source, options Options) *Checker {
 // memo computes each key's value once. Its zero value is ready for use.
 type memo[K comparable, V any] struct {
 	mu     sync.Mutex
-	values map[K]func() (V, error)
+	values map[K]*memoValue[V]
+}
+
+type memoValue[V any] struct {
+	done  chan struct{}
+	value V
+	err   error
 }
 
 func (m *memo[K, V]) get(key K, compute func() (V, error)) (V, error) {
+	v, isNew := m.entry(key)
+	if isNew {
+		v.err = background.Catch(func() (err error) {
+			v.value, err = compute()
+			return err
+		})
+		close(v.done)
+	}
+	// Unlike a wait for a lock, this lets virtual time pass.
+	<-v.done
+	return v.value, v.err
+}
+
+func (m *memo[K, V]) entry(key K) (v *memoValue[V], isNew bool) {
 	m.mu.Lock()
+	defer m.mu.Unlock()
+	if known := m.values[key]; known != nil {
+		return known, false
+	}
 	if m.values == nil {
-		m.values = map[K]func() (V, error){}
+		m.values = map[K]*memoValue[V]{}
 	}
-	value := m.values[key]
-	if value == nil {
-		value = sync.OnceValues(compute)
-		m.values[key] = value
-	}
-	m.mu.Unlock()
-	return value()
+	v = &memoValue[V]{done: make(chan struct{})}
+	m.values[key] = v
+	return v, true
 }
 
 // ask makes one call within the host's limit. A mirror that is busy with live
