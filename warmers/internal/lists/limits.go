@@ -1,0 +1,92 @@
+package lists
+
+import "fmt"
+
+const (
+	maxLists            = 1000
+	maxListsInNamespace = 100
+
+	// A list takes about twice its length in records.db, and once more as its second copy.
+	storedCopies = 3
+	// PinSize is about what one image's pin takes in records.db.
+	PinSize = 1 << 10
+)
+
+// ErrTooManyLists is the error for creating a list past the limit.
+var ErrTooManyLists = fmt.Errorf("the limit of %d lists, or %d in a namespace, is reached", maxLists, maxListsInNamespace)
+
+// admission is an edit that counts against the limits while it is being committed.
+type admission struct {
+	record  Record
+	creates bool
+	bytes   int64
+}
+
+// admit checks an edit against the limits on the number of lists and on space.
+// The caller calls release once the edit has been saved or given up.
+func (s *Store) admit(current, next Record) (release func(), err error) {
+	edit := &admission{record: next, creates: !current.Exists(), bytes: roomNeeded(current, next)}
+	release = func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.admitted, edit)
+	}
+	bytesInAll, err := s.addAdmission(edit)
+	if err != nil || edit.bytes == 0 {
+		return release, err
+	}
+	if err := s.disk.CheckRoom(bytesInAll); err != nil {
+		release()
+		return nil, fmt.Errorf("the list cannot be stored: %w", err)
+	}
+	return release, nil
+}
+
+// addAdmission returns the room that all admitted edits need, this one included.
+func (s *Store) addAdmission(edit *admission) (bytes int64, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if edit.creates && s.tooManyLists(edit.record) {
+		return 0, ErrTooManyLists
+	}
+	s.admitted[edit] = true
+	for admitted := range s.admitted {
+		bytes += admitted.bytes
+	}
+	return bytes, nil
+}
+
+// roomNeeded is 0 for an edit that hardly grows a list, so that a full store can always be put right.
+func roomNeeded(current, next Record) int64 {
+	growth := len(next.Encode()) - len(current.Encode())
+	addedImages := max(0, len(next.Images)-len(current.Images))
+	if addedImages == 0 && growth < PinSize && current.Exists() || !next.Exists() {
+		return 0
+	}
+	return int64(storedCopies*max(0, growth) + PinSize*addedImages)
+}
+
+// tooManyLists counts discovered lists apart from declared ones, and lets no
+// namespace of a cluster take all the places. The caller holds s.mu.
+func (s *Store) tooManyLists(next Record) bool {
+	var total, inNamespace int
+	count := func(other Record) {
+		if !other.Exists() || other.Discovered != next.Discovered || other.Key == next.Key {
+			return
+		}
+		total++
+		if other.Namespace == next.Namespace {
+			inNamespace++
+		}
+	}
+	for _, record := range s.records {
+		count(record)
+	}
+	for edit := range s.admitted {
+		if edit.creates && !s.records[edit.record.Key].Exists() {
+			count(edit.record)
+		}
+	}
+	inCluster := next.Source != FromFile && next.Namespace != ""
+	return total >= maxLists || inCluster && inNamespace >= maxListsInNamespace
+}
