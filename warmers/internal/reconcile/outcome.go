@@ -1,0 +1,182 @@
+package reconcile
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/larder/larder/registry/oci"
+	"github.com/larder/larder/registry/upstream"
+	"github.com/larder/larder/warmers/internal/fetch"
+	"github.com/larder/larder/warmers/internal/lists"
+	"github.com/larder/larder/warmers/preflight"
+)
+
+// A passing failure is tried again this often, at doubling intervals, before it counts as an outcome.
+// Each request has already waited out any short rate limit.
+const (
+	maxQuickRetries = 3
+	firstQuickRetry = 250 * time.Millisecond
+)
+
+// retrySoon ends an attempt without an outcome if its failure may pass in a moment, and reports whether it did.
+func (a *attempt) retrySoon(result fetch.Result) bool {
+	r, img := a.reconciler, a.image
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if a.ctx.Err() != nil || !worthQuickRetry(result, img.quickRetries) {
+		return false
+	}
+	r.auditImage(img)
+	r.endAttempt(img)
+	r.schedule(img, a.batch.started.Add(firstQuickRetry<<img.quickRetries))
+	img.quickRetries++
+	return true
+}
+
+func worthQuickRetry(result fetch.Result, retries int) bool {
+	failure := result.Found.Failure
+	if failure == nil || retries == maxQuickRetries || errors.Is(failure, upstream.ErrOffline) {
+		return false
+	}
+	// Where an older version stands in, only a download that broke off is worth hurrying.
+	if result.Held && result.Found.Digest == "" {
+		return false
+	}
+	switch failure.Verdict {
+	case preflight.Unreachable:
+		return oci.KindOf(failure) != oci.Timeout // A timeout has taken long enough.
+	case preflight.DigestMismatch:
+		return retries == 0 && oci.KindOf(failure) == oci.Corrupt // It may have happened on the way.
+	}
+	return false
+}
+
+// conclude ends an attempt with an outcome. next is the time of the next attempt, or zero for the usual one.
+func (a *attempt) conclude(result fetch.Result, next time.Time) {
+	r, img := a.reconciler, a.image
+	if a.ctx.Err() != nil {
+		return
+	}
+	// "Warm" must hold through a crash.
+	var saveErr error
+	if result.Held {
+		saveErr = r.config.Pins.Save()
+	}
+	_, loginErr := a.batch.keyring()
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if a.ctx.Err() != nil {
+		return
+	}
+	before := img.outcome
+	img.outcome = outcome{
+		number:  before.number + 1,
+		status:  r.statusAfter(img, result, saveErr),
+		checked: a.batch.started,
+		ended:   time.Now(),
+		missing: result.Missing,
+	}
+	if loginErr != nil {
+		img.outcome.loginError = loginErr.Error()
+	}
+	r.verdicts.noteHeld(img.key, img.isWarm())
+	a.logProblem(before.status, result)
+
+	img.verdict = preflight.Result{}
+	img.quickRetries = 0
+	img.request.open = false
+	r.endAttempt(img)
+	r.schedule(img, cmp.Or(next, r.nextAttempt(img, result.Found.Failure)))
+	r.tellLists(img)
+	r.wakeOthersOfTag(img)
+}
+
+// statusAfter works out an image's status from the result of an attempt. The caller holds r.mu.
+func (r *Reconciler) statusAfter(img *image, result fetch.Result, saveErr error) lists.ImageStatus {
+	verdict := r.verdicts.consider(img.key, preflight.ResultOf(img.declared, result.Found))
+	status := lists.ImageStatus{Result: verdict, State: lists.Failed}
+	if !result.Held {
+		status.Detail = cmp.Or(status.Detail, result.Detail)
+		return status
+	}
+	version, problem := r.pullsOffline(img)
+	// A pin that has not changed was saved before.
+	if saveErr != nil && version.Pin.Root != img.outcome.status.HeldDigest {
+		status.Verdict, status.Detail = preflight.NoSpace, "its pin could not be saved: "+saveErr.Error()
+		return status
+	}
+	if problem != "" {
+		status.Detail = cmp.Or(status.Detail, problem)
+		return status
+	}
+
+	status.State = lists.Warm
+	status.HeldDigest = version.Pin.Root
+	status.Private = version.Pin.Private
+	status.Size = version.Size
+	status.Fetched = version.Size
+	if status.Digest != "" && status.Digest != status.HeldDigest {
+		status.Warnings = append(status.Warnings,
+			fmt.Sprintf("what is held is the earlier %s, which the tag gives only in an outage", status.HeldDigest))
+	}
+	return status
+}
+
+// nextAttempt counts from the start of the check, so that images which were checked together stay together.
+func (r *Reconciler) nextAttempt(img *image, failure *preflight.Failure) time.Time {
+	wait := img.interval()
+	conclusive := failure == nil || failure.Verdict.Broken()
+	if img.isWarm() && conclusive {
+		r.retries.Forget(img.key)
+	} else {
+		wait = min(wait, r.retries.When(img.key))
+	}
+	due := img.outcome.checked.Add(wait)
+	if failure != nil && oci.RetryAt(failure).After(due) {
+		return oci.RetryAt(failure)
+	}
+	return due
+}
+
+// tellLists passes an image's new outcome on to its lists. The caller holds r.mu.
+func (r *Reconciler) tellLists(img *image) {
+	r.changes++
+	img.announce()
+	for list, m := range img.members {
+		wasLast := m.waiting && m.list.waiting == 1
+		m.stopWaiting()
+		if !wasLast {
+			r.config.Publisher.Soon(list)
+			continue
+		}
+		r.settleIfDone(m.list)
+		r.config.Log.Info("warm list "+string(m.list.stateOfImages()),
+			"list", list.Name, "source", list.Source, "revision", m.list.record.Revision, "images", len(m.list.members))
+	}
+}
+
+// wakeOthersOfTag has the same tag checked under other settings, if it has moved
+// since they last saw it. Lists that name one tag share what it gives. The caller holds r.mu.
+func (r *Reconciler) wakeOthersOfTag(img *image) {
+	if img.outcome.status.Verdict != preflight.OK {
+		return
+	}
+	for _, other := range r.images[img.key.Reference] {
+		known := other.outcome.status.Digest
+		if known != "" && known != img.outcome.status.Digest {
+			r.wake(other)
+		}
+	}
+}
+
+func (a *attempt) logProblem(before lists.ImageStatus, result fetch.Result) {
+	now := a.image.outcome.status
+	failure := result.Found.Failure
+	if failure != nil && now.Verdict != before.Verdict && !errors.Is(failure, upstream.ErrOffline) {
+		a.reconciler.config.Log.Warn("a declared image has a problem",
+			"list", a.list.Name, "reference", now.Reference, "verdict", now.Verdict, "cause", now.Detail)
+	}
+}
