@@ -83,6 +83,7 @@ func TestVolumeSmallerThanTheLimit(t *testing.T) {
 	require.Equal(t, warmers.Failed, status.State)
 	require.EqualValues(t, "no-space", status.Images[0].Verdict)
 	require.NotContains(t, status.Images[0].Detail, "GiB")
+	require.Contains(t, status.Detail, "the volume has only 16 MiB in all")
 	v.server.Pull("app", "large", large)
 }
 

@@ -8,6 +8,7 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 
+	"github.com/larder/larder/internal/observe"
 	"github.com/larder/larder/warmers/preflight"
 )
 
@@ -37,54 +38,79 @@ func (w *Warmer) observe() error {
 		problem:     gauge("larder_warmlist_image_problem", "1 for a declared image that is not held, or is broken upstream."),
 		sourceError: gauge("larder_warmlist_source_error", "1 while a warm list's file cannot be used."),
 	}
-	_, err := w.Meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
-		room := problemsInAll
-		// Alerts rest on the declared lists, so those get the room first.
-		statuses := w.LastStatuses()
-		slices.SortStableFunc(statuses, func(a, b Status) int { return int(oneIf(a.discovered) - oneIf(b.discovered)) })
-		for _, s := range statuses {
-			room -= g.report(o, s, min(room, problemsPerList))
-		}
+	_, err := w.Meter.RegisterCallback(func(_ context.Context, observer metric.Observer) error {
+		g.report(observer, w.declaredFirst())
 		return nil
 	}, g.state, g.images, g.problem, g.sourceError)
 	return errors.Join(append(errs, err)...)
 }
 
-// report returns how many images it has named.
-func (g gauges) report(o metric.Observer, s Status, room int) (named int) {
-	labels := func(pairs ...string) metric.ObserveOption {
-		var all []attribute.KeyValue
-		for pair := range slices.Chunk(append(pairs, "list", s.Name, "source", s.Source, "list_namespace", s.Namespace), 2) {
-			all = append(all, attribute.String(pair[0], pair[1]))
-		}
-		return metric.WithAttributes(all...)
-	}
-	for _, state := range []State{Warming, Ready, Failed} {
-		o.ObserveInt64(g.state, oneIf(s.State == state), labels("state", string(state)))
-	}
-	o.ObserveInt64(g.sourceError, oneIf(s.SourceError != ""), labels())
-	type kind struct {
-		state   State
-		verdict preflight.Verdict
-	}
-	counts := map[kind]int64{}
-	slices.SortStableFunc(s.Images, func(a, b ImageStatus) int { return int(oneIf(b.Verdict.Broken()) - oneIf(a.Verdict.Broken())) })
-	for _, image := range s.Images {
-		counts[kind{image.State, image.Verdict}]++
-		if (image.State == Failed || image.Verdict.Broken()) && named < room {
-			named++
-			o.ObserveInt64(g.problem, 1, labels("reference", image.Reference, "state", string(image.State), "verdict", string(image.Verdict)))
+// declaredFirst orders the lists so that those which alerts rest on get the series for problems.
+func (w *Warmer) declaredFirst() []Status {
+	var declared, discovered []Status
+	for _, status := range w.LastStatuses() {
+		if w.lists.Get(status.Key).Discovered {
+			discovered = append(discovered, status)
+		} else {
+			declared = append(declared, status)
 		}
 	}
-	for k, count := range counts {
-		o.ObserveInt64(g.images, count, labels("state", string(k.state), "verdict", string(k.verdict)))
-	}
-	return named
+	return append(declared, discovered...)
 }
 
-func oneIf(condition bool) int64 {
-	if condition {
-		return 1
+func (g gauges) report(observer metric.Observer, statuses []Status) {
+	room := problemsInAll
+	for _, list := range statuses {
+		for _, state := range []State{Warming, Ready, Failed} {
+			observer.ObserveInt64(g.state, observe.OneIf(list.State == state), labels(list, "state", string(state)))
+		}
+		observer.ObserveInt64(g.sourceError, observe.OneIf(list.SourceError != ""), labels(list))
+		for kind, count := range countImages(list) {
+			observer.ObserveInt64(g.images, count, labels(list, "state", string(kind.state), "verdict", string(kind.verdict)))
+		}
+
+		problems := problemsOf(list)
+		problems = problems[:min(len(problems), problemsPerList, room)]
+		room -= len(problems)
+		for _, image := range problems {
+			observer.ObserveInt64(g.problem, 1,
+				labels(list, "reference", image.Reference, "state", string(image.State), "verdict", string(image.Verdict)))
+		}
 	}
-	return 0
+}
+
+// labels names a list, beside the given pairs of names and values.
+func labels(list Status, pairs ...string) metric.ObserveOption {
+	pairs = append(pairs, "list", list.Name, "source", list.Source, "list_namespace", list.Namespace)
+	var all []attribute.KeyValue
+	for pair := range slices.Chunk(pairs, 2) {
+		all = append(all, attribute.String(pair[0], pair[1]))
+	}
+	return metric.WithAttributes(all...)
+}
+
+type imageKind struct {
+	state   State
+	verdict preflight.Verdict
+}
+
+func countImages(list Status) map[imageKind]int64 {
+	counts := map[imageKind]int64{}
+	for _, image := range list.Images {
+		counts[imageKind{image.State, image.Verdict}]++
+	}
+	return counts
+}
+
+// problemsOf lists the images that are broken upstream, and then the others that are not held.
+func problemsOf(list Status) []ImageStatus {
+	var broken, notHeld []ImageStatus
+	for _, image := range list.Images {
+		if image.Verdict.Broken() {
+			broken = append(broken, image)
+		} else if image.State == Failed {
+			notHeld = append(notHeld, image)
+		}
+	}
+	return append(broken, notHeld...)
 }

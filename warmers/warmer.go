@@ -1,37 +1,39 @@
 // Package warmers keeps declared images fetched, fresh and pinned.
+//
+// [Warmer] wires together the packages under internal, and passes calls on to them.
+// docs/architecture.md says what each is for.
 package warmers
 
 import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
-	"fmt"
 	"log/slog"
-	"maps"
-	"slices"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"go.opentelemetry.io/otel/metric"
-	"golang.org/x/sync/semaphore"
 
 	"github.com/larder/larder/internal/background"
+	"github.com/larder/larder/internal/pause"
 	"github.com/larder/larder/registry/access"
 	"github.com/larder/larder/registry/mirror"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/registry/peers"
 	"github.com/larder/larder/registry/upstream"
 	"github.com/larder/larder/storage"
+	"github.com/larder/larder/warmers/internal/catalog"
+	"github.com/larder/larder/warmers/internal/checks"
+	"github.com/larder/larder/warmers/internal/fetch"
+	"github.com/larder/larder/warmers/internal/files"
+	"github.com/larder/larder/warmers/internal/lists"
+	"github.com/larder/larder/warmers/internal/pinning"
+	"github.com/larder/larder/warmers/internal/reconcile"
+	"github.com/larder/larder/warmers/internal/replica"
 )
 
-const (
-	documentKind  = "warmlists"
-	tombstoneLife = 30 * 24 * time.Hour
-)
+const expireTombstonesEvery = time.Hour
 
-// Config is what a warmer is made of.
+// Config holds the dependencies and settings of a [Warmer].
 type Config struct {
 	Mirror    *mirror.Mirror
 	Store     *storage.Store
@@ -42,11 +44,14 @@ type Config struct {
 	Fleet *peers.Fleet
 	// Platforms apply to lists that name none. Empty means all.
 	Platforms []oci.Platform
+	// TagTTL is how long a check of an image also serves for a list that newly names it.
+	TagTTL time.Duration
 	// Grace is how long an image stays pinned after an edit has dropped it.
 	Grace time.Duration
-	// Budget is the bytes that discovered images may pin, and Lapse how long they stay pinned after their last use.
+	// Budget is the bytes that discovered images may pin.
 	Budget int64
-	Lapse  time.Duration
+	// Lapse is how long a discovered image stays pinned after its last use.
+	Lapse time.Duration
 	// Secrets reads pull secrets. With an error, it still gives those that it could read.
 	Secrets func(ctx context.Context, namespace string, names []string) (upstream.Keyring, error)
 	// Files are the files and folders to watch for lists.
@@ -59,107 +64,137 @@ type Config struct {
 // Warmer runs the warm lists.
 type Warmer struct {
 	Config
-	ctx      context.Context
-	stop     context.CancelFunc
-	loops    background.Group
-	space    space
-	budget   budget
-	tagMoves atomic.Int64
+	ctx   context.Context
+	stop  context.CancelFunc
+	loops background.Group
 
-	edits      sync.Mutex // held through each change to the set of lists
-	tombstones map[Key]record
-	synced     atomic.Pointer[string] // the version of the shared lists that was last taken in
-	others     summaries
-	purges     purgeLog
-
-	mu            sync.Mutex
-	lists         map[Key]*list
-	nodePlatforms []oci.Platform
+	lists      *lists.Store
+	editor     lists.Editor
+	replicas   replica.Set
+	publisher  *pinning.Publisher
+	checks     checks.Service
+	reconciler *reconcile.Reconciler
+	catalog    *catalog.Catalog
 }
 
 // New resumes the stored lists, and starts watching the files. Close it before its mirror.
 func New(c Config) (*Warmer, error) {
 	c.Log = cmp.Or(c.Log, slog.New(slog.DiscardHandler))
-	w := &Warmer{Config: c, tombstones: map[Key]record{}, lists: map[Key]*list{}, space: space{store: c.Store}}
-	w.ctx, w.stop = context.WithCancel(context.Background())
-	records, err := w.load()
-	if err == nil {
-		err = errors.Join(w.observe(), w.loadPurges(), w.loadNodePlatforms())
-	}
-	if err != nil {
+	w := &Warmer{Config: c}
+	if err := w.openLists(); err != nil {
 		return nil, err
 	}
-	w.dropOrphanedPins(records)
-	w.budget.load(w.Store)
-	w.space.shelving = semaphore.NewWeighted(w.Store.Usage().Limit / 2)
-	for _, r := range records {
-		w.replace(r.Key, nil, w.start(r))
+	if err := w.startWarming(); err != nil {
+		return nil, err
 	}
-	if w.replicated() {
-		w.answerPeers()
-		w.loops.GoRestarting(w.ctx, w.keepInStep)
+	w.ctx, w.stop = context.WithCancel(context.Background())
+	if err := w.observe(); err != nil {
+		w.Close()
+		return nil, err
 	}
-	files := newWatcher(w)
-	files.scan()
-	w.loops.GoRestarting(w.ctx, files.run)
+
+	w.lists.OnChange(w.reconciler.Apply)
+	w.replicas.Start(replica.Local{Images: w.reconciler, Purge: w.catalog.PurgeHere})
+	watcher := files.NewWatcher(c.Files, w.editor, c.Log)
+	watcher.Scan(w.ctx)
+	w.loops.GoRestarting(w.ctx, func() { watcher.Run(w.ctx) })
+	w.loops.GoRestarting(w.ctx, w.expireTombstones)
 	return w, nil
 }
 
-func (w *Warmer) load() (records []record, err error) {
-	documents, err := w.Store.Documents(documentKind)
-	for id, content := range documents {
-		var r record
-		switch decodeErr := json.Unmarshal(content, &r); {
-		case decodeErr != nil:
-			return nil, fmt.Errorf("the stored warm list %s in records.db is damaged: %w", id, decodeErr)
-		case r.Deleted.IsZero():
-			records = append(records, r)
-		case !r.forgotten():
-			w.tombstones[r.Key] = r
-		default:
-			err = cmp.Or(err, w.Store.SaveDocument(documentKind, id, nil))
-		}
+func (w *Warmer) openLists() (err error) {
+	w.lists, err = lists.Open(w.Store)
+	if err != nil {
+		return err
 	}
-	return records, err
+	w.replicas = replica.Solo(w.lists)
+	if w.Fleet != nil && w.Fleet.Redis != nil {
+		w.replicas, err = replica.Redis(w.Fleet, w.lists, w.Log)
+	}
+	w.editor = lists.Editor{Store: w.lists, Replicas: w.replicas}
+	return err
 }
 
-// Close ends every pass. Pins stay.
+func (w *Warmer) startWarming() (err error) {
+	pinConfig := pinning.Config{Store: w.Store, Grace: w.Grace, Budget: w.Budget, DiscoveredLife: w.Lapse}
+	if w.Fleet != nil {
+		pinConfig.ObjectStore = w.Fleet.ObjectStore()
+	}
+	stored := w.lists.Lists()
+	pins := pinning.New(pinConfig, stored)
+	w.publisher = pins.NewPublisher(w.lists)
+	w.checks = checks.Service{Mirror: w.Mirror, Upstreams: w.Upstreams, ServesPrivate: w.Grants != nil}
+
+	fetcher := &fetch.Fetcher{
+		Mirror:    w.Mirror,
+		Upstreams: w.Upstreams,
+		Checks:    w.checks,
+		Pins:      pins,
+		Grants:    w.Grants,
+		Uploader:  w.Fleet,
+	}
+	w.reconciler, err = reconcile.New(reconcile.Config{
+		Store:     w.Store,
+		Fetcher:   fetcher,
+		Pins:      pins,
+		Publisher: w.publisher,
+		Replicas:  w.replicas,
+		Keyring:   w.keyringOf,
+		Platforms: w.Platforms,
+		Trust:     w.TagTTL,
+		Log:       w.Log,
+	}, stored)
+	if err != nil {
+		w.publisher.Close()
+		return err
+	}
+
+	w.catalog = &catalog.Catalog{
+		Mirror:           w.Mirror,
+		Store:            w.Store,
+		Lists:            w.lists,
+		Pins:             pins,
+		Replicas:         w.replicas,
+		Fleet:            w.Fleet,
+		DefaultPlatforms: w.reconciler.DefaultPlatforms,
+	}
+	return nil
+}
+
+// keyringOf reads a list's pull secrets, or else the logins that it names in the server's configuration.
+func (w *Warmer) keyringOf(ctx context.Context, list lists.Record) (upstream.Keyring, error) {
+	if len(list.PullSecrets) > 0 && w.Secrets != nil {
+		return w.Secrets(ctx, list.Namespace, list.PullSecrets)
+	}
+	logins, err := w.Upstreams.Logins(list.Credentials)
+	return logins.Keyring(), err
+}
+
+func (w *Warmer) expireTombstones() {
+	for wait := time.Duration(0); pause.For(w.ctx, wait); wait = expireTombstonesEvery {
+		if err := w.lists.ExpireTombstones(); err != nil {
+			w.Log.Warn("the records of lists that were deleted long ago could not be removed", "cause", err)
+		}
+	}
+}
+
+// Close ends all work on the lists. Pins stay.
 func (w *Warmer) Close() {
 	w.stop()
 	w.loops.Wait()
-	w.edits.Lock()
-	defer w.edits.Unlock()
-	for _, l := range w.all() {
-		l.halt()
+	w.replicas.Close()
+	w.reconciler.Close()
+	w.publisher.Close()
+}
+
+// CheckDocument decodes the stored documents without which [New] fails. It is for [storage.Options],
+// so that the store treats a damaged one like any other damage to its records.
+func CheckDocument(kind string, content []byte) error {
+	switch kind {
+	case lists.DocumentKind:
+		return json.Unmarshal(content, new(lists.Record))
+	case reconcile.PlatformsKind:
+		return json.Unmarshal(content, new([]oci.Platform))
 	}
-}
-
-func (w *Warmer) get(key Key) *list {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.lists[key]
-}
-
-func (w *Warmer) all() []*list {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return slices.SortedFunc(maps.Values(w.lists), func(a, b *list) int {
-		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.id(), b.id()))
-	})
-}
-
-func noSuchList(name string) error {
-	return oci.Errorf(oci.NotFound, "there is no warm list %.300q", name)
-}
-
-// Find returns the list that fits a key, whose source and namespace may be left
-// empty. The API's list comes first.
-func (w *Warmer) Find(partial Key) (Key, error) {
-	w.catchUp()
-	for _, l := range w.all() {
-		if l.Name == partial.Name && cmp.Or(partial.Source, l.Source) == l.Source && cmp.Or(partial.Namespace, l.Namespace) == l.Namespace {
-			return l.Key, nil
-		}
-	}
-	return Key{}, noSuchList(partial.Name)
+	return nil
 }

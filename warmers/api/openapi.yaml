@@ -64,7 +64,7 @@ paths:
         default: *problem
     put:
       operationId: putList
-      summary: Create or replace a list, durably, and start a pass
+      summary: Create or replace a list, durably, and start warming what it adds
       parameters:
         - *platform
         - *credentials
@@ -82,7 +82,7 @@ paths:
   /warmlists/{name}/refresh:
     post:
       operationId: refreshList
-      summary: Start another pass; the list is warming until it ends
+      summary: Check every image again; the list is warming until that is done
       parameters: [*name, *source, *namespace]
       responses: {"202": *status, default: *problem}
   /warmlists/{name}/export:

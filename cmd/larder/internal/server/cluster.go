@@ -95,6 +95,7 @@ func (s *Server) wireWarmer(ctx context.Context, p *parts) (err error) {
 		Grants:    p.grants,
 		Fleet:     p.fleet,
 		Platforms: platforms,
+		TagTTL:    s.settings.TagTTL,
 		Grace:     s.settings.PinGrace,
 		Files:     s.settings.WarmFiles,
 		Log:       s.log,

@@ -2,20 +2,17 @@ package server
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"path/filepath"
-	"time"
 
 	"github.com/larder/larder/internal/background"
-	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/storage"
 	"github.com/larder/larder/warmers"
 )
 
 func (s *Server) wireStore(ctx context.Context, p *parts) (err error) {
 	options := s.settings.store
-	options.CheckDocument = checkDocument
+	options.CheckDocument = warmers.CheckDocument
 	p.store, err = storage.OpenWith(s.settings.DataDir, int64(s.settings.MaxSize), s.log, options)
 	if err != nil {
 		return err
@@ -36,28 +33,6 @@ func (s *Server) startScrub(ctx context.Context, store *storage.Store) {
 		stop()
 		scrub.Wait()
 	})
-}
-
-// storedList has the fields of a warm list in format 1 of the data folder.
-type storedList struct {
-	warmers.Key
-	warmers.Spec
-	Revision int64     `json:"revision"`
-	Edited   time.Time `json:"edited"`
-	Alone    bool      `json:"alone"`
-	Deleted  time.Time `json:"deleted"`
-}
-
-// checkDocument decodes the kinds of document without which the warmer refuses to start,
-// so that the store treats them like any other damage to its records.
-func checkDocument(kind string, content []byte) error {
-	switch kind {
-	case "warmlists":
-		return json.Unmarshal(content, new(storedList))
-	case "platforms":
-		return json.Unmarshal(content, new([]oci.Platform))
-	}
-	return nil
 }
 
 // storeWarnings says what is wrong with the data folder or its volume.

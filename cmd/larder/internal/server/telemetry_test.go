@@ -22,6 +22,13 @@ import (
 	"github.com/larder/larder/warmers/imagelist"
 )
 
+// storedList is a warm list as the data folder has it.
+type storedList struct {
+	warmers.Key
+	warmers.Spec
+	Revision int64 `json:"revision"`
+}
+
 // folderWithLists stores the lists in one transaction, where the API would sync the disk for each.
 func folderWithLists(t *testing.T, lists []storedList) string {
 	dir := t.TempDir()
