@@ -443,3 +443,35 @@ func TestSignatureTagIsWarmedWhateverTheReferrersRouteAnswers(t *testing.T) {
 		})
 	}
 }
+
+func TestListsPastTheSizeLimitAreRefusedAndTheirRoomComesBack(t *testing.T) {
+	s := warming(t, "--max-size=3MiB", "--offline")
+	var body strings.Builder
+	for i := range 800 {
+		fmt.Fprintf(&body, "up.test/app@sha256:%064d\n", i)
+	}
+	put := func(i int) *rig.Reply {
+		return s.asker.Open(http.MethodPut, fmt.Sprint(api.Prefix, "warmlists/list", i), body.String()).Finish()
+	}
+	stored := 0
+	for stored < 100 && put(stored).Status == http.StatusCreated {
+		stored++
+	}
+	require.Equal(t, http.StatusInsufficientStorage, put(stored).Status)
+	require.LessOrEqual(t, rig.FolderSize(s.settings.DataDir), int64(3*mib))
+
+	for i := range stored {
+		call[struct{}](t, s, fmt.Sprint("DELETE warmlists/list", i), "", http.StatusNoContent)
+	}
+	for i := range stored {
+		require.Equal(t, http.StatusCreated, put(i).Status)
+	}
+}
+
+func TestIdenticalPutKeepsItsRevisionAcrossARestart(t *testing.T) {
+	s := warming(t)
+	const body = `{"images": ["up.test/app:v1"], "platforms": []}`
+	call[warmers.Status](t, s, "PUT warmlists/base", body, http.StatusCreated)
+	s = s.restart(t)
+	require.EqualValues(t, 1, call[warmers.Status](t, s, "PUT warmlists/base", body, http.StatusOK).Revision)
+}
