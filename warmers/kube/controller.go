@@ -66,6 +66,7 @@ type listKeeper interface {
 	Declare(source string, owned func(warmers.Key) bool, wanted map[warmers.Key]warmers.Spec) map[warmers.Key]error
 	HasSpec(key warmers.Key, revision int64, spec warmers.Spec) bool
 	LastStatuses() []warmers.Status
+	StatusVersion() string
 	SetNodePlatforms(platforms []oci.Platform)
 }
 
@@ -86,7 +87,9 @@ type Controller struct {
 	stop    context.CancelFunc
 	running background.Group
 	dirty   atomic.Bool
-	views   views
+	// reportDue is set when a report is needed although no list has changed.
+	reportDue atomic.Bool
+	views     views
 
 	nodes    atomic.Pointer[[]labels.Set]
 	broken   atomic.Pointer[map[imageOf]preflight.Result]
@@ -212,6 +215,7 @@ const (
 func (c *Controller) run() {
 	var declared time.Time
 	var spent time.Duration
+	var reported string
 	// The longer a round takes, the longer the pause after it.
 	for pause.For(c.ctx, c.loopEvery+min(4*spent, 5*time.Second)) {
 		start := time.Now()
@@ -220,8 +224,15 @@ func (c *Controller) run() {
 			declared = start
 			c.refused = map[warmers.Key]error{}
 			c.declareAll()
+			c.reportDue.Store(true)
 		}
-		c.report()
+		writes := c.Fleet == nil || c.Fleet.First()
+		version := fmt.Sprint(c.lists.StatusVersion(), writes)
+		due := c.reportDue.Swap(false)
+		if due || version != reported {
+			reported = version
+			c.report(writes)
+		}
 		spent = time.Since(start)
 	}
 }
@@ -238,12 +249,11 @@ func (c *Controller) declareAll() {
 }
 
 // report updates statuses, Events and metrics. Only one replica writes to the API.
-func (c *Controller) report() {
+func (c *Controller) report(writes bool) {
 	statuses := map[warmers.Key]warmers.Status{}
 	for _, status := range c.lists.LastStatuses() {
 		statuses[status.Key] = status
 	}
-	writes := c.Fleet == nil || c.Fleet.First()
 	c.reportOnWorkloads(statuses, writes)
 	if writes {
 		c.reportOnDeclarations(statuses)

@@ -38,7 +38,7 @@ func (c *Controller) watchAgents() {
 
 	// Reports change no list, so they do not mark the controller dirty.
 	reports := k8s.Query{Resource: k8s.Leases, Namespace: c.client.Namespace, Labels: k8s.ReportLabel + "=" + c.PrePull}
-	c.views.reports = k8s.Watch(c.ctx, c.client, reports, reportOf, func() {})
+	c.views.reports = k8s.Watch(c.ctx, c.client, reports, reportOf, func() { c.reportDue.Store(true) })
 	c.views.all = append(c.views.all, c.views.reports)
 }
 
@@ -218,5 +218,6 @@ func (c *Controller) publish(p *plan) {
 	err := c.client.Patch(c.ctx, k8s.ConfigMaps, c.client.Namespace, c.PrePull, edit)
 	if err != nil && c.ctx.Err() == nil {
 		c.Log.Warn("the node agents could not be told what to pull", "cause", err)
+		c.reportDue.Store(true)
 	}
 }

@@ -124,6 +124,7 @@ func (c *Controller) writeStatus(d declaration, status warmListStatus) {
 	err := c.client.Patch(c.ctx, warmLists, d.object.Namespace, d.object.Name, sameObject, k8s.Set("/status", status))
 	if err != nil && !apierrors.IsNotFound(err) && c.ctx.Err() == nil {
 		c.Log.Warn("a WarmList's status could not be written", "list", d.object.Name, "cause", err)
+		c.reportDue.Store(true)
 	}
 }
 
