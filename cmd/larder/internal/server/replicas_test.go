@@ -1,0 +1,185 @@
+package server
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/alicebob/miniredis/v2"
+	"github.com/stretchr/testify/require"
+
+	"github.com/larder/larder/internal/background"
+	"github.com/larder/larder/internal/pause"
+	"github.com/larder/larder/internal/rig"
+	"github.com/larder/larder/registry/registrytest"
+	"github.com/larder/larder/warmers"
+	"github.com/larder/larder/warmers/api"
+)
+
+// startRedis starts a miniredis whose keys expire, which by itself they do not.
+func startRedis(t testing.TB) (server *miniredis.Miniredis, flag string) {
+	const step = 50 * time.Millisecond
+	server = miniredis.RunT(t)
+	var clock background.Group
+	clock.Go(func() {
+		for pause.For(t.Context(), step) {
+			server.FastForward(step)
+		}
+	})
+	t.Cleanup(clock.Wait)
+	return server, "--redis-url=redis://" + server.Addr()
+}
+
+// startReplicas returns them in the order of their URLs, so the first is the one that asks the upstream.
+func startReplicas(t testing.TB, up *registrytest.Upstream, count int, args ...string) (replicas []*stack) {
+	for range count {
+		replicas = append(replicas, newStackOn(t, up, append(args, "--tag-ttl=0s")...).run(t))
+	}
+	awaitMembers(t, replicas...)
+	slices.SortFunc(replicas, func(a, b *stack) int { return strings.Compare(a.AdminAddress(), b.AdminAddress()) })
+	return replicas
+}
+
+func threeReplicas(t *testing.T, args ...string) (up *registrytest.Upstream, leader, second, third *stack) {
+	t.Parallel()
+	up = rig.Upstream(t, registrytest.Options{})
+	_, redis := startRedis(t)
+	replicas := startReplicas(t, up, 3, append(args, redis)...)
+	return up, replicas[0], replicas[1], replicas[2]
+}
+
+func awaitMembers(t testing.TB, replicas ...*stack) {
+	for _, s := range replicas {
+		rig.Eventually(t, "the replicas see each other", func() bool {
+			return s.metric("larder_replicas") == float64(len(replicas)) && s.metric("larder_redis_up") == 1
+		})
+	}
+}
+
+// peek is now for a list that may not exist, whose status is then zero.
+func (s *stack) peek(name string) (status warmers.Status) {
+	reply := s.asker.Get(api.Prefix + "warmlists/" + name)
+	if reply.Status == http.StatusOK {
+		_ = json.Unmarshal(reply.Body, &status)
+	}
+	return status
+}
+
+func TestOneReplicaAsksTheUpstreamAndAllHoldTheList(t *testing.T) {
+	up, leader, second, third := threeReplicas(t)
+	tagChecks := match{Path: "/manifests/v1"}
+	image := up.AddImage("app", "v1", 1000)
+	third.put(t, "base", "app:v1", "dead:v2")
+	require.Equal(t, "failed, warm ok, failed manifest-unknown", outline(second.await(t, "base")))
+	require.Equal(t, 1, up.Count(tagChecks))
+	for _, s := range []*stack{leader, second, third} {
+		require.True(t, s.stores(image.Layers[0]))
+	}
+
+	leader.put(t, "base", "app:v1")
+	moved := up.AddImage("app", "v1", 1000)
+	require.Equal(t, moved.Digest, second.refresh(t, "base").Images[0].HeldDigest)
+	require.Equal(t, 2, up.Count(tagChecks))
+	require.Zero(t, second.metric("larder_upstream_requests_total")+third.metric("larder_upstream_requests_total"))
+
+	leader.stop()
+	moved = up.AddImage("app", "v1", 1000)
+	require.Equal(t, "ready, warm ok", outline(third.refresh(t, "base")))
+	second.stop()
+	up.Stop()
+	third.puller.Pull("app", "v1", moved)
+}
+
+func TestFollowerShowsEachVerdictBeforeTheDownloadsEnd(t *testing.T) {
+	up, _, _, follower := threeReplicas(t)
+	var images []string
+	for i := range 12 {
+		up.AddImage("slow", fmt.Sprint(i), 20_000)
+		images = append(images, fmt.Sprint("slow:", i))
+	}
+	release := up.Inject(fault{Match: match{Path: "/slow/blobs/"}, StallAt: 10_000})
+	follower.put(t, "base", append(images, "z:dead")...)
+	rig.Eventually(t, "every verdict shows", func() bool {
+		return outline(follower.now(t, "base")) == "warming"+strings.Repeat(", warming ok", 12)+", failed manifest-unknown"
+	})
+	release()
+	require.Equal(t, 12, strings.Count(outline(follower.await(t, "base")), "warm ok"))
+}
+
+func TestListIsNotReadyWhileOneReplicaLacksAnImage(t *testing.T) {
+	t.Parallel()
+	up := rig.Upstream(t, registrytest.Options{})
+	_, redis := startRedis(t)
+	large := newStackOn(t, up, redis).run(t)
+	small := newStackOn(t, up, redis, "--max-size=1MiB").run(t)
+	awaitMembers(t, large, small)
+	up.AddImage("app", "v1", 2*mib)
+	large.put(t, "base", "app:v1")
+	status := large.await(t, "base")
+	require.Equal(t, "failed, warm ok", outline(status))
+	require.Contains(t, status.Detail, "at the replica http://"+small.AdminAddress())
+}
+
+func TestGoingFromOneReplicaToThreeKeepsHeldImagesWarm(t *testing.T) {
+	for name, upstreamUp := range map[string]bool{"gone upstream": true, "in an outage": false} {
+		t.Run(name, func(t *testing.T) {
+			lone := warming(t)
+			image := lone.up.AddImage("app", "v1", 1000)
+			lone.put(t, "base", "app:v1")
+			lone.await(t, "base")
+			want := "ready, warm manifest-unknown"
+			lone.up.Delete("app", "v1")
+			if !upstreamUp {
+				want = "ready, warm unreachable"
+				lone.up.Inject(fault{Status: http.StatusServiceUnavailable})
+			}
+
+			_, redis := startRedis(t)
+			added := startReplicas(t, lone.up, 2, redis)
+			first := lone.restart(t, redis)
+			rig.Eventually(t, "the list has spread", func() bool { return added[0].peek("base").Name != "" })
+			for _, s := range append(added, first) {
+				require.Equal(t, want, outline(s.await(t, "base")))
+			}
+			first.stop()
+			added[0].puller.Pull("app", "v1", image)
+		})
+	}
+}
+
+func TestAcknowledgedDeletionOutlivesItsReplicaAndRedis(t *testing.T) {
+	t.Parallel()
+	up := rig.Upstream(t, registrytest.Options{})
+	server, redis := startRedis(t)
+	replicas := startReplicas(t, up, 2, redis)
+	replicas[0].put(t, "base", "app:v1")
+	require.NotEmpty(t, replicas[1].peek("base").Name)
+
+	call[struct{}](t, replicas[0], "DELETE warmlists/base", "", http.StatusNoContent)
+	server.FlushAll()
+	replicas[0].stop()
+	require.Empty(t, replicas[1].peek("base").Name)
+}
+
+func TestImportAndPurgeReachEveryReplica(t *testing.T) {
+	up, leader, second, third := threeReplicas(t, "--offline")
+	source := newStackOn(t, up).run(t)
+	image := up.AddImage("app", "v1", 1000)
+	source.put(t, "base", "app:v1")
+	source.await(t, "base")
+	archive := string(source.asker.Get(api.Prefix + "warmlists/base/export").Body)
+
+	call[warmers.Status](t, third, "POST warmlists/base/import", archive, http.StatusOK)
+	require.Equal(t, "ready, warm unreachable", outline(second.await(t, "base")))
+	require.True(t, leader.stores(image.Layers[0]))
+
+	call[struct{}](t, second, "DELETE warmlists/base", "", http.StatusNoContent)
+	call[api.Purged](t, second, "DELETE cache/images?reference=up.test/app:v1", "", http.StatusOK)
+	for _, s := range []*stack{leader, second, third} {
+		require.False(t, s.stores(image.Layers[0]))
+	}
+}
