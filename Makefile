@@ -1,6 +1,6 @@
 CONFORMANCE := github.com/opencontainers/distribution-spec/conformance@v0.0.0-20260831232431-97274622c111
 APIDIFF := golang.org/x/exp/cmd/apidiff@v0.0.0-20261121134650-e1094eeca1b5
-# The last release, whose exported Go names must keep working.
+# The last release, whose exported Go names, stored data and replicas must keep working.
 RELEASED := 3c387d4
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 LDFLAGS := -s -w -X github.com/larder/larder/cmd/larder/internal/server.version=$(VERSION)
@@ -25,7 +25,7 @@ test: ## Run the tests that need only Go; TESTFLAGS=-race adds the race detector
 
 e2e: e2e-programs e2e-cluster ## Run the tests against real programs, as root
 
-e2e-programs: build .tools/bin/conformance
+e2e-programs: build .tools/bin/conformance .tools/bin/larder-released
 	$(TOOLS) go test -tags e2e -parallel 4 -count 1 -timeout 30m $(TESTFLAGS) ./e2e
 	cd e2e/formats && $(TOOLS) go test -count 1 ./...
 
@@ -38,7 +38,7 @@ e2e-cluster: build .tools/containerd2/containerd
 
 SOAK ?= 20m
 SEED ?= 1
-soak: build .tools/bin/conformance ## Pull and warm under faults, kills and a full disk, as root
+soak: build .tools/bin/conformance .tools/bin/larder-released ## Pull and warm under faults, kills and a full disk, as root
 	$(TOOLS) go test -tags e2e -parallel 2 -count 1 -timeout 0 -v -run Soak ./e2e -soak $(SOAK) -seed $(SEED)
 
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
@@ -76,6 +76,13 @@ lint: .tools/bin/apidiff ## Run golangci-lint, go vet and apidiff, and check for
 
 .tools/bin/apidiff:
 	GOBIN="$(CURDIR)/.tools/bin" go install $(APIDIFF)
+
+# The upgrade tests run the last release beside this one.
+.tools/bin/larder-released: Makefile
+	set -e; source=$$(mktemp -d); trap 'rm -rf $$source' EXIT; \
+	git archive --output $$source/released.tar $(RELEASED); \
+	tar -xf $$source/released.tar -C $$source; \
+	CGO_ENABLED=0 go -C $$source build -trimpath -o "$(CURDIR)/$@" ./cmd/larder
 
 .tools/bin/conformance:
 	GOBIN="$(CURDIR)/.tools/bin" go install $(CONFORMANCE)

@@ -91,10 +91,17 @@ func startFleet(t testing.TB, options registrytest.Options, n int, args ...strin
 	return f
 }
 
-func (f *fleet) add(args ...string) *replica {
+// newReplica returns one that has not been started.
+func (f *fleet) newReplica(args ...string) *replica {
 	r := &replica{t: f.t, dir: f.t.TempDir()}
-	r.command = rig.ServeCommand(r.dir, slices.Concat(f.args, []string{"--listen=127.0.0.1:" + freePort(), "--admin-listen=127.0.0.1:" + freePort()}, args)...)
-	f.replicas = append(f.replicas, r.start())
+	listeners := []string{"--listen=127.0.0.1:" + freePort(), "--admin-listen=127.0.0.1:" + freePort()}
+	r.command = rig.ServeCommand(r.dir, slices.Concat(f.args, listeners, args)...)
+	return r
+}
+
+func (f *fleet) add(args ...string) *replica {
+	r := f.newReplica(args...).start()
+	f.replicas = append(f.replicas, r)
 	return r
 }
 

@@ -24,7 +24,7 @@ const (
 
 // needs maps each program to where it comes from.
 var needs = map[string]string{
-	"larder": "make build", "conformance": "make e2e builds it",
+	"larder": "make build", "conformance": "make e2e builds it", "larder-released": "make e2e builds it",
 	"containerd": "containerd", "ctr": "containerd", "runc": "runc", "busybox": "busybox-static",
 	"skopeo": "skopeo", "podman": "podman", "helm": "helm", "ip": "iproute2", "unshare": "util-linux",
 	"redis-server": "redis-server", "redis-cli": "redis-tools", "weed": "seaweedfs", "haproxy": "haproxy",
