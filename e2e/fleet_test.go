@@ -43,7 +43,8 @@ func awaitPort(t testing.TB, port string) {
 
 // startRedis starts one that keeps nothing on disk.
 func startRedis(t testing.TB, port string, args ...string) *rig.Process {
-	p := rig.Start(t, append([]string{"redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", t.TempDir()}, args...)...)
+	command := []string{"redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", t.TempDir()}
+	p := rig.Start(t, append(command, args...)...)
 	rig.Eventually(t, "Redis is ready", func() bool { return strings.Contains(p.Output.String(), "Ready to accept") })
 	return p
 }
@@ -51,9 +52,14 @@ func startRedis(t testing.TB, port string, args ...string) *rig.Process {
 // startS3 returns the flag for an empty bucket, and the URL of its files.
 func startS3(t testing.TB) (s3 *rig.Process, flag string, files rig.Client) {
 	master, volume, filer, port := freePort(), freePort(), freePort(), freePort()
-	config := rig.File(t, `{"identities": [{"name": "larder", "credentials": [{"accessKey": "larder", "secretKey": "larder-secret"}], "actions": ["Admin", "Read", "Write", "List"]}]}`)
-	s3 = rig.Start(t, "weed", "server", "-dir", t.TempDir(), "-ip", "127.0.0.1", "-ip.bind", "127.0.0.1", "-master.telemetry=false",
-		"-master.volumeSizeLimitMB", "256", "-volume.max", "32", "-volume.minFreeSpace", "0", "-master.port", master, "-volume.port", volume, "-filer.port", filer,
+	config := rig.File(t, `{"identities": [{
+		"name": "larder",
+		"credentials": [{"accessKey": "larder", "secretKey": "larder-secret"}],
+		"actions": ["Admin", "Read", "Write", "List"]
+	}]}`)
+	s3 = rig.Start(t, "weed", "server", "-dir", t.TempDir(), "-ip", "127.0.0.1", "-ip.bind", "127.0.0.1",
+		"-master.telemetry=false", "-master.volumeSizeLimitMB", "256", "-volume.max", "32", "-volume.minFreeSpace", "0",
+		"-master.port", master, "-volume.port", volume, "-filer.port", filer,
 		"-s3", "-s3.port", port, "-s3.config", config, "-s3.port.iceberg", "0")
 	awaitPort(t, port)
 	files = rig.NewClient(t, "http://127.0.0.1:"+filer+"/buckets/cache")
@@ -83,7 +89,11 @@ type replica struct {
 func startFleet(t testing.TB, options registrytest.Options, n int, args ...string) *fleet {
 	f := &fleet{t: t, up: rig.Upstream(t, options), redisPort: freePort()}
 	f.redis = startRedis(t, f.redisPort)
-	f.args = append([]string{"--upstream=up.test=" + f.up.URL, "--default-upstream=up.test", "--redis-url=redis://127.0.0.1:" + f.redisPort}, args...)
+	f.args = append([]string{
+		"--upstream=up.test=" + f.up.URL,
+		"--default-upstream=up.test",
+		"--redis-url=redis://127.0.0.1:" + f.redisPort,
+	}, args...)
 	for range n {
 		f.add()
 	}
@@ -142,6 +152,7 @@ func (r *replica) requireReady(name string) {
 func (r *replica) tokenFor(repo, user, password string) string {
 	var reply struct{ Token string }
 	form := fmt.Sprintf("username=%s&password=%s&scope=repository:%s:pull", user, password, repo)
-	_ = json.Unmarshal(r.Open(http.MethodPost, "/token", form, "Content-Type", "application/x-www-form-urlencoded").Finish().Body, &reply)
+	answer := r.Open(http.MethodPost, "/token", form, "Content-Type", "application/x-www-form-urlencoded").Finish()
+	_ = json.Unmarshal(answer.Body, &reply)
 	return "Bearer " + reply.Token
 }

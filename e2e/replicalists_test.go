@@ -38,7 +38,8 @@ func TestListIsWarmedOnceAndHeldEverywhere(t *testing.T) {
 	require.Equal(t, http.StatusAccepted, f.replicas[2].edit(http.MethodPost, "warmlists/base/refresh", ""))
 	f.replicas[0].requireReady("base")
 	require.Equal(t, 1, f.up.Count(match{Path: "/manifests/v1"}))
-	require.Equal(t, http.StatusPreconditionFailed, f.replicas[1].edit(http.MethodPut, "warmlists/base", "up.test/app:v2", "If-Match", `"7"`))
+	outdated := f.replicas[1].edit(http.MethodPut, "warmlists/base", "up.test/app:v2", "If-Match", `"7"`)
+	require.Equal(t, http.StatusPreconditionFailed, outdated)
 
 	// The replica whose turn it is goes, and one joins in an outage.
 	f.up.Stop()
@@ -56,12 +57,17 @@ func TestFleetRefreshesOnceAndAllSeeTheVerdict(t *testing.T) {
 	image := f.up.AddImage("app", "v1", 100)
 	f.replicas[0].edit(http.MethodPut, "warmlists/base?refresh=1s", "up.test/app:v1")
 	f.replicas[0].requireReady("base")
-	rig.Eventually(t, "there have been some refreshes", func() bool { return f.up.Count(match{Path: "/manifests/v1"}) >= 4 })
-	require.Zero(t, f.replicas[1].Metric("larder_upstream_requests_total")+f.replicas[2].Metric("larder_upstream_requests_total"))
+	rig.Eventually(t, "there have been some refreshes", func() bool {
+		return f.up.Count(match{Path: "/manifests/v1"}) >= 4
+	})
+	require.Zero(t, f.replicas[1].Metric("larder_upstream_requests_total"))
+	require.Zero(t, f.replicas[2].Metric("larder_upstream_requests_total"))
 	f.replicas[0].Kill()
 	f.up.Delete("app", "v1")
 	for _, r := range f.replicas[1:] {
-		rig.Eventually(t, "the deletion shows", func() bool { return r.list("base").Images[0].Verdict == preflight.ManifestUnknown })
+		rig.Eventually(t, "the deletion shows", func() bool {
+			return r.list("base").Images[0].Verdict == preflight.ManifestUnknown
+		})
 		r.requireReady("base")
 		r.Pull("app", "v1", image)
 	}
@@ -79,7 +85,9 @@ func TestRedisIsNeverTheOnlyCopy(t *testing.T) {
 			}
 			lone.Kill()
 			lone.start("--redis-url=redis://127.0.0.1:" + f.redisPort)
-			rig.Eventually(t, "the lone server's lists are the fleet's", func() bool { return first.list("deleted").State == warmers.Ready })
+			rig.Eventually(t, "the lone server's lists are the fleet's", func() bool {
+				return first.list("deleted").State == warmers.Ready
+			})
 			lone.Kill()
 			require.Equal(t, http.StatusNoContent, first.edit(http.MethodDelete, "warmlists/deleted", ""))
 
@@ -98,7 +106,9 @@ func TestRedisIsNeverTheOnlyCopy(t *testing.T) {
 			signal(t, first.Process, syscall.SIGCONT)
 			f.add()
 			for _, r := range f.replicas {
-				rig.Eventually(t, "the lists are as they were", func() bool { return r.list("kept").State == warmers.Ready && r.list("deleted").Name == "" })
+				rig.Eventually(t, "the lists are as they were", func() bool {
+					return r.list("kept").State == warmers.Ready && r.list("deleted").Name == ""
+				})
 			}
 		})
 	}
@@ -109,13 +119,19 @@ func TestEveryKindOfRedis(t *testing.T) {
 	cert, key, err := authority.Issue("127.0.0.1")
 	require.NoError(t, err)
 	secure, master, sentinel, shard := freePort(), freePort(), freePort(), freePort()
-	startRedis(t, "0", "--tls-port", secure, "--tls-cert-file", rig.File(t, string(cert)), "--tls-key-file", rig.File(t, string(key)), "--tls-auth-clients", "no", "--requirepass", "s3cret")
+	startRedis(t, "0", "--tls-port", secure, "--tls-auth-clients", "no", "--requirepass", "s3cret",
+		"--tls-cert-file", rig.File(t, string(cert)), "--tls-key-file", rig.File(t, string(key)))
 	startRedis(t, master)
-	rig.Start(t, "redis-server", rig.File(t, "bind 127.0.0.1\nport "+sentinel+"\nsentinel monitor main 127.0.0.1 "+master+" 1\n"), "--sentinel")
+	sentinelConfig := "bind 127.0.0.1\nport " + sentinel + "\nsentinel monitor main 127.0.0.1 " + master + " 1\n"
+	rig.Start(t, "redis-server", rig.File(t, sentinelConfig), "--sentinel")
 	startRedis(t, shard, "--cluster-enabled", "yes", "--cluster-announce-ip", "127.0.0.1")
 	run(t, "redis-cli", "-p", shard, "cluster", "addslotsrange", "0", "16383")
 	for _, args := range [][]string{
-		{"--redis-url=rediss://127.0.0.1:" + secure, "--redis-password-file=" + rig.File(t, "s3cret\n"), "--redis-ca=" + rig.File(t, string(authority.PEM()))},
+		{
+			"--redis-url=rediss://127.0.0.1:" + secure,
+			"--redis-password-file=" + rig.File(t, "s3cret\n"),
+			"--redis-ca=" + rig.File(t, string(authority.PEM())),
+		},
 		{"--redis-url=redis+sentinel://127.0.0.1:" + sentinel + "?master_name=main"},
 		{"--redis-url=redis+cluster://127.0.0.1:" + shard},
 	} {
@@ -164,7 +180,9 @@ func TestS3(t *testing.T) {
 	}
 	empty.PullBlob("app", layer)
 	require.Equal(t, 1.0, empty.Metric("larder_wrong_copies_total", `source="object-store"`))
-	rig.Eventually(t, "the object is repaired", func() bool { return oci.DigestOf(files.Get(object).Body) == layer.Digest })
+	rig.Eventually(t, "the object is repaired", func() bool {
+		return oci.DigestOf(files.Get(object).Body) == layer.Digest
+	})
 
 	unpinned := f.up.AddBlob("app", mib)
 	empty.PullBlob("app", unpinned)

@@ -17,7 +17,8 @@ func TestDiscoveredImagesKeepToTheirBudgetAndGiveWay(t *testing.T) {
 	const mib = 1 << 20
 	r := rig.New(t, rig.Options{MaxSize: 10 * mib})
 	start := func() *Warmer {
-		w, err := New(Config{Mirror: r.Mirror, Store: r.Store, Upstreams: r.Upstreams, Budget: 7 * mib / 2, Lapse: time.Hour})
+		config := Config{Mirror: r.Mirror, Store: r.Store, Upstreams: r.Upstreams, Budget: 7 * mib / 2, Lapse: time.Hour}
+		w, err := New(config)
 		require.NoError(t, err)
 		t.Cleanup(w.Close)
 		return w

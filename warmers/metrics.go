@@ -32,12 +32,11 @@ func (w *Warmer) observe() error {
 		errs = append(errs, err)
 		return g
 	}
-	g := gauges{
-		state:       gauge("larder_warmlist_state", "1 for the state that a warm list is in, and 0 for the others."),
-		images:      gauge("larder_warmlist_images", "A warm list's images, by state and verdict."),
-		problem:     gauge("larder_warmlist_image_problem", "1 for a declared image that is not held, or is broken upstream."),
-		sourceError: gauge("larder_warmlist_source_error", "1 while a warm list's file cannot be used."),
-	}
+	var g gauges
+	g.state = gauge("larder_warmlist_state", "1 for the state that a warm list is in, and 0 for the others.")
+	g.images = gauge("larder_warmlist_images", "A warm list's images, by state and verdict.")
+	g.problem = gauge("larder_warmlist_image_problem", "1 for a declared image that is not held, or is broken upstream.")
+	g.sourceError = gauge("larder_warmlist_source_error", "1 while a warm list's file cannot be used.")
 	_, err := w.Meter.RegisterCallback(func(_ context.Context, observer metric.Observer) error {
 		g.report(observer, w.declaredFirst())
 		return nil

@@ -49,6 +49,7 @@ func TestSlowUpstreamIsWarmedInOnePass(t *testing.T) {
 }
 
 func TestImagesBehindOneRequestASecondAreWarmedInOnePass(t *testing.T) {
-	options := registrytest.Options{Auth: registrytest.Bearer, Quirks: registrytest.Quirks{RequestInterval: time.Second, NoBlobHead: true}}
+	quirks := registrytest.Quirks{RequestInterval: time.Second, NoBlobHead: true}
+	options := registrytest.Options{Auth: registrytest.Bearer, Quirks: quirks}
 	rig.InVirtualTime(t, rig.Options{Upstream: options}, func(t *testing.T, r *rig.Rig) { warmImages(t, r, 12) })
 }

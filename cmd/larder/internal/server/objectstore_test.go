@@ -31,7 +31,9 @@ func (v volume) has(d oci.Digest) bool {
 }
 
 func (v volume) await(t *testing.T, image registrytest.Image) {
-	rig.Eventually(t, "the image is uploaded", func() bool { return v.has(image.Digest) && v.has(image.Config.Digest) && v.has(image.Layers[0].Digest) })
+	rig.Eventually(t, "the image is uploaded", func() bool {
+		return v.has(image.Digest) && v.has(image.Config.Digest) && v.has(image.Layers[0].Digest)
+	})
 }
 
 func TestPinsMayExceedTheDiskAndAnEmptyReplicaServesThem(t *testing.T) {
@@ -41,7 +43,8 @@ func TestPinsMayExceedTheDiskAndAnEmptyReplicaServesThem(t *testing.T) {
 	var images []registrytest.Image
 	var names []string
 	for i := range 5 {
-		images, names = append(images, s.up.AddImage("app", fmt.Sprint(i), 5*mib, mib)), append(names, fmt.Sprint("app:", i))
+		images = append(images, s.up.AddImage("app", fmt.Sprint(i), 5*mib, mib))
+		names = append(names, fmt.Sprint("app:", i))
 	}
 	s.put(t, "base", names...)
 	require.Equal(t, "ready"+strings.Repeat(", warm ok", 5), outline(s.await(t, "base")))
@@ -103,8 +106,7 @@ func TestObjectStoreOfAnotherFormatOrProgramIsRefused(t *testing.T) {
 		dir := t.TempDir()
 		require.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, file)), 0o700))
 		require.NoError(t, os.WriteFile(filepath.Join(dir, file), []byte("larder object store format 2\n"), 0o600))
-		settings := Settings{Listen: "127.0.0.1:0", AdminListen: "127.0.0.1:0", DataDir: t.TempDir(), MaxSize: mib, logSettings: logSettings{LogFormat: "text"}, DefaultUpstream: oci.DockerHub}
-		settings.fleet.objectStore = "file://" + dir
+		settings := testSettings(t, rig.Upstream(t, registrytest.Options{}), volume(dir).flag())
 		_, err := New(t.Context(), settings, new(rig.Buffer))
 		require.ErrorContains(t, err, want)
 	}

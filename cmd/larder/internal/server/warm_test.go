@@ -33,12 +33,14 @@ func warming(t *testing.T, args ...string) *stack {
 // restart stops the server, and starts another on the same folder and upstream.
 func (s *stack) restart(t testing.TB, args ...string) *stack {
 	s.stop()
-	return newStackOn(t, s.up, append([]string{"--tag-ttl=0s", "--data-dir=" + s.settings.DataDir, fmt.Sprint("--max-size=", int64(s.settings.MaxSize))}, args...)...).run(t)
+	kept := []string{"--tag-ttl=0s", "--data-dir=" + s.settings.DataDir, fmt.Sprintf("--max-size=%d", s.settings.MaxSize)}
+	return newStackOn(t, s.up, append(kept, args...)...).run(t)
 }
 
 func (s *stack) put(t testing.TB, name string, images ...string) {
 	t.Helper()
-	reply := s.asker.Open(http.MethodPut, api.Prefix+"warmlists/"+name, "up.test/"+strings.Join(images, "\nup.test/")).Finish()
+	body := "up.test/" + strings.Join(images, "\nup.test/")
+	reply := s.asker.Open(http.MethodPut, api.Prefix+"warmlists/"+name, body).Finish()
 	require.Less(t, reply.Status, 300, "%s", reply.Body)
 }
 
@@ -126,7 +128,8 @@ func TestImageDeletedUpstreamIsFlaggedAndStillServed(t *testing.T) {
 	image, pulled := s.up.AddImage("app", "v1", 100), s.up.AddImage("pulled", "", 100)
 	s.puller.Pull("pulled", string(pulled.Digest), pulled)
 	s.up.Delete("pulled", string(pulled.Digest))
-	call[warmers.Status](t, s, "PUT warmlists/base?refresh=1s", "up.test/app:v1\nup.test/pulled@"+string(pulled.Digest), http.StatusCreated)
+	body := "up.test/app:v1\nup.test/pulled@" + string(pulled.Digest)
+	call[warmers.Status](t, s, "PUT warmlists/base?refresh=1s", body, http.StatusCreated)
 	require.Equal(t, "ready, warm ok, warm manifest-unknown", outline(s.await(t, "base")))
 	s.up.Delete("app", string(image.Digest))
 	rig.Eventually(t, "a periodic refresh notices", func() bool {
@@ -135,7 +138,8 @@ func TestImageDeletedUpstreamIsFlaggedAndStillServed(t *testing.T) {
 		return status.Images[0].Verdict == preflight.ManifestUnknown
 	})
 	s.puller.Pull("app", "v1", image)
-	require.Equal(t, 1.0, s.metric("larder_warmlist_image_problem", `reference="up.test/app:v1"`, `verdict="manifest-unknown"`))
+	problem := s.metric("larder_warmlist_image_problem", `reference="up.test/app:v1"`, `verdict="manifest-unknown"`)
+	require.Equal(t, 1.0, problem)
 }
 
 func TestMovedTagAlwaysPullsOffline(t *testing.T) {
@@ -147,7 +151,8 @@ func TestMovedTagAlwaysPullsOffline(t *testing.T) {
 	heal := s.up.Inject(fault{Match: match{Method: http.MethodGet, Path: string(moved.Layers[0].Digest)}, Status: 500})
 	status := s.refresh(t, "base")
 	require.Equal(t, "ready, warm unreachable", outline(status))
-	require.Equal(t, []oci.Digest{moved.Digest, old.Digest}, []oci.Digest{status.Images[0].Digest, status.Images[0].HeldDigest})
+	require.Equal(t, moved.Digest, status.Images[0].Digest)
+	require.Equal(t, old.Digest, status.Images[0].HeldDigest)
 	s.puller.Want(s.puller.Get(rig.ManifestPath("app", "v1")), moved.Digest)
 	s.churn()
 	s.up.Stop()
@@ -225,7 +230,9 @@ func TestWarmingLeavesConnectionsToLivePulls(t *testing.T) {
 	for i := range 3 {
 		s.put(t, fmt.Sprint("list", i), images[i*10:][:10]...)
 	}
-	rig.Eventually(t, "warming has all that it may take", func() bool { return len(rig.Partials(s.settings.DataDir)) >= 16 })
+	rig.Eventually(t, "warming has all that it may take", func() bool {
+		return len(rig.Partials(s.settings.DataDir)) >= 16
+	})
 	s.puller.Pull("app", "v1", s.up.AddImage("app", "v1", mib))
 	rig.Eventually(t, "it has taken no more", func() bool { return len(rig.Partials(s.settings.DataDir)) == 16 })
 }
@@ -263,7 +270,9 @@ func TestPassingFailuresAreRetried(t *testing.T) {
 		s.put(t, "base", "app:v1")
 		require.Equal(t, "failed, failed manifest-unknown", outline(s.await(t, "base")))
 		s.up.AddImage("app", "v1", 100)
-		rig.Eventually(t, "the list recovers by itself", func() bool { return outline(s.now(t, "base")) == "ready, warm ok" })
+		rig.Eventually(t, "the list recovers by itself", func() bool {
+			return outline(s.now(t, "base")) == "ready, warm ok"
+		})
 	})
 }
 
@@ -293,14 +302,17 @@ func TestEditsAreGuarded(t *testing.T) {
 	call[warmers.Status](t, s, put, "up.test/b", http.StatusOK, "If-Match", first)
 	call[api.Problem](t, s, put, "up.test/c", http.StatusPreconditionFailed, "If-Match", first)
 	call[api.Problem](t, s, "DELETE warmlists/base", "", http.StatusPreconditionFailed, "If-Match", first)
-	require.Contains(t, call[api.Problem](t, s, put, "up.test/c\nup.test/Oops", http.StatusUnprocessableEntity).Detail, `line 2: "up.test/Oops"`)
+	malformed := call[api.Problem](t, s, put, "up.test/c\nup.test/Oops", http.StatusUnprocessableEntity)
+	require.Contains(t, malformed.Detail, `line 2: "up.test/Oops"`)
 	call[api.Problem](t, s, put+"?refresh=soon", "up.test/c", http.StatusBadRequest)
 	call[api.Problem](t, s, "PUT warmlists/-x", "up.test/c", http.StatusBadRequest)
-	require.Equal(t, "up.test/b:latest", call[api.Lists](t, s, "GET warmlists", "", http.StatusOK).WarmLists[0].Images[0].Reference)
+	all := call[api.Lists](t, s, "GET warmlists", "", http.StatusOK)
+	require.Equal(t, "up.test/b:latest", all.WarmLists[0].Images[0].Reference)
 
 	call[struct{}](t, s, "DELETE warmlists/base", "", http.StatusNoContent)
 	s = s.restart(t)
-	require.EqualValues(t, 4, call[warmers.Status](t, s, put, `{"images": []}`, http.StatusCreated).Revision, "an old ETag must not fit again")
+	madeAgain := call[warmers.Status](t, s, put, `{"images": []}`, http.StatusCreated)
+	require.EqualValues(t, 4, madeAgain.Revision, "an old ETag must not fit again")
 	require.Equal(t, "3.0.3", call[struct{ OpenAPI string }](t, s, "GET openapi.json", "", http.StatusOK).OpenAPI)
 }
 
@@ -320,16 +332,23 @@ func TestCacheIsListedPurgedAndVerified(t *testing.T) {
 	for _, image := range before.Images {
 		got = append(got, fmt.Sprint(image.Reference, " ", image.Whole, " ", image.Pinned))
 	}
-	require.Equal(t, []string{"up.test/app:one true false", "up.test/listed:v1 true true", "up.test/other:two true false", "up.test/partial:v1 false false"}, got)
+	require.Equal(t, []string{
+		"up.test/app:one true false",
+		"up.test/listed:v1 true true",
+		"up.test/other:two true false",
+		"up.test/partial:v1 false false",
+	}, got)
 	require.Equal(t, 2000+one.Config.Size+int64(len(one.Body)), before.Images[0].Size)
 	require.Equal(t, before, call[api.CachedImages](t, s, "GET cache/images", "", http.StatusOK), "looking is not a use")
 
 	call[api.Problem](t, s, "DELETE cache/images?reference=up.test/listed:v1", "", http.StatusConflict)
-	require.Equal(t, before.Images[0].Size-1000, call[api.Purged](t, s, "DELETE cache/images?reference=up.test/app:one", "", http.StatusOK).Freed)
+	purged := call[api.Purged](t, s, "DELETE cache/images?reference=up.test/app:one", "", http.StatusOK)
+	require.Equal(t, before.Images[0].Size-1000, purged.Freed)
 	call[api.Problem](t, s, "DELETE cache/images?reference=up.test/app:one", "", http.StatusNotFound)
 
 	require.NoError(t, os.WriteFile(rig.BlobFile(s.settings.DataDir, listed.Layers[0].Digest), make([]byte, 1000), 0o600))
-	require.Equal(t, []oci.Digest{listed.Layers[0].Digest}, call[storage.Verification](t, s, "POST cache/verify", "", http.StatusOK).Damaged)
+	verified := call[storage.Verification](t, s, "POST cache/verify", "", http.StatusOK)
+	require.Equal(t, []oci.Digest{listed.Layers[0].Digest}, verified.Damaged)
 	require.Equal(t, "ready, warm ok", outline(s.await(t, "base")))
 	s.up.Stop()
 	s.puller.Pull("listed", "v1", listed)
@@ -344,15 +363,21 @@ func TestImagesAndReferrersCrossAnAirGap(t *testing.T) {
 	twin := s.up.PutImage("twin", "", "linux/amd64", amd.Layers...)
 	attestation := s.up.AddArtifact("app", "", "application/attestation", &index)
 	signature := s.up.AddArtifact("app", oci.FallbackTag(amd.Digest)+".sig", "application/signature", nil)
-	call[warmers.Status](t, s, "PUT warmlists/base?referrers=true", "up.test/app:v1\nup.test/twin@"+string(twin.Digest), http.StatusCreated)
+	body := "up.test/app:v1\nup.test/twin@" + string(twin.Digest)
+	call[warmers.Status](t, s, "PUT warmlists/base?referrers=true", body, http.StatusCreated)
 	require.Equal(t, "ready, warm ok, warm ok", outline(s.await(t, "base")))
 	archive := string(s.asker.Get(api.Prefix + "warmlists/base/export").Body)
 
 	s.up.ResetCounts()
 	far := newStackOn(t, s.up, "--offline").run(t)
 	layer := string(amd.Layers[0].Bytes())
-	for says, damaged := range map[string]string{"hash to": strings.Replace(archive, layer, "?"+layer[1:], 1), "unexpected EOF": archive[:strings.Index(archive, layer)+500], "not a tar": "hello"} {
-		require.Contains(t, call[api.Problem](t, far, "POST warmlists/base/import", damaged, http.StatusBadRequest).Detail, says)
+	for says, damaged := range map[string]string{
+		"hash to":        strings.Replace(archive, layer, "?"+layer[1:], 1),
+		"unexpected EOF": archive[:strings.Index(archive, layer)+500],
+		"not a tar":      "hello",
+	} {
+		refusal := call[api.Problem](t, far, "POST warmlists/base/import", damaged, http.StatusBadRequest)
+		require.Contains(t, refusal.Detail, says)
 		call[api.Problem](t, far, "GET warmlists/base", "", http.StatusNotFound)
 		require.Zero(t, far.metric("larder_store_pinned_bytes"))
 	}
@@ -361,7 +386,8 @@ func TestImagesAndReferrersCrossAnAirGap(t *testing.T) {
 	far = far.restart(t, "--offline")
 	far.puller.Pull("twin", string(twin.Digest), twin)
 	far.puller.Pull("app", "v1", amd)
-	require.Contains(t, string(far.puller.Get("/v2/app/referrers/"+string(index.Digest)).Body), string(attestation.Digest))
+	referrers := far.puller.Get("/v2/app/referrers/" + string(index.Digest))
+	require.Contains(t, string(referrers.Body), string(attestation.Digest))
 	far.puller.Pull("app", string(attestation.Digest), attestation)
 	far.puller.Pull("app", oci.FallbackTag(amd.Digest)+".sig", signature)
 	require.Zero(t, s.up.Count(match{}))
@@ -381,7 +407,9 @@ func TestListsThatShareATagStayTruthful(t *testing.T) {
 	heal := s.up.Inject(fault{Match: match{Path: string(arm.Layers[0].Digest)}, Status: 404})
 	s.put(t, "amd", "app:v1")
 	require.Equal(t, "ready, warm ok", outline(s.await(t, "amd")))
-	rig.Eventually(t, "the other list sees that its tag has moved on", func() bool { return outline(s.now(t, "arm")) == "failed, failed blob-missing" })
+	rig.Eventually(t, "the other list sees that its tag has moved on", func() bool {
+		return outline(s.now(t, "arm")) == "failed, failed blob-missing"
+	})
 	heal()
 	rig.Eventually(t, "it has caught up", func() bool { return s.now(t, "arm").State == warmers.Ready })
 	s.up.Stop()
@@ -429,7 +457,10 @@ func TestDroppedPlatformAndVanishedSignatureStay(t *testing.T) {
 }
 
 func TestSignatureTagIsWarmedWhateverTheReferrersRouteAnswers(t *testing.T) {
-	for name, f := range map[string]fault{"a web page": {Status: 200, Body: "<html>Sign in</html>"}, "a failure": {Status: 500}} {
+	for name, f := range map[string]fault{
+		"a web page": {Status: 200, Body: "<html>Sign in</html>"},
+		"a failure":  {Status: 500},
+	} {
 		t.Run(name, func(t *testing.T) {
 			s := warming(t)
 			tag := oci.FallbackTag(s.up.AddImage("app", "v1", 100).Digest) + ".sig"

@@ -31,12 +31,20 @@ func TestWatchedFileSurvivesSwapsAndSlips(t *testing.T) {
 			s := warming(t, flag)
 			v2 := s.up.AddImage("app", "v2", 100)
 			swapConfigMap(t, volume, "up.test/app:v2")
-			rig.Eventually(t, "the new list is warm", func() bool { return outline(s.now(t, "base.txt")) == "ready, warm ok" })
+			rig.Eventually(t, "the new list is warm", func() bool {
+				return outline(s.now(t, "base.txt")) == "ready, warm ok"
+			})
 			call[api.Problem](t, s, "DELETE warmlists/base.txt", "", http.StatusConflict)
 
-			for _, slip := range [][2]string{{"kind: [", "not valid YAML"}, {"", "no images"}, {"up.test/app:v1\nup.test/app::v2", "base.txt:2"}} {
-				swapConfigMap(t, volume, slip[0])
-				rig.Eventually(t, "the list says "+slip[1], func() bool { return strings.Contains(s.now(t, "base.txt").SourceError, slip[1]) })
+			for _, mistake := range []struct{ content, says string }{
+				{"kind: [", "not valid YAML"},
+				{"", "no images"},
+				{"up.test/app:v1\nup.test/app::v2", "base.txt:2"},
+			} {
+				swapConfigMap(t, volume, mistake.content)
+				rig.Eventually(t, "the list says "+mistake.says, func() bool {
+					return strings.Contains(s.now(t, "base.txt").SourceError, mistake.says)
+				})
 				require.Equal(t, "ready, warm ok", outline(s.now(t, "base.txt")))
 			}
 			require.Equal(t, 1.0, s.metric("larder_warmlist_source_error"))
@@ -48,7 +56,9 @@ func TestWatchedFileSurvivesSwapsAndSlips(t *testing.T) {
 			require.Equal(t, v2.Digest, status.Images[0].HeldDigest)
 
 			s = s.restart(t)
-			rig.Eventually(t, "the list goes with its setting", func() bool { return len(call[api.Lists](t, s, "GET warmlists", "", http.StatusOK).WarmLists) == 0 })
+			rig.Eventually(t, "the list goes with its setting", func() bool {
+				return len(call[api.Lists](t, s, "GET warmlists", "", http.StatusOK).WarmLists) == 0
+			})
 			require.Zero(t, s.metric("larder_store_pinned_bytes"))
 		})
 	}
