@@ -3,10 +3,14 @@ run:
   build-tags: [e2e]
 linters:
   default: standard
-  enable: [bodyclose, errorlint, gocognit, gocritic, misspell, modernize, nilerr, noctx, nolintlint, revive, unconvert, usetesting]
+  enable: [bodyclose, errorlint, gocognit, gocritic, lll, misspell, modernize, nilerr, noctx, nolintlint, revive, unconvert, usetesting]
   settings:
     gocognit:
       min-complexity: 30
+    lll:
+      # Lines are wrapped at about 120 columns.
+      line-length: 125
+      tab-width: 4
     nolintlint:
       require-explanation: true
       require-specific: true

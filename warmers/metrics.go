@@ -65,7 +65,8 @@ func (g gauges) report(observer metric.Observer, statuses []Status) {
 		}
 		observer.ObserveInt64(g.sourceError, observe.OneIf(list.SourceError != ""), labels(list))
 		for kind, count := range countImages(list) {
-			observer.ObserveInt64(g.images, count, labels(list, "state", string(kind.state), "verdict", string(kind.verdict)))
+			observer.ObserveInt64(g.images, count,
+				labels(list, "state", string(kind.state), "verdict", string(kind.verdict)))
 		}
 
 		problems := problemsOf(list)

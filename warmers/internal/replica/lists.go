@@ -154,9 +154,8 @@ func (t *listTable) mergeRow(ctx context.Context, own lists.Record, name, stamp 
 	if err != nil || len(content) == 0 { // It may have gone since it was listed.
 		return err
 	}
-	var theirs lists.Record
-	key := lists.Key{Source: lists.FromAPI, Name: name}
-	if json.Unmarshal(content, &theirs) != nil || theirs.Key != key || theirs.Validate() != nil {
+	theirs, usable := decodeRow(name, content)
+	if !usable {
 		t.log.Error("a list in Redis cannot be read, and is passed over", "list", name)
 		return nil
 	}
@@ -179,6 +178,11 @@ func (t *listTable) mergeRow(ctx context.Context, own lists.Record, name, stamp 
 		return t.restore(ctx, winner, stampOf(theirs))
 	}
 	return nil
+}
+
+func decodeRow(name string, content []byte) (record lists.Record, usable bool) {
+	err := json.Unmarshal(content, &record)
+	return record, err == nil && record.Key == lists.Key{Source: lists.FromAPI, Name: name} && record.Validate() == nil
 }
 
 // restore gives Redis a version that it lacks. If the row has changed, the next exchange sees to it.

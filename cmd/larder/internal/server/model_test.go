@@ -364,11 +364,11 @@ func (m *model) checkPulls(s *stack, ready warmers.Status) {
 }
 
 func heldVersions(status warmers.Status) string {
-	text := fmt.Sprint(status.State, status.Revision)
+	var digests []oci.Digest
 	for _, image := range status.Images {
-		text += " " + string(image.HeldDigest)
+		digests = append(digests, image.HeldDigest)
 	}
-	return text
+	return fmt.Sprint(status.State, status.Revision, digests)
 }
 
 // pull fetches one platform of whatever a tag gives.
