@@ -129,10 +129,7 @@ func (m *model) run() {
 	for range *modelSteps {
 		pick(m, actions)()
 		m.checkReadyLists()
-		// No edit is taken while Redis is down, so its outages are kept short.
-		if m.redisDown && m.random.IntN(4) == 0 {
-			m.switchRedis()
-		}
+		m.mayEndOutage()
 	}
 	require.Positive(m.t, m.readyLists, "no list was ever ready, so nothing was checked")
 	require.Positive(m.t, m.edits, "no edit was ever acknowledged")
@@ -297,6 +294,18 @@ func (m *model) switchObjectStore() {
 	rig.Eventually(m.t, "the folder is back", func() bool {
 		return os.RemoveAll(m.objects) == nil && os.Rename(m.objects+".away", m.objects) == nil
 	})
+}
+
+// mayEndOutage keeps short the outages in which no edit is taken or no image is fetched.
+func (m *model) mayEndOutage() {
+	if m.random.IntN(5) > 0 {
+		return
+	}
+	if m.redisDown {
+		m.switchRedis()
+	} else if m.endOutage != nil {
+		m.switchUpstream()
+	}
 }
 
 func (m *model) endAllOutages() {
