@@ -144,7 +144,7 @@ func TestMergeKeepsTheLaterEditUnderARevisionOfItsOwn(t *testing.T) {
 			for _, order := range [][]Record{{c.earlier, c.later}, {c.later, c.earlier}} {
 				editor, _ := newEditor(t, 1<<30)
 				for _, record := range order {
-					_, err := editor.Store.Merge(record)
+					_, err := editor.Store.Merge(record, time.Now())
 					require.NoError(t, err)
 				}
 				got := reopen(t, editor).Get(base)
@@ -159,10 +159,10 @@ func TestMergeKeepsTheLaterEditUnderARevisionOfItsOwn(t *testing.T) {
 func TestEditIsLaterThanOneFromAClockThatIsAhead(t *testing.T) {
 	editor, _ := newEditor(t, 1<<30)
 	ahead := Record{Key: base, Spec: specOf("old"), Revision: 1, Edited: time.Now().Add(time.Minute).Round(0)}
-	_, err := editor.Store.Merge(ahead)
+	_, err := editor.Store.Merge(ahead, time.Time{})
 	require.NoError(t, err)
 	put(t, editor, base, specOf("new"))
-	require.True(t, editor.Store.Get(base).Supersedes(ahead))
+	require.True(t, editor.Store.Get(base).Edited.After(ahead.Edited))
 }
 
 func TestOnlyOldTombstonesExpire(t *testing.T) {
@@ -170,7 +170,7 @@ func TestOnlyOldTombstonesExpire(t *testing.T) {
 	for name, age := range map[string]time.Duration{"old": tombstoneLife + time.Hour, "recent": tombstoneLife - time.Hour} {
 		deleted := time.Now().Add(-age)
 		key := Key{Source: FromAPI, Name: name}
-		_, err := editor.Store.Merge(Record{Key: key, Revision: 2, Edited: deleted, Deleted: deleted})
+		_, err := editor.Store.Merge(Record{Key: key, Revision: 2, Edited: deleted, Deleted: deleted}, time.Time{})
 		require.NoError(t, err)
 	}
 	require.NoError(t, editor.Store.ExpireTombstones())

@@ -39,8 +39,14 @@ func (r Record) SameVersion(other Record) bool {
 	return r.Revision == other.Revision && r.Edited.Equal(other.Edited)
 }
 
-// Supersedes reports whether r is the later of two versions of a list.
-func (r Record) Supersedes(other Record) bool {
+// supersedes reports whether r is the later of two versions of a list.
+// lastLoss is when Redis was last found to have lost lists.
+func (r Record) supersedes(other Record, lastLoss time.Time) bool {
+	// With no loss since the other was made, Redis has put the two in order, whatever their clocks say.
+	orderedByRedis := !r.Alone && !other.Alone && !lastLoss.After(other.Edited)
+	if orderedByRedis && r.Revision > other.Revision {
+		return true
+	}
 	if r.Edited.Equal(other.Edited) {
 		return r.Revision > other.Revision
 	}

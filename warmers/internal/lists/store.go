@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/moby/locker"
 
@@ -106,13 +107,13 @@ func (s *Store) Replace(current, next Record) (replaced bool, err error) {
 
 // Merge keeps the later of another replica's version of a list and this one's, and returns it.
 // If the later edit does not have the higher revision it gets a new one, so that revisions
-// only rise and each names one content.
-func (s *Store) Merge(theirs Record) (Record, error) {
+// only rise and each names one content. lastLoss is as in [Replicas].
+func (s *Store) Merge(theirs Record, lastLoss time.Time) (Record, error) {
 	unlock := s.lock(theirs.Key)
 	defer unlock()
 	own := s.Get(theirs.Key)
 	winner, loser := own, theirs
-	if theirs.Supersedes(own) {
+	if theirs.supersedes(own, lastLoss) {
 		winner, loser = theirs, own
 	}
 	if winner.Revision <= loser.Revision && !winner.SameVersion(loser) {

@@ -62,7 +62,7 @@ func (t *listTable) commit(ctx context.Context, current, next lists.Record) (com
 	if !committed || err != nil {
 		return false, err
 	}
-	_, err = t.store.Merge(next)
+	_, err = t.store.Merge(next, time.Time{})
 	return true, err
 }
 
@@ -164,11 +164,15 @@ func (t *listTable) mergeRow(ctx context.Context, own lists.Record, name, stamp 
 		return nil
 	}
 
-	winner, err := t.store.Merge(theirs)
+	state, err := t.table.State(ctx)
 	if err != nil {
 		return err
 	}
-	ownWins := own.Supersedes(theirs)
+	winner, err := t.store.Merge(theirs, state.LastLoss)
+	if err != nil {
+		return err
+	}
+	ownWins := winner.Edited.Equal(own.Edited) && !winner.SameVersion(theirs)
 	if own.Exists() && theirs.Exists() && (ownWins || theirs.Alone) && !lists.SameSpec(own.Spec, theirs.Spec) {
 		t.log.Warn("replicas that were cut off from each other had different versions of a list; the later edit stands",
 			"list", name, "revision", winner.Revision)

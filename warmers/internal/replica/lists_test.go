@@ -172,3 +172,18 @@ func TestExpiredTombstoneLeavesRedis(t *testing.T) {
 	require.False(t, server.Exists("{larder}:1:lists:stamps"))
 	require.Empty(t, b.editor.Store.Records())
 }
+
+func TestEditFromAnEarlierReleaseStandsAlthoughItsClockIsBehind(t *testing.T) {
+	_, a, b := twoMembers(t)
+	first := a.put("first")
+	second := first
+	second.Images = []imagelist.Image{{Reference: "second"}}
+	second.Revision++
+	second.Edited = first.Edited.Add(-time.Minute)
+	committed, err := b.set.Commit(t.Context(), first, second)
+	require.NoError(t, err)
+	require.True(t, committed)
+
+	require.Equal(t, "second", a.sees())
+	require.Equal(t, "second", b.sees())
+}
