@@ -41,6 +41,7 @@ type Change int
 
 // The outcomes of an edit.
 const (
+	// Unchanged is for an edit that leaves the images and the options as they were.
 	Unchanged Change = iota
 	Created
 	Edited
@@ -114,6 +115,8 @@ func (e Editor) edit(ctx context.Context, key Key, expect Precondition, change n
 		switch {
 		case err != nil:
 			return Unchanged, err
+		case committed && latest.Exists() && next.Hash() == latest.Hash():
+			return Unchanged, nil
 		case committed && latest.Exists():
 			return Edited, nil
 		case committed:

@@ -121,9 +121,12 @@ func TestAfterALossEvenAnUnchangedListGetsAnUnusedRevisionOnce(t *testing.T) {
 		time.Sleep(time.Minute)
 		others.lastLoss = time.Now()
 		time.Sleep(time.Minute)
-		require.Equal(t, Edited, put(t, editor, base, specOf("a")))
-		require.Equal(t, time.Now().UnixMilli(), editor.Store.Get(base).Revision)
-		require.Equal(t, Unchanged, put(t, editor, base, specOf("a")))
+		want := time.Now().UnixMilli()
+		for range 2 {
+			require.Equal(t, Unchanged, put(t, editor, base, specOf("a")))
+			require.Equal(t, want, editor.Store.Get(base).Revision)
+			time.Sleep(time.Minute)
+		}
 	})
 }
 
