@@ -56,7 +56,7 @@ func (i *Image) AddList(list lists.Key) {
 	added := holderOf(list, i.reference)
 	for _, other := range i.holders {
 		i.copyPins(other, added)
-		break // They are all alike.
+		break // Any one will do, since each attempt sets them all.
 	}
 	i.holders[list] = added
 
@@ -64,6 +64,7 @@ func (i *Image) AddList(list lists.Key) {
 	if !i.discovered && expires(pin) {
 		pin.Until = time.Time{}
 		i.pins.set(added.pin(complete), pin)
+		i.pins.NoteChange() // It may now decide what its tag gives.
 	}
 }
 
@@ -86,6 +87,7 @@ func (i *Image) RemoveList(list lists.Key) {
 	i.pins.release(removed.pin(arriving))
 	i.pins.release(removed.pin(complete))
 	i.pins.budget.retire(removed)
+	i.pins.NoteChange() // Another list's pin may now decide what the tag gives.
 }
 
 // MoveList hands a list's pins to the same image under other settings. They stay until that has been fetched.
@@ -94,6 +96,7 @@ func (i *Image) MoveList(list lists.Key, to *Image) {
 	delete(i.holders, list)
 	i.mu.Unlock()
 	to.AddList(list)
+	i.pins.NoteChange() // As in RemoveList.
 }
 
 // Pin returns the latest pin on a complete version, which may date from before a restart, or the zero Pin.

@@ -83,7 +83,7 @@ func (p *Pins) Changes() int64 {
 	return count
 }
 
-// NoteChange is for a caller that has removed content from the store.
+// NoteChange counts a change that the store does not: content that was removed on purpose, or a tag that may have moved.
 func (p *Pins) NoteChange() { p.changes.Add(1) }
 
 // Of returns the pin on the complete version of a list's image, or the zero Pin.
@@ -118,6 +118,7 @@ func (p *Pins) UnpinList(list lists.Key) {
 	for _, name := range p.names(complete, holderOf(list, "")) {
 		p.unpin(name)
 	}
+	p.NoteChange()
 }
 
 // UnpinExpiring removes those of the expiring pins that selects returns true for.

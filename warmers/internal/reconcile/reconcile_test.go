@@ -296,3 +296,27 @@ func TestDeletingAListMakesRoomForAnotherAtOnce(t *testing.T) {
 		require.Equal(t, "ready, warm ok", w.Now("second"))
 	})
 }
+
+func TestPinThatComesBackFromItsGracePeriodFailsTheListItTakesTheTagFrom(t *testing.T) {
+	config := warmers.Config{Grace: time.Hour, Budget: 1 << 30, Lapse: time.Hour}
+	warmtest.Run(t, rig.Options{}, config, func(t *testing.T, w *warmtest.Warmer) {
+		up := w.Rig.Up
+		push := func() {
+			up.AddIndex("app", "v1", up.AddImage("app", "", 100), up.AddPlatformImage("app", "", "linux/arm64", 100))
+		}
+		push()
+		arm := warmtest.Spec("app:v1")
+		arm.Platforms = []string{"linux/arm64"}
+		w.Warm("arm", arm)
+		w.Warm("arm", warmtest.Spec())
+
+		push()
+		time.Sleep(time.Minute)
+		discovered := warmtest.Spec("app:v1")
+		discovered.Discovered = true
+		w.Warm("discovered", discovered)
+		up.Inject(outage)
+		w.Send("arm", arm)
+		require.Contains(t, w.Now("discovered"), "failed, failed")
+	})
+}
