@@ -18,6 +18,8 @@ type Pin struct {
 	Tags []PinnedTag `json:"tags,omitempty"`
 	// Private is set if the content is held for clients with credentials.
 	Private bool `json:"private,omitempty"`
+	// LacksEntries is set if some entries of the image's index could not be fetched, so that not every client can pull it.
+	LacksEntries bool `json:"lacksEntries,omitempty"`
 	// Budgeted is set if the pin counts against the budget of discovered images.
 	Budgeted bool `json:"budgeted,omitempty"`
 	// Since orders pins of the same tag: the latest decides.

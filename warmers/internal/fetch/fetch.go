@@ -32,7 +32,8 @@ func (a *Attempt) fetch(found preflight.Image) preflight.Image {
 			found.Warnings = append(found.Warnings, "a tag that was attached to it is gone upstream, and is still served")
 		}
 	}
-	version := pinning.Version{Pin: pin, Confirmed: true, LacksEntries: entriesFailure != nil}
+	pin.LacksEntries = entriesFailure != nil
+	version := pinning.Version{Pin: pin, Confirmed: true}
 	found.Failure = cmp.Or(a.bringIn(repo, found, version), entriesFailure)
 	return found
 }

@@ -67,6 +67,8 @@ func TestMissingEntryOfAnIndexStillCountsInAnOutage(t *testing.T) {
 		w.Rig.Up.Stop()
 		time.Sleep(time.Hour)
 		require.Equal(t, "failed, failed unreachable", w.Now("base"))
+		w.Restart()
+		require.Equal(t, "failed, failed unreachable", warmtest.Outline(w.Await("base")))
 		w.Rig.Pull("app", "v1", amd)
 	})
 }

@@ -49,9 +49,7 @@ func (a *Attempt) keepCached(d oci.Digest) bool {
 	version := pinning.Version{Pin: a.pinOf(repo, held, nil), Uploaded: uploaded, Confirmed: d != ""}
 	if old := a.job.Pins.Pin(); old.Root == held.Digest {
 		version.Pin = withContentOf(version.Pin, old) // It may keep referrers and other entries too.
-	}
-	if last := a.job.Pins.Version(); last.Pin.Root == held.Digest {
-		version.LacksEntries = last.LacksEntries
+		version.Pin.LacksEntries = old.LacksEntries
 	}
 	a.pinComplete(held, version)
 	return true

@@ -37,8 +37,6 @@ type Version struct {
 	Needs []oci.Digest
 	// Uploaded are those that the object store has. They may leave the local disk.
 	Uploaded map[oci.Digest]bool
-	// LacksEntries is set if some entries of its index are missing, so that not every client can pull it.
-	LacksEntries bool
 	// Confirmed is set if the upstream, or an import, has just said that the image's tag names this version.
 	// Only such a version takes the tag from another list's.
 	Confirmed bool
@@ -217,7 +215,7 @@ func (i *Image) Intact() (version Version, intact bool) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	version = i.version
-	if version.Pin.Root == "" || version.LacksEntries || !i.isPinned(version.Pin.Root) {
+	if version.Pin.Root == "" || version.Pin.LacksEntries || !i.isPinned(version.Pin.Root) {
 		return version, false
 	}
 	objectStoreUp := i.pins.ObjectStoreUp()
