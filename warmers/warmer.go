@@ -141,7 +141,7 @@ func (w *Warmer) startWarming() (err error) {
 		Replicas:  w.replicas,
 		Keyring:   w.keyringOf,
 		Platforms: w.Platforms,
-		Trust:     w.TagTTL,
+		TagTTL:    w.TagTTL,
 		Log:       w.Log,
 	}, stored)
 	if err != nil {

@@ -32,12 +32,12 @@ type attempt struct {
 
 // startAttempt needs r.mu to be held.
 func (r *Reconciler) startAttempt(img *image) {
-	owner := img.owner().record
+	list := img.shortestList()
 	a := &attempt{
 		reconciler: r,
 		image:      img,
-		list:       owner,
-		lane:       lane{list: owner.Key, host: img.ref.Repo.Host, settings: img.settings.id},
+		list:       list,
+		lane:       lane{list: list.Key, host: img.ref.Repo.Host, settings: img.settings.id},
 	}
 	a.ctx, a.cancel = context.WithCancel(r.ctx)
 	img.attempt = a
@@ -112,7 +112,7 @@ func (a *attempt) joinBatch() bool {
 	}
 	a.batch = r.joinBatch(a)
 	a.interval = a.image.interval()
-	if a.image.request.open {
+	if a.image.isRequested() {
 		a.requestID = a.image.request.id
 	}
 	return true
@@ -145,7 +145,7 @@ func (a *attempt) showVerdict(verdict preflight.Result) {
 	}
 	a.image.verdict = r.verdicts.consider(a.image.key, verdict)
 	a.image.announce()
-	if a.image.request.open {
+	if a.image.isRequested() {
 		r.changes++
 	}
 }

@@ -32,7 +32,7 @@ type batch struct {
 // joinBatch gives an attempt a batch that began after its image came due. The caller holds r.mu.
 func (r *Reconciler) joinBatch(a *attempt) *batch {
 	b := r.batches[a.lane]
-	if b == nil || b.started.Before(a.image.due) || b.requests < a.image.request.number {
+	if b == nil || b.started.Before(a.image.due) || b.requests < a.image.request.order {
 		b = r.newBatch(a.lane, a.list, a.image.settings)
 		r.batches[a.lane] = b
 	}

@@ -48,7 +48,7 @@ func (a *attempt) follow() bool {
 // begin reports whether the leader checks this image, and at least as often as this replica would.
 func (f *following) begin() bool {
 	a := f.attempt
-	question := replica.Question{Image: a.image.key, Request: a.requestID}
+	question := replica.Question{Image: a.image.key, Request: a.requestID, List: a.list.Key}
 	for f.ask(question) {
 		if f.answer.Attempt != 0 {
 			return f.answer.Interval <= a.interval

@@ -87,15 +87,14 @@ type image struct {
 
 // request is the last time that a check was asked for, by an edit, a refresh or a restart.
 type request struct {
-	// id is equal on all replicas. It is empty for a restart.
+	// id is equal on all replicas, so that the leader checks once for them all. It is empty
+	// for a request that any outcome of the leader's will do for, as after a restart.
 	id string
-	// number orders it among the reconciler's requests.
-	number int64
-	time   time.Time
-	// open is set until an attempt has an outcome for it.
-	open bool
-	// askedBy is the list whose lanes the attempt takes.
-	askedBy lists.Key
+	// order tells whether a batch began before it.
+	order int64
+	time  time.Time
+	// outcome is the number of the outcome that will answer it.
+	outcome int64
 }
 
 // outcome is how the last finished attempt ended.
@@ -156,19 +155,45 @@ func (r *Reconciler) allImages() iter.Seq[*image] {
 	}
 }
 
-// requestCheck has the image checked again now. An attempt under way is abandoned, since its
-// verdict is older than the request. A request that is repeated does nothing. The caller holds r.mu.
+// requestCheck has the image checked again. A request that is repeated does nothing. The caller holds r.mu.
 func (r *Reconciler) requestCheck(img *image, id string, askedBy lists.Key) {
-	if id != "" && id == img.request.id && img.request.number > 0 {
+	if id != "" && id == img.request.id {
 		return
 	}
-	r.endAttempt(img)
 	r.requests++
-	img.request = request{id: id, number: r.requests, time: time.Now(), open: true, askedBy: askedBy}
+	outcome := max(img.request.outcome, img.outcome.number+1)
+	img.request = request{id: id, order: r.requests, time: time.Now(), outcome: outcome}
+
+	// The verdict of an attempt that has begun is older than the request.
+	begun := img.attempt != nil && img.attempt.batch != nil
+	switch {
+	case begun && img.isAwaitedByOtherThan(askedBy):
+		// It goes on, so that one list's refreshes cannot keep another warming. The next one follows at once.
+		img.request.outcome = img.outcome.number + 2
+	case begun || img.attempt == nil:
+		r.restart(img)
+	}
+}
+
+// restart abandons any attempt at an image, and queues another. The caller holds r.mu.
+func (r *Reconciler) restart(img *image) {
+	r.endAttempt(img)
 	img.verdict = preflight.Result{}
 	img.quickRetries = 0
 	r.retries.Forget(img.key)
-	r.schedule(img, img.request.time)
+	r.schedule(img, time.Now())
+}
+
+// isRequested reports whether the last request still waits for its outcome.
+func (img *image) isRequested() bool { return img.request.outcome > img.outcome.number }
+
+func (img *image) isAwaitedByOtherThan(list lists.Key) bool {
+	for key, m := range img.members {
+		if key != list && m.awaited == img.outcome.number+1 {
+			return true
+		}
+	}
+	return false
 }
 
 // wake brings an image's next attempt forward. The caller holds r.mu.
@@ -194,15 +219,14 @@ func (img *image) interval() (shortest time.Duration) {
 	return shortest
 }
 
-// owner is the list in whose name the image is worked on.
-func (img *image) owner() *selection {
-	if m := img.members[img.request.askedBy]; m != nil {
-		return m.list
-	}
+// shortestList is the one in whose lanes the image has the least to wait for.
+func (img *image) shortestList() (shortest lists.Record) {
 	for _, m := range img.members {
-		return m.list
+		if shortest.Revision == 0 || len(m.list.record.Images) < len(shortest.Images) {
+			shortest = m.list.record
+		}
 	}
-	return nil
+	return shortest
 }
 
 // awaitNews returns a channel that is closed when the verdict or the outcome next changes.

@@ -36,13 +36,15 @@ func (r *Reconciler) answerNow(question replica.Question) (answer replica.Answer
 		return replica.Answer{}, nil
 	}
 	if question.Request != "" {
-		r.requestCheck(img, question.Request, img.request.askedBy)
+		r.requestCheck(img, question.Request, question.List)
 	}
 	r.auditImage(img)
 
 	answer = replica.Answer{Attempt: attemptToAwait(img, question), Interval: img.interval()}
 	if answer.Attempt > img.outcome.number {
-		answer.Result = img.verdict
+		if answer.Attempt == img.outcome.number+1 {
+			answer.Result = img.verdict
+		}
 		return answer, img.awaitNews()
 	}
 	answer.Done = true
@@ -56,11 +58,11 @@ func (r *Reconciler) answerNow(question replica.Question) (answer replica.Answer
 
 // attemptToAwait gives the number of the outcome that answers a question: the last one, unless another is due.
 func attemptToAwait(img *image, question replica.Question) int64 {
-	next := img.outcome.number + 1
+	next := max(img.outcome.number+1, img.request.outcome)
 	switch {
 	case question.Attempt != 0:
 		return min(question.Attempt, next) // After a restart the numbers begin again.
-	case img.attempt != nil || img.request.open || img.quickRetries > 0 || !time.Now().Before(img.due):
+	case img.attempt != nil || img.isRequested() || img.quickRetries > 0 || !time.Now().Before(img.due):
 		return next
 	}
 	return img.outcome.number

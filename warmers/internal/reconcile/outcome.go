@@ -87,9 +87,12 @@ func (a *attempt) conclude(result fetch.Result, next time.Time) {
 
 	img.verdict = preflight.Result{}
 	img.quickRetries = 0
-	img.request.open = false
 	r.endAttempt(img)
-	r.schedule(img, cmp.Or(next, r.nextAttempt(img, result.Found.Failure)))
+	due := cmp.Or(next, r.nextAttempt(img, result.Found.Failure))
+	if img.isRequested() {
+		due = time.Now()
+	}
+	r.schedule(img, due)
 	r.tellLists(img)
 	r.wakeOthersOfTag(img)
 }
@@ -146,9 +149,11 @@ func (r *Reconciler) tellLists(img *image) {
 	r.changes++
 	img.announce()
 	for list, m := range img.members {
-		wasLast := m.waiting && m.list.waiting == 1
-		m.stopWaiting()
-		if !wasLast {
+		answered := m.isWaiting() && m.awaited <= img.outcome.number
+		if answered {
+			m.stopWaiting()
+		}
+		if !answered || m.list.waiting > 0 {
 			r.config.Publisher.Soon(list)
 			continue
 		}

@@ -161,14 +161,15 @@ func TestLongListWithStalledDownloadsHoldsUpNoOther(t *testing.T) {
 			names = append(names, fmt.Sprint("slow:", i))
 		}
 		defer w.Rig.Up.Inject(fault{Match: match{Path: "/slow/blobs/"}, StallAt: 10_000})()
-		w.Send("long", warmtest.Spec(names...))
+		w.Rig.Up.AddImage("zshared", "v1", 100)
+		w.Send("long", warmtest.Spec(append(names, "zshared:v1")...))
 		time.Sleep(time.Second)
-		require.Equal(t, "warming"+strings.Repeat(", warming ok", 40), w.Now("long"))
+		require.Equal(t, "warming"+strings.Repeat(", warming ok", 41), w.Now("long"))
 
 		w.Rig.Up.AddImage("app", "v1", 100)
-		w.Send("short", warmtest.Spec("app:v1"))
+		w.Send("short", warmtest.Spec("app:v1", "zshared:v1"))
 		time.Sleep(time.Second)
-		require.Equal(t, "ready, warm ok", w.Now("short"))
+		require.Equal(t, "ready, warm ok, warm ok", w.Now("short"))
 	})
 }
 
@@ -318,5 +319,32 @@ func TestPinThatComesBackFromItsGracePeriodFailsTheListItTakesTheTagFrom(t *test
 		up.Inject(outage)
 		w.Send("arm", arm)
 		require.Contains(t, w.Now("discovered"), "failed, failed")
+	})
+}
+
+func TestOneListsRefreshesDoNotKeepAnotherWarming(t *testing.T) {
+	options := rig.Options{Upstream: registrytest.Options{Latency: 1500 * time.Millisecond}}
+	warmtest.Run(t, options, warmers.Config{}, func(t *testing.T, w *warmtest.Warmer) {
+		w.Rig.Up.AddImage("app", "v1", 100)
+		w.Send("patient", warmtest.Spec("app:v1"))
+		for range 15 {
+			time.Sleep(2 * time.Second)
+			w.Send("restless", warmtest.Spec("app:v1"))
+		}
+		require.Equal(t, "ready, warm ok", w.Now("patient"))
+	})
+}
+
+func TestRefreshIsNotAnsweredByACheckThatAnotherListWaitsFor(t *testing.T) {
+	run(t, func(t *testing.T, w *warmtest.Warmer) {
+		old := w.Rig.Up.AddImage("app", "v1", 100_000)
+		release := w.Rig.Up.Inject(fault{Match: match{Path: string(old.Layers[0].Digest)}, StallAt: 1000})
+		w.Send("first", warmtest.Spec("app:v1"))
+		w.Send("second", warmtest.Spec("app:v1"))
+		time.Sleep(time.Second)
+		moved := w.Rig.Up.AddImage("app", "v1", 100)
+		require.NoError(t, w.Refresh(warmtest.Key("second")))
+		release()
+		require.Equal(t, moved.Digest, w.Await("second").Images[0].HeldDigest)
 	})
 }

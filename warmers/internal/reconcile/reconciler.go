@@ -46,9 +46,9 @@ type Config struct {
 	Keyring func(context.Context, lists.Record) (upstream.Keyring, error)
 	// Platforms apply to lists that name none. Empty means all.
 	Platforms []oci.Platform
-	// Trust is how long a check of an image also serves for a list that newly names it.
-	Trust time.Duration
-	Log   *slog.Logger
+	// TagTTL is how long a check of an image also serves for a list that newly names it.
+	TagTTL time.Duration
+	Log    *slog.Logger
 }
 
 // Reconciler works on the images of all lists.

@@ -34,8 +34,8 @@ type selection struct {
 type member struct {
 	list  *selection
 	image *image
-	// waiting is set until the image has had the attempt that this list asked for.
-	waiting bool
+	// awaited is the number of the image's outcome that the list waits for, or 0.
+	awaited int64
 }
 
 // Apply takes in a new version of a list, or its tombstone. Only the images
@@ -48,7 +48,7 @@ func (r *Reconciler) Apply(list lists.Record) {
 	r.selectImages(list, editID(list))
 }
 
-// editID is equal on the replicas that get the same edit. Each dates a list from another source by itself.
+// editID is equal on the replicas that get the same edit. Only the API's lists have the same time on all.
 func editID(list lists.Record) string {
 	if list.Source == lists.FromAPI {
 		return fmt.Sprint(list.Name, " ", list.Edited.UnixNano())
@@ -118,7 +118,7 @@ func (r *Reconciler) memberFor(s *selection, declared imagelist.Image, earlier *
 		img.members[list] = m
 		r.movePins(list, earlier, img)
 		r.checkForNewMember(m, requestID)
-	case !m.waiting && !img.isWarm() && !s.settings.discovered:
+	case !m.isWaiting() && !img.isWarm() && !s.settings.discovered:
 		// Whoever edits a list has often just mended its broken images too.
 		r.checkFor(m, requestID)
 	}
@@ -142,13 +142,12 @@ func (r *Reconciler) movePins(list lists.Key, earlier *member, to *image) {
 // checkForNewMember lets a recent check serve, so that many lists with one image cost one check.
 func (r *Reconciler) checkForNewMember(m *member, requestID string) {
 	img := m.image
-	restarting := requestID == ""
-	recent := func(t time.Time) bool { return time.Since(t) < r.config.Trust }
+	recent := func(t time.Time) bool { return time.Since(t) < r.config.TagTTL }
 	switch {
-	case img.request.open && (restarting || recent(img.request.time)):
-		m.wait()
-	case img.isWarm() && img.outcome.status.Verdict == preflight.OK && recent(img.outcome.checked):
-		// Nothing is asked. If another replica passes on this request, it has been answered.
+	case img.isRequested() && (requestID == "" || recent(img.request.time)):
+		r.await(m)
+	case !img.isRequested() && img.outcome.status.Verdict == preflight.OK && img.isWarm() && recent(img.outcome.checked):
+		// The last outcome answers this request too, when a follower passes it on.
 		img.request.id = requestID
 	default:
 		r.checkFor(m, requestID)
@@ -158,22 +157,29 @@ func (r *Reconciler) checkForNewMember(m *member, requestID string) {
 // checkFor requests a check that the member's list waits for. The caller holds r.mu.
 func (r *Reconciler) checkFor(m *member, requestID string) {
 	r.requestCheck(m.image, requestID, m.list.record.Key)
-	// Another replica may have passed on the same request, and had its answer already.
-	if m.image.request.open {
-		m.wait()
+	// A follower may have passed on the same request, and had its answer already.
+	if m.image.isRequested() {
+		r.await(m)
 	}
 }
 
-func (m *member) wait() {
-	if !m.waiting {
-		m.waiting = true
+// await has a member wait for the answer to its image's last request. The caller holds r.mu.
+func (r *Reconciler) await(m *member) {
+	if !m.isWaiting() {
 		m.list.waiting++
 	}
+	m.awaited = m.image.request.outcome
+	// The image must not wait behind all those of a longer list.
+	if a := m.image.attempt; a != nil && len(m.list.record.Images) < len(a.list.Images) {
+		r.restart(m.image)
+	}
 }
 
+func (m *member) isWaiting() bool { return m.awaited != 0 }
+
 func (m *member) stopWaiting() {
-	if m.waiting {
-		m.waiting = false
+	if m.isWaiting() {
+		m.awaited = 0
 		m.list.waiting--
 	}
 }
@@ -253,6 +259,7 @@ func (r *Reconciler) Adopt(list lists.Key, versions map[string]pinning.Version) 
 	for _, m := range s.members {
 		if version, imported := versions[m.image.key.Reference]; imported {
 			// This comes first, so that an attempt under way cannot pin an older version afterwards.
+			r.restart(m.image)
 			r.checkFor(m, "")
 			m.image.pins.PinComplete(r.ctx, version)
 		}

@@ -145,7 +145,7 @@ func (r *Reconciler) statusOf(s *selection) lists.Status {
 
 func (r *Reconciler) imageStatusOf(m *member) lists.ImageStatus {
 	img := m.image
-	if !m.waiting {
+	if !m.isWaiting() {
 		return img.outcome.status
 	}
 	status := lists.ImageStatus{Result: img.verdict, State: lists.Warming}
@@ -210,7 +210,7 @@ func (s *selection) stateOfImages() lists.State {
 	return lists.Ready
 }
 
-func (m *member) hasFailed() bool { return !m.waiting && !m.image.isWarm() }
+func (m *member) hasFailed() bool { return !m.isWaiting() && !m.image.isWarm() }
 
 func (s *selection) failedImages() (failed []*image) {
 	for _, m := range s.members {

@@ -81,6 +81,8 @@ type Question struct {
 	Image ImageKey `json:"image"`
 	// Request names the edit or refresh that wants a new check, if there is one. The leader checks once for each.
 	Request string `json:"request,omitempty"`
+	// List is the one that made the request.
+	List lists.Key `json:"list,omitzero"`
 	// Attempt is 0 in a first question. Later ones repeat the number that the leader gave.
 	Attempt int64 `json:"attempt,omitempty"`
 	// UntilDone is set once the asker has heard that the check has passed, and waits only for the download.
