@@ -25,7 +25,7 @@ type attempt struct {
 	// These are set when the attempt's turn comes.
 	batch    *batch
 	interval time.Duration
-	// requestID is set if the attempt answers an edit or a refresh.
+	// requestID is set if the leader must check the image again for this attempt.
 	requestID string
 	work      *fetch.Attempt
 }
@@ -115,6 +115,10 @@ func (a *attempt) joinBatch() bool {
 	if a.image.isRequested() {
 		a.requestID = a.image.request.id
 	}
+	if a.image.tagMoved && a.requestID == "" {
+		a.requestID = NewRequestID()
+	}
+	a.image.tagMoved = false
 	return true
 }
 

@@ -113,7 +113,8 @@ func (f *following) takeFailure() bool {
 		return false
 	}
 	failure := &preflight.Failure{Verdict: result.Verdict, Detail: result.Detail}
-	a.conclude(a.work.Finish(preflight.Image{Digest: result.Digest, Failure: failure}), f.nextAttempt())
+	found := preflight.Image{Digest: result.Digest, Warnings: result.Warnings, Failure: failure}
+	a.conclude(a.work.Finish(found), f.nextAttempt())
 	return true
 }
 

@@ -75,6 +75,8 @@ type image struct {
 
 	due     time.Time
 	request request
+	// tagMoved is set when the tag has been seen to move under other settings. The leader's last outcome may be older.
+	tagMoved bool
 	// quickRetries counts the attempts since the last outcome that ended in a passing failure.
 	quickRetries int
 	attempt      *attempt // nil between attempts
@@ -101,8 +103,10 @@ type request struct {
 type outcome struct {
 	// number counts the image's outcomes. It is 0 until there is one.
 	number int64
-	status lists.ImageStatus
-	// checked is when the upstream was asked, and ended is when the attempt ended.
+	// verdict is what the status says of the upstream, with nothing added about what is held.
+	verdict preflight.Result
+	status  lists.ImageStatus
+	// checked is when the upstream or the leader was asked, and ended is when the attempt ended.
 	checked, ended time.Time
 	// missing are the parts that there was no room for.
 	missing    []preflight.Part

@@ -48,7 +48,7 @@ func (r *Reconciler) answerNow(question replica.Question) (answer replica.Answer
 		return answer, img.awaitNews()
 	}
 	answer.Done = true
-	answer.Result = img.outcome.status.Result
+	answer.Result = img.outcome.verdict
 	answer.NextIn = time.Until(img.due)
 	if version := img.pins.Version(); img.isWarm() && version.Pin.Root == img.outcome.status.HeldDigest {
 		answer.Pin = version.Pin

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/larder/larder/registry/oci"
@@ -53,8 +54,8 @@ func worthQuickRetry(result fetch.Result, retries int) bool {
 	return false
 }
 
-// conclude ends an attempt with an outcome. next is the time of the next attempt, or zero for the usual one.
-func (a *attempt) conclude(result fetch.Result, next time.Time) {
+// conclude ends an attempt with an outcome. leadersNext is zero unless it is a leader's outcome.
+func (a *attempt) conclude(result fetch.Result, leadersNext time.Time) {
 	r, img := a.reconciler, a.image
 	if a.ctx.Err() != nil {
 		return
@@ -72,9 +73,11 @@ func (a *attempt) conclude(result fetch.Result, next time.Time) {
 		return
 	}
 	before := img.outcome
+	verdict := r.verdicts.consider(img.key, preflight.ResultOf(img.declared, result.Found))
 	img.outcome = outcome{
 		number:  before.number + 1,
-		status:  r.statusAfter(img, result, saveErr),
+		verdict: verdict,
+		status:  r.statusAfter(img, verdict, result, saveErr),
 		checked: a.batch.started,
 		ended:   time.Now(),
 		missing: result.Missing,
@@ -88,18 +91,13 @@ func (a *attempt) conclude(result fetch.Result, next time.Time) {
 	img.verdict = preflight.Result{}
 	img.quickRetries = 0
 	r.endAttempt(img)
-	due := cmp.Or(next, r.nextAttempt(img, result.Found.Failure))
-	if img.isRequested() {
-		due = time.Now()
-	}
-	r.schedule(img, due)
+	r.scheduleNext(img, result.Found.Failure, leadersNext)
 	r.tellLists(img)
 	r.wakeOthersOfTag(img)
 }
 
 // statusAfter works out an image's status from the result of an attempt. The caller holds r.mu.
-func (r *Reconciler) statusAfter(img *image, result fetch.Result, saveErr error) lists.ImageStatus {
-	verdict := r.verdicts.consider(img.key, preflight.ResultOf(img.declared, result.Found))
+func (r *Reconciler) statusAfter(img *image, verdict preflight.Result, result fetch.Result, saveErr error) lists.ImageStatus {
 	status := lists.ImageStatus{Result: verdict, State: lists.Failed}
 	if !result.Held {
 		status.Detail = cmp.Or(status.Detail, result.Detail)
@@ -122,10 +120,24 @@ func (r *Reconciler) statusAfter(img *image, result fetch.Result, saveErr error)
 	status.Size = version.Size
 	status.Fetched = version.Size
 	if status.Digest != "" && status.Digest != status.HeldDigest {
-		status.Warnings = append(status.Warnings,
+		status.Warnings = append(slices.Clip(status.Warnings),
 			fmt.Sprintf("what is held is the earlier %s, which the tag gives only in an outage", status.HeldDigest))
 	}
 	return status
+}
+
+// scheduleNext keeps a follower in step with its leader, but lets it retry what it does not hold. The caller holds r.mu.
+func (r *Reconciler) scheduleNext(img *image, failure *preflight.Failure, leadersNext time.Time) {
+	due := r.nextAttempt(img, failure)
+	switch {
+	case img.isRequested():
+		due = time.Now()
+	case img.tagMoved:
+		due = img.outcome.checked.Add(minWakeGap)
+	case !leadersNext.IsZero() && (img.isWarm() || leadersNext.Before(due)):
+		due = leadersNext
+	}
+	r.schedule(img, due)
 }
 
 // nextAttempt counts from the start of the check, so that images which were checked together stay together.
@@ -172,6 +184,7 @@ func (r *Reconciler) wakeOthersOfTag(img *image) {
 	for _, other := range r.images[img.key.Reference] {
 		known := other.outcome.status.Digest
 		if known != "" && known != img.outcome.status.Digest {
+			other.tagMoved = true
 			r.wake(other)
 		}
 	}

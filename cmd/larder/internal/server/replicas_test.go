@@ -183,3 +183,27 @@ func TestImportAndPurgeReachEveryReplica(t *testing.T) {
 		require.False(t, s.stores(image.Layers[0]))
 	}
 }
+
+func TestFollowerThatSeesATagMoveHasTheLeaderLookAgain(t *testing.T) {
+	t.Parallel()
+	up := rig.Upstream(t, registrytest.Options{})
+	up.AddImage("app", "v1", 100)
+	_, redis := startRedis(t)
+	// Only the follower has the list that sees the tag move. Its URL sorts after the leader's, which never calls it.
+	file := rig.File(t, "up.test/app:v1")
+	leader := newStackOn(t, up, redis).run(t)
+	follower := newStackOn(t, up, redis, "--warm-file="+file, "--advertise-url=http://127.0.0.2:1").run(t)
+	rig.Eventually(t, "the follower knows the leader", func() bool { return follower.metric("larder_replicas") == 2 })
+	call[warmers.Status](t, follower, "PUT warmlists/signed?referrers=true", "up.test/app:v1", http.StatusCreated)
+	rig.Eventually(t, "both lists are ready", func() bool {
+		return follower.now(t, "signed").State == warmers.Ready && follower.now(t, "file").State == warmers.Ready
+	})
+
+	moved := up.AddImage("app", "v1", 100)
+	follower.refresh(t, "file")
+	for _, s := range []*stack{leader, follower} {
+		rig.Eventually(t, "the other list has moved too", func() bool {
+			return s.now(t, "signed").Images[0].HeldDigest == moved.Digest
+		})
+	}
+}
