@@ -202,6 +202,10 @@ func TestOutageDoesNotHideThatAnImageIsGone(t *testing.T) {
 		status := w.Await("base")
 		require.Equal(t, "ready, warm manifest-unknown", warmtest.Outline(status))
 		require.Contains(t, status.Images[0].Warnings[0], "could not be confirmed now")
+		edited := warmtest.Spec("app:v1")
+		edited.Referrers = true
+		w.Warm("base", edited)
+		require.Equal(t, "ready, warm manifest-unknown", w.Now("base"))
 
 		w.Rig.Up.AddImage("app", "v1", 100)
 		end()

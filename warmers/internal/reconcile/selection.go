@@ -135,6 +135,7 @@ func (r *Reconciler) movePins(list lists.Key, earlier *member, to *image) {
 		to.pins.AddList(list)
 		return
 	}
+	r.verdicts.carryOver(earlier.image.key, to.key)
 	r.leave(earlier)
 	earlier.image.pins.MoveList(list, to.pins)
 }

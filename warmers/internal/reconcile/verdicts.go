@@ -74,6 +74,16 @@ func (k *knownVerdicts) consider(key replica.ImageKey, found preflight.Result) p
 	return found
 }
 
+// carryOver keeps the knowledge that an image is gone when its list gets other settings.
+// Other verdicts may depend on the settings.
+func (k *knownVerdicts) carryOver(from, to replica.ImageKey) {
+	verdict := k.broken[from]
+	if _, known := k.broken[to]; !known && verdict.Verdict == preflight.ManifestUnknown {
+		verdict.Image = to
+		k.broken[to] = verdict
+	}
+}
+
 func (k *knownVerdicts) noteHeld(key replica.ImageKey, held bool) {
 	if verdict, broken := k.broken[key]; broken && verdict.held != held {
 		verdict.held = held
