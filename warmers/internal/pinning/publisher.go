@@ -139,7 +139,7 @@ func (p *Publisher) publish(ctx context.Context, key lists.Key) error {
 		}
 	}
 	outdated := time.Since(written) > renewAfter || list.Edited.After(saved.Edited)
-	if !outdated && maps.EqualFunc(saved.Pins, pins, sameContent) {
+	if maps.EqualFunc(saved.Pins, pins, sameContent) && (!outdated || len(pins) == 0) {
 		return nil
 	}
 	return p.objectStore.SavePins(ctx, lists.ID(key), shared.SavedPins{Edited: list.Edited, Pins: pins})

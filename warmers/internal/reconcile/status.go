@@ -16,19 +16,22 @@ import (
 	"github.com/larder/larder/warmers/preflight"
 )
 
-// peerPoll is how often a request that waits for a list asks the other replicas.
-const peerPoll = 100 * time.Millisecond
+// A request that waits for a list asks the other replicas at doubling intervals.
+const (
+	firstPeerPoll   = 50 * time.Millisecond
+	longestPeerPoll = time.Second
+)
 
 // Await reports on a list as soon as it is not warming on any replica, or wait has passed.
 func (r *Reconciler) Await(ctx context.Context, list lists.Key, wait time.Duration) (lists.Status, error) {
 	waiting, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
 	defer context.AfterFunc(r.ctx, cancel)()
-	for {
+	for poll := firstPeerPoll; ; poll = min(2*poll, longestPeerPoll) {
 		r.awaitOwnImages(waiting, list)
 		r.lookAround(ctx)
 		status, err := r.Status(list)
-		if err != nil || status.State != lists.Warming || !pause.For(waiting, peerPoll) {
+		if err != nil || status.State != lists.Warming || !pause.For(waiting, poll) {
 			return status, err
 		}
 	}
