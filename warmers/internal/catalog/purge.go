@@ -50,7 +50,7 @@ func (c *Catalog) PurgeHere(ctx context.Context, ref oci.Reference) (freed int64
 	g := c.readGraph(ctx)
 	var purged, kept []oci.Reference
 	for _, image := range g.images {
-		if isMeant(ref, image) {
+		if isNamedBy(image, ref) {
 			purged = append(purged, image)
 		} else {
 			kept = append(kept, image)
@@ -70,7 +70,7 @@ func (c *Catalog) PurgeHere(ctx context.Context, ref oci.Reference) (freed int64
 	return freed, errors.Join(err, c.Store.Sync())
 }
 
-func isMeant(asked, image oci.Reference) bool {
+func isNamedBy(image, asked oci.Reference) bool {
 	if asked.Digest == "" {
 		return image.Repo == asked.Repo && image.Tag == asked.Tag
 	}

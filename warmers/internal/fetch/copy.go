@@ -56,7 +56,7 @@ func (a *Attempt) copyVersion(version pinning.Version) bool {
 			return false
 		}
 	}
-	return a.bringIn(repo, image, version) == nil
+	return a.downloadAndPin(repo, image, version) == nil
 }
 
 // addPinned adds to image a manifest, and those parts below it that the pin names.

@@ -34,12 +34,12 @@ func (a *Attempt) fetch(found preflight.Image) preflight.Image {
 	}
 	pin.LacksEntries = entriesFailure != nil
 	version := pinning.Version{Pin: pin, Confirmed: true}
-	found.Failure = cmp.Or(a.bringIn(repo, found, version), entriesFailure)
+	found.Failure = cmp.Or(a.downloadAndPin(repo, found, version), entriesFailure)
 	return found
 }
 
-// bringIn fetches all of an image, and only then moves its lasting pin.
-func (a *Attempt) bringIn(repo mirror.Repo, image preflight.Image, version pinning.Version) *preflight.Failure {
+// downloadAndPin fetches all of an image, and only then moves its lasting pin.
+func (a *Attempt) downloadAndPin(repo mirror.Repo, image preflight.Image, version pinning.Version) *preflight.Failure {
 	a.job.Pins.PinArriving(a.ctx, version.Pin.Digests, a.job.Expires)
 	if err := a.job.Pins.Afford(a.ctx, image.Parts()); err != nil {
 		return noRoom(err)

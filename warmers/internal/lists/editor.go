@@ -145,7 +145,7 @@ func (e Editor) latest(ctx context.Context, key Key) (latest, error) {
 }
 
 func (e Editor) commit(ctx context.Context, current, next Record) (committed bool, err error) {
-	release, err := e.Store.admit(current, next)
+	release, err := e.Store.reserve(current, next)
 	if err != nil {
 		return false, err
 	}

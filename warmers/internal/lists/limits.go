@@ -15,23 +15,23 @@ const (
 // ErrTooManyLists is the error for creating a list past the limit.
 var ErrTooManyLists = fmt.Errorf("the limit of %d lists, or %d in a namespace, is reached", maxLists, maxListsInNamespace)
 
-// admission is an edit that counts against the limits while it is being committed.
-type admission struct {
+// reservation is an edit that counts against the limits while it is being committed.
+type reservation struct {
 	record  Record
 	creates bool
 	bytes   int64
 }
 
-// admit checks an edit against the limits on the number of lists and on space.
+// reserve checks an edit against the limits on the number of lists and on space.
 // The caller calls release once the edit has been saved or given up.
-func (s *Store) admit(current, next Record) (release func(), err error) {
-	edit := &admission{record: next, creates: !current.Exists(), bytes: roomNeeded(current, next)}
+func (s *Store) reserve(current, next Record) (release func(), err error) {
+	edit := &reservation{record: next, creates: !current.Exists(), bytes: roomNeeded(current, next)}
 	release = func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		delete(s.admitted, edit)
+		delete(s.reservations, edit)
 	}
-	bytesInAll, err := s.addAdmission(edit)
+	bytesInAll, err := s.addReservation(edit)
 	if err != nil || edit.bytes == 0 {
 		return release, err
 	}
@@ -42,16 +42,16 @@ func (s *Store) admit(current, next Record) (release func(), err error) {
 	return release, nil
 }
 
-// addAdmission returns the room that all admitted edits need, this one included.
-func (s *Store) addAdmission(edit *admission) (bytes int64, err error) {
+// addReservation returns the room that all reserved edits need, this one included.
+func (s *Store) addReservation(edit *reservation) (bytes int64, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if edit.creates && s.tooManyLists(edit.record) {
 		return 0, ErrTooManyLists
 	}
-	s.admitted[edit] = true
-	for admitted := range s.admitted {
-		bytes += admitted.bytes
+	s.reservations[edit] = true
+	for reserved := range s.reservations {
+		bytes += reserved.bytes
 	}
 	return bytes, nil
 }
@@ -82,7 +82,7 @@ func (s *Store) tooManyLists(next Record) bool {
 	for _, record := range s.records {
 		count(record)
 	}
-	for edit := range s.admitted {
+	for edit := range s.reservations {
 		if edit.creates && !s.records[edit.record.Key].Exists() {
 			count(edit.record)
 		}

@@ -26,8 +26,8 @@ type Store struct {
 
 	mu      sync.Mutex
 	records map[Key]Record
-	// admitted are the edits that have passed the limits and are not saved yet.
-	admitted map[*admission]bool
+	// reservations are the edits that have passed the limits and are not saved yet.
+	reservations map[*reservation]bool
 }
 
 // Open reads the stored lists.
@@ -37,11 +37,11 @@ func Open(disk *storage.Store) (*Store, error) {
 		return nil, err
 	}
 	s := &Store{
-		disk:     disk,
-		locks:    locker.New(),
-		onChange: func(Record) {},
-		records:  map[Key]Record{},
-		admitted: map[*admission]bool{},
+		disk:         disk,
+		locks:        locker.New(),
+		onChange:     func(Record) {},
+		records:      map[Key]Record{},
+		reservations: map[*reservation]bool{},
 	}
 	for id, content := range documents {
 		var record Record

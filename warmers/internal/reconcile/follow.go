@@ -64,7 +64,7 @@ func (f *following) begin() bool {
 // await waits until the leader's attempt is done or, unless untilDone is set, its check has passed.
 // It reports false if the leader has gone, or no longer has the image.
 func (f *following) await(untilDone bool) bool {
-	for !isNews(f.answer, untilDone) {
+	for !endsTheWait(f.answer, untilDone) {
 		question := replica.Question{Image: f.attempt.image.key, Attempt: f.answer.Attempt, UntilDone: untilDone}
 		if !f.ask(question) || f.answer.Attempt == 0 {
 			return false
@@ -73,7 +73,7 @@ func (f *following) await(untilDone bool) bool {
 	return true
 }
 
-func isNews(answer replica.Answer, untilDone bool) bool {
+func endsTheWait(answer replica.Answer, untilDone bool) bool {
 	return answer.Done || !untilDone && answer.Result.Verdict == preflight.OK
 }
 

@@ -15,7 +15,7 @@ func (r *Reconciler) Answer(ctx context.Context, question replica.Question) repl
 	defer cancel()
 	for {
 		answer, news := r.answerNow(question)
-		if answer.Attempt == 0 || isNews(answer, question.UntilDone) {
+		if answer.Attempt == 0 || endsTheWait(answer, question.UntilDone) {
 			return answer
 		}
 		question.Request = ""

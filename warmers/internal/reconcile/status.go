@@ -29,7 +29,7 @@ func (r *Reconciler) Await(ctx context.Context, list lists.Key, wait time.Durati
 	defer context.AfterFunc(r.ctx, cancel)()
 	for poll := firstPeerPoll; ; poll = min(2*poll, longestPeerPoll) {
 		r.awaitOwnImages(waiting, list)
-		r.lookAround(ctx)
+		r.pollDependencies(ctx)
 		status, err := r.Status(list)
 		if err != nil || status.State != lists.Warming || !pause.For(waiting, poll) {
 			return status, err
@@ -65,8 +65,8 @@ func (r *Reconciler) waitFor(list lists.Key) (changed, published <-chan struct{}
 	return s.changed, s.published, true
 }
 
-// lookAround finds out now what would otherwise be noticed within seconds, so that the next status is true.
-func (r *Reconciler) lookAround(ctx context.Context) {
+// pollDependencies finds out now what would otherwise be noticed within seconds, so that the next status is true.
+func (r *Reconciler) pollDependencies(ctx context.Context) {
 	r.config.Pins.ProbeObjectStore(ctx)
 	r.config.Replicas.Poll(ctx)
 }
@@ -85,7 +85,7 @@ func (r *Reconciler) Status(list lists.Key) (lists.Status, error) {
 
 // CurrentStatuses asks the other replicas and the object store, and then reports on every list.
 func (r *Reconciler) CurrentStatuses(ctx context.Context) []lists.Status {
-	r.lookAround(ctx)
+	r.pollDependencies(ctx)
 	return r.Statuses()
 }
 
