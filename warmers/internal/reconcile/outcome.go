@@ -97,7 +97,9 @@ func (a *attempt) conclude(result fetch.Result, leadersNext time.Time) {
 }
 
 // statusAfter works out an image's status from the result of an attempt. The caller holds r.mu.
-func (r *Reconciler) statusAfter(img *image, verdict preflight.Result, result fetch.Result, saveErr error) lists.ImageStatus {
+func (r *Reconciler) statusAfter(
+	img *image, verdict preflight.Result, result fetch.Result, saveErr error,
+) lists.ImageStatus {
 	status := lists.ImageStatus{Result: verdict, State: lists.Failed}
 	if !result.Held {
 		status.Detail = cmp.Or(status.Detail, result.Detail)
