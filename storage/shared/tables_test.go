@@ -82,6 +82,41 @@ func TestVersionFollowsItsOwnTable(t *testing.T) {
 	require.Equal(t, pulse.Epoch+pulse.Versions["lists"], version())
 }
 
+func tableState(t *testing.T, table Table) TableState {
+	t.Helper()
+	state, err := table.State(t.Context())
+	require.NoError(t, err)
+	return state
+}
+
+func TestStateShowsThatRedisWasEmptied(t *testing.T) {
+	server, client := startRedis(t)
+	table := client.Table("lists")
+	offerRow(t, table, "", "1", "first")
+	before := tableState(t, table)
+	require.Equal(t, before, tableState(t, table))
+
+	server.FlushAll()
+	require.NotEqual(t, before.Epoch, tableState(t, table).Epoch)
+}
+
+func TestTableThatLostOneKeyCanBeRestored(t *testing.T) {
+	server, client := startRedis(t)
+	table := client.Table("lists")
+	for _, evicted := range []string{table.stampsKey(), table.bodiesKey()} {
+		offerRow(t, table, "", "1", "first")
+		before := tableState(t, table)
+
+		server.Del(evicted)
+		after := tableState(t, table)
+		require.Zero(t, after.Rows)
+		require.True(t, after.LastLoss.After(before.LastLoss))
+
+		offerRow(t, table, "", "1", "first")
+		requireRow(t, table, "1", "first")
+	}
+}
+
 func TestNotesExpireTogether(t *testing.T) {
 	server, client := startRedis(t)
 	notes := func() map[string]string {
