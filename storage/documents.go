@@ -11,16 +11,16 @@ import (
 const documentsPrefix = "documents/"
 
 // SaveDocument writes a document, or deletes it if content is nil. It is durable on return,
-// and so is its second copy if [Store.KeepCopies] has asked for one.
+// and so is its backup if [Store.KeepBackups] has asked for one.
 func (s *Store) SaveDocument(kind, key string, content []byte) error {
 	s.saving.Lock()
 	defer s.saving.Unlock()
 
 	d := document{kind: kind, key: key, content: content}
-	copied := s.needsCopy(d)
+	backedUp := s.needsBackup(d)
 	room := 2 * int64(len(content))
 	var files int64
-	if copied && content != nil {
+	if backedUp && content != nil {
 		room += Footprint(int64(len(content)))
 		files = 1
 	}
@@ -32,8 +32,8 @@ func (s *Store) SaveDocument(kind, key string, content []byte) error {
 
 	save := func() error { return s.update(room, d.write) }
 	var err error
-	if copied {
-		err = s.writeWithCopy(d, save)
+	if backedUp {
+		err = s.writeWithBackup(d, save)
 	} else {
 		err = save()
 	}
@@ -71,8 +71,8 @@ func (s *Store) Documents(kind string) (documents map[string][]byte, err error) 
 func (s *Store) readDocuments(kind string) (map[string][]byte, error) {
 	documents := map[string][]byte{}
 	if s.db == nil { // A read-only folder without usable records.
-		copies, err := s.copiedDocuments()
-		for _, d := range copies {
+		backups, err := s.backedUpDocuments()
+		for _, d := range backups {
 			if d.kind == kind {
 				documents[d.key] = d.content
 			}

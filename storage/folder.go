@@ -30,7 +30,7 @@ type folder struct {
 func (f folder) path(name ...string) string { return filepath.Join(f.dir, filepath.Join(name...)) }
 func (f folder) records() string            { return f.path("records.db") }
 func (f folder) partial() string            { return f.path("partial") }
-func (f folder) copies() string             { return f.path("copies") }
+func (f folder) backups() string            { return f.path("backups") }
 func (f folder) journal() string            { return f.path("records.journal") }
 func (f folder) setAside() string           { return f.path(SetAsideName) }
 

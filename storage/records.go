@@ -35,13 +35,13 @@ type blobRecord struct {
 
 // recordSizes holds the sizes of the files that count as records, besides records.db and its journal.
 type recordSizes struct {
-	copies   int64
+	backups  int64
 	setAside int64
 }
 
 // countRecords brings Usage.Records up to date. The caller holds s.saving.
 func (s *Store) countRecords() {
-	total := sizeOf(s.folder.records()) + s.journal.size + s.recordSizes.copies + s.recordSizes.setAside
+	total := sizeOf(s.folder.records()) + s.journal.size + s.recordSizes.backups + s.recordSizes.setAside
 
 	s.mu.Lock()
 	defer s.mu.Unlock()

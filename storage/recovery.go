@@ -21,7 +21,7 @@ func (s *Store) loadRecords() (recordSet, error) {
 	switch {
 	case damaged && !s.options.RecoverRecords:
 		return set, fmt.Errorf("%w; nothing was changed. Restore it, or start with --recover-records "+
-			"to set it aside and go on from the second copies", err)
+			"to set it aside and go on from the journal and the backups", err)
 	case damaged:
 		if err := s.setRecordsAside(err); err != nil {
 			return set, err
@@ -37,13 +37,13 @@ func (s *Store) loadRecords() (recordSet, error) {
 func (s *Store) setRecordsAside(damage error) error {
 	if s.openedReadOnly {
 		s.usage.RecordsDamaged = true
-		s.log.Error("going on from the second copies of the records", "cause", damage)
+		s.log.Error("going on from the journal and the backups", "cause", damage)
 		return nil
 	}
 	if err := s.disk.Rename(s.folder.records(), s.folder.setAside()); err != nil {
 		return errors.Join(damage, err)
 	}
-	s.log.Error("set the records aside, and going on from their second copies",
+	s.log.Error("set the records aside, and going on from the journal and the backups",
 		"cause", damage, "file", s.folder.setAside())
 	return nil
 }
@@ -62,9 +62,9 @@ func (s *Store) checkSetAside() {
 	s.usage.RecordsDamaged = s.recordSizes.setAside > 0 || damagedInPlace
 }
 
-// createRecords writes a new records.db, with what has been loaded and the documents that have copies.
+// createRecords writes a new records.db, with what has been loaded and the documents that have backups.
 func (s *Store) createRecords() error {
-	documents, err := s.copiedDocuments()
+	documents, err := s.backedUpDocuments()
 	if err != nil {
 		return err
 	}
@@ -107,19 +107,19 @@ func (s *Store) createRecords() error {
 	return nil
 }
 
-// copiedDocuments returns the documents whose copies can be used.
-func (s *Store) copiedDocuments() ([]document, error) {
-	copies, invalid, err := s.folder.readCopies()
+// backedUpDocuments returns the documents whose backups can be used.
+func (s *Store) backedUpDocuments() ([]document, error) {
+	backups, invalid, err := s.folder.readBackups()
 	var usable []document
-	for _, d := range copies {
+	for _, d := range backups {
 		if s.checkDocument(d) == nil {
 			usable = append(usable, d)
 		} else {
-			invalid = append(invalid, d.copyName())
+			invalid = append(invalid, d.backupName())
 		}
 	}
 	for _, name := range invalid {
-		s.log.Error("a document is lost, since its copy is damaged too", "copy", name)
+		s.log.Error("a document is lost, since its backup is damaged too", "backup", name)
 	}
 	return usable, err
 }

@@ -39,7 +39,7 @@ func newUsedFolder(t *testing.T) usedFolder {
 	disk := &fakeDisk{size: gib, options: Options{RecoverRecords: true, CheckDocument: checkJSON}}
 	s := disk.open(t, 8*mib)
 	defer mustClose(t, s)
-	require.NoError(t, s.KeepCopies("lists", "api"))
+	require.NoError(t, s.KeepBackups("lists", "api"))
 	save(t, s, "lists", "api", longList)
 	save(t, s, "lists", "file", `"has no copy"`)
 	require.NoError(t, s.Sync()) // What follows is appended to the journal.
@@ -181,13 +181,13 @@ func TestABlobThatTheJournalDoesNotCoverIsServedToNobody(t *testing.T) {
 	}
 }
 
-func TestARottenLineOrCopyCostsOnlyItself(t *testing.T) {
+func TestARottenLineOrBackupCostsOnlyItself(t *testing.T) {
 	f := newUsedFolder(t)
 	rewrite(t, f.files.records(), zeroFrom(0))
 	rewrite(t, f.files.journal(), func(data []byte) []byte {
 		return []byte("rot\n" + string(data) + "00000000\tpins\t\"kept\"\t\ntorn")
 	})
-	require.NoError(t, os.WriteFile(filepath.Join(f.files.copies(), strings.Repeat("0", 64)), []byte("rot"), 0o600))
+	require.NoError(t, os.WriteFile(filepath.Join(f.files.backups(), strings.Repeat("0", 64)), []byte("rot"), 0o600))
 	s := f.disk.open(t, 8*mib)
 	defer mustClose(t, s)
 	f.requireRestored(t, s)
@@ -233,7 +233,7 @@ func TestRecoveryOnAFullVolumeEvictsAndThenEmptiesTheSetAsideFile(t *testing.T) 
 	require.True(t, s.Usage().RecordsDamaged)
 }
 
-func TestDamagedRecordsOnAReadOnlyVolumeAreServedFromTheCopies(t *testing.T) {
+func TestDamagedRecordsOnAReadOnlyVolumeAreServedFromTheBackups(t *testing.T) {
 	f := newUsedFolder(t)
 	rewrite(t, f.files.records(), zeroFrom(0))
 	before := filesOf(t, f.disk.dir)

@@ -44,8 +44,8 @@ type Store struct {
 	saving           sync.Mutex
 	db               *bolt.DB
 	journal          journal
-	copyRules        []copyRule
-	copiesBehind     bool // some copy may differ from its document
+	backupRules      []backupRule
+	backupsBehind    bool // some backup may differ from its document
 	recordSizes      recordSizes
 	renameUnsynced   bool // see syncRename
 	nextCompaction   time.Time
@@ -74,7 +74,7 @@ type Options struct {
 	// ReadOnly opens the folder without writing to it, as is done by itself on a read-only volume.
 	ReadOnly bool
 	// RecoverRecords lets the store open although records.db is damaged. The file is renamed to [SetAsideName].
-	// Holdings, tags and pins come back from their journal, and documents from their copies; see [Store.KeepCopies].
+	// Holdings, tags and pins come back from their journal, and documents from their backups; see [Store.KeepBackups].
 	RecoverRecords bool
 	// CheckDocument, if set, is given each document at the start. An error counts as damage to records.db.
 	CheckDocument func(kind string, content []byte) error
@@ -150,7 +150,7 @@ func (s *Store) load() error {
 	s.tidy(time.Now())
 
 	s.journal.size = sizeOf(s.folder.journal())
-	s.recordSizes.copies, err = s.folder.copiesFootprint()
+	s.recordSizes.backups, err = s.folder.backupsFootprint()
 	if err != nil {
 		return err
 	}

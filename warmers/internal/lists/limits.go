@@ -6,7 +6,7 @@ const (
 	maxLists            = 1000
 	maxListsInNamespace = 100
 
-	// A list takes about twice its length in records.db, and once more as its second copy.
+	// A list takes about twice its length in records.db, and once more as its backup.
 	storedCopies = 3
 	// PinSize is about what one image's pin takes in records.db.
 	PinSize = 1 << 10

@@ -51,7 +51,7 @@ func Open(disk *storage.Store) (*Store, error) {
 		s.records[record.Key] = record
 	}
 	// Other lists can be read from their sources again.
-	return s, disk.KeepCopies(DocumentKind, FromAPI)
+	return s, disk.KeepBackups(DocumentKind, FromAPI)
 }
 
 // OnChange sets the function that gets each new record, tombstones included, in the order of a

@@ -47,7 +47,7 @@ func storeWarnings(usage storage.Usage, dataDir string) (warnings []string) {
 
 	if usage.RecordsDamaged {
 		warnings = append(warnings, fmt.Sprintf(
-			"records.db was damaged, and the records were restored from their second copies; "+
+			"records.db was damaged, and the records were restored from the journal and the backups; "+
 				"check the lists, then remove %s", filepath.Join(dataDir, storage.SetAsideName)))
 	}
 	if usage.Damaged+usage.DiskFaults > 0 {

@@ -18,40 +18,40 @@ func save(t *testing.T, s *Store, kind, key, content string) {
 	require.NoError(t, s.SaveDocument(kind, key, []byte(content)))
 }
 
-// copiesOf returns the content of each copy, by "KIND KEY".
-func copiesOf(t *testing.T, s *Store) map[string]string {
+// backupsOf returns the content of each backup, by "KIND KEY".
+func backupsOf(t *testing.T, s *Store) map[string]string {
 	t.Helper()
-	copies, invalid, err := s.folder.readCopies()
+	backups, invalid, err := s.folder.readBackups()
 	require.NoError(t, err)
 	require.Empty(t, invalid)
 	found := map[string]string{}
-	for _, d := range copies {
+	for _, d := range backups {
 		found[d.kind+" "+d.key] = string(d.content)
 	}
 	return found
 }
 
-func TestCopiesFollowTheSelectedDocuments(t *testing.T) {
+func TestBackupsFollowTheSelectedDocuments(t *testing.T) {
 	s := mustOpen(t, t.TempDir(), 8*mib)
 	defer mustClose(t, s)
-	require.NoError(t, s.KeepCopies("lists", "api"))
+	require.NoError(t, s.KeepBackups("lists", "api"))
 	oddKey := "api\"/../\n\xff " + strings.Repeat("x", 400)
 	save(t, s, "lists", oddKey, "first")
 	save(t, s, "lists", oddKey, "two\nlines")
 	save(t, s, "lists", "file", "another prefix")
 	save(t, s, "grants", "api", "another kind")
-	require.Equal(t, map[string]string{"lists " + oddKey: "two\nlines"}, copiesOf(t, s))
+	require.Equal(t, map[string]string{"lists " + oddKey: "two\nlines"}, backupsOf(t, s))
 
 	require.NoError(t, s.SaveDocument("lists", oddKey, nil))
-	require.Empty(t, copiesOf(t, s))
+	require.Empty(t, backupsOf(t, s))
 }
 
-func TestCopiesCountAgainstTheLimit(t *testing.T) {
+func TestBackupsCountAgainstTheLimit(t *testing.T) {
 	dir := t.TempDir()
 	s := mustOpen(t, dir, 8*mib)
 	save(t, s, "lists", "api", strings.Repeat("x", 100*kib))
 	without := s.Usage().Records
-	require.NoError(t, s.KeepCopies("lists", "api"))
+	require.NoError(t, s.KeepBackups("lists", "api"))
 	require.InDelta(t, without+100*kib, s.Usage().Records, 8*kib)
 	mustClose(t, s)
 
@@ -60,47 +60,47 @@ func TestCopiesCountAgainstTheLimit(t *testing.T) {
 	require.InDelta(t, without+100*kib, s.Usage().Records, 8*kib)
 }
 
-func TestKeepCopiesCatchesUpAndRewritesOnlyWhatDiffers(t *testing.T) {
+func TestKeepBackupsCatchesUpAndRewritesOnlyWhatDiffers(t *testing.T) {
 	disk := &fakeDisk{}
 	s := disk.open(t, 8*mib)
-	require.NoError(t, s.KeepCopies("lists", "api"))
+	require.NoError(t, s.KeepBackups("lists", "api"))
 	for _, key := range []string{"api-same", "api-edited", "api-deleted", "api-rotten"} {
 		save(t, s, "lists", key, "old")
 	}
 	mustClose(t, s)
 
-	// Until KeepCopies is called, the store acts like a release that has no copies.
+	// Until KeepBackups is called, the store acts like a release that has no backups.
 	s = disk.open(t, 8*mib)
 	defer mustClose(t, s)
 	save(t, s, "lists", "api-edited", "new")
 	save(t, s, "lists", "api-added", "new")
 	require.NoError(t, s.SaveDocument("lists", "api-deleted", nil))
 	rotten := document{kind: "lists", key: "api-rotten", content: []byte("old")}
-	path := filepath.Join(s.folder.copies(), rotten.copyName())
-	require.NoError(t, os.WriteFile(path, append(rotten.encodeCopy(), '!'), 0o600))
+	path := filepath.Join(s.folder.backups(), rotten.backupName())
+	require.NoError(t, os.WriteFile(path, append(rotten.encodeBackup(), '!'), 0o600))
 
-	require.NoError(t, s.KeepCopies("lists", "api"))
+	require.NoError(t, s.KeepBackups("lists", "api"))
 	require.Equal(t, map[string]string{
 		"lists api-same":   "old",
 		"lists api-edited": "new",
 		"lists api-added":  "new",
 		"lists api-rotten": "old",
-	}, copiesOf(t, s))
+	}, backupsOf(t, s))
 
 	disk.takeCalls()
-	require.NoError(t, s.KeepCopies("lists", "api"))
+	require.NoError(t, s.KeepBackups("lists", "api"))
 	require.Empty(t, disk.takeCalls())
 }
 
-func TestACopyIsDurableAndAFailedSaveChangesNeitherFile(t *testing.T) {
+func TestABackupIsDurableAndAFailedSaveChangesNeitherFile(t *testing.T) {
 	disk := &fakeDisk{}
 	s := disk.open(t, 8*mib)
 	defer mustClose(t, s)
-	require.NoError(t, s.KeepCopies("lists", ""))
+	require.NoError(t, s.KeepBackups("lists", ""))
 	save(t, s, "lists", "a", "first")
 	disk.takeCalls()
 	save(t, s, "lists", "a", "old")
-	require.Equal(t, []string{"write partial", "sync partial", "rename to copies", "sync copies/"}, disk.takeCalls())
+	require.Equal(t, []string{"write partial", "sync partial", "rename to backups", "sync backups/"}, disk.takeCalls())
 
 	for _, step := range []string{"write partial", "sync partial", "update"} {
 		disk.failOn(step, syscall.EIO)
@@ -108,22 +108,22 @@ func TestACopyIsDurableAndAFailedSaveChangesNeitherFile(t *testing.T) {
 		documents, err := s.Documents("lists")
 		require.NoError(t, err)
 		require.Equal(t, "old", string(documents["a"]))
-		require.Equal(t, map[string]string{"lists a": "old"}, copiesOf(t, s))
+		require.Equal(t, map[string]string{"lists a": "old"}, backupsOf(t, s))
 	}
 }
 
-func TestCopiesThatDoNotFitAreWrittenOnceThereIsRoom(t *testing.T) {
+func TestBackupsThatDoNotFitAreWrittenOnceThereIsRoom(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		disk := &fakeDisk{size: gib}
 		s := disk.open(t, 8*mib)
 		defer mustClose(t, s)
 		save(t, s, "lists", "a", "{}")
 		disk.fill()
-		require.NoError(t, s.KeepCopies("lists", ""))
-		require.Empty(t, copiesOf(t, s))
+		require.NoError(t, s.KeepBackups("lists", ""))
+		require.Empty(t, backupsOf(t, s))
 
 		disk.set(func() { disk.foreign = 0 })
 		time.Sleep(tidyInterval + time.Second)
-		require.Equal(t, map[string]string{"lists a": "{}"}, copiesOf(t, s))
+		require.Equal(t, map[string]string{"lists a": "{}"}, backupsOf(t, s))
 	})
 }
