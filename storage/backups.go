@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 )
 
 // A backup is a file in backups/ that repeats one document, so that the document survives the loss of records.db.
@@ -41,73 +40,57 @@ func decodeBackup(data []byte) (d document, valid bool) {
 	return d, bytes.Equal(d.encodeBackup(), data)
 }
 
-// backupRule selects the documents that have a backup.
-type backupRule struct{ kind, keyPrefix string }
+// needsBackup reports whether KeepBackups has named the kind of d. The caller holds s.saving.
+func (s *Store) needsBackup(d document) bool { return slices.Contains(s.backedUpKinds, d.kind) }
 
-func (r backupRule) matches(d document) bool {
-	return d.kind == r.kind && strings.HasPrefix(d.key, r.keyPrefix)
-}
-
-// needsBackup reports whether KeepBackups has selected d. The caller holds s.saving.
-func (s *Store) needsBackup(d document) bool {
-	return slices.ContainsFunc(s.backupRules, func(r backupRule) bool { return r.matches(d) })
-}
-
-// KeepBackups gives each document of that kind whose key has that prefix a backup, in a durable file outside
-// records.db, from now until Close. It first brings the backups up to date, since an older Larder may have changed
-// the documents; unchanged ones cost a read. A full or read-only volume is no error: that part is then done later.
-func (s *Store) KeepBackups(kind, keyPrefix string) error {
+// KeepBackups gives each document of that kind a backup, in a durable file outside records.db, from now until Close.
+// It first brings the backups up to date, since an older Larder may have changed the documents; unchanged ones cost
+// a read. If the disk fails or is full, that part is done later.
+func (s *Store) KeepBackups(kind string) {
 	s.saving.Lock()
-	defer s.saving.Unlock()
-
-	s.backupRules = append(s.backupRules, backupRule{kind: kind, keyPrefix: keyPrefix})
-	err := s.updateAllBackups()
-	if isFull(err) || isReadOnly(err) {
-		return nil
-	}
-	return err
-}
-
-// retryBackups finishes what KeepBackups could not.
-func (s *Store) retryBackups() {
-	s.saving.Lock()
-	defer s.saving.Unlock()
-	if s.backupsBehind {
-		_ = s.updateAllBackups() // A fault has been counted, and the next round tries again.
-	}
-}
-
-func (s *Store) updateAllBackups() error {
+	s.backedUpKinds = append(s.backedUpKinds, kind)
 	s.backupsBehind = true
-	if s.Usage().ReadOnly {
-		return errReadOnly()
+	s.saving.Unlock()
+	s.catchUpBackups()
+}
+
+// catchUpBackups only counts a failure, since records.db has the documents. The next round tries again.
+func (s *Store) catchUpBackups() {
+	s.saving.Lock()
+	defer s.saving.Unlock()
+	if !s.backupsBehind || s.Usage().ReadOnly {
+		return
 	}
-	for _, rule := range s.backupRules {
-		documents, err := s.readDocuments(rule.kind)
-		if err != nil {
-			return err
-		}
-		if err := s.updateBackups(rule, documents); err != nil {
-			return s.diskFault(err)
+	for _, kind := range s.backedUpKinds {
+		if err := s.updateBackups(kind); err != nil {
+			s.noteDiskFault(err)
+			return
 		}
 	}
 	s.backupsBehind = false
-	return nil
 }
 
-// updateBackups makes the backups that a rule selects agree with the documents of its kind.
-func (s *Store) updateBackups(rule backupRule, documents map[string][]byte) error {
+// updateBackups makes the backups of a kind agree with its documents.
+func (s *Store) updateBackups(kind string) error {
+	documents, err := s.readDocuments(kind)
+	if err != nil {
+		return err
+	}
 	backups, obsolete, err := s.folder.readBackups()
 	if err != nil {
 		return err
 	}
 	upToDate := map[string]bool{}
 	for _, saved := range backups {
-		if !rule.matches(saved) {
+		if saved.kind != kind {
 			continue
 		}
 		content, exists := documents[saved.key]
 		upToDate[saved.key] = bytes.Equal(content, saved.content)
+		if !upToDate[saved.key] {
+			s.log.Warn("a backup differs from records.db, which stands; unless the last run was an older Larder "+
+				"or ended badly, records.db may be damaged", "kind", kind, "key", saved.key)
+		}
 		if !exists {
 			obsolete = append(obsolete, saved.backupName())
 		}
@@ -119,11 +102,10 @@ func (s *Store) updateBackups(rule backupRule, documents map[string][]byte) erro
 		}
 	}
 	for key, content := range documents {
-		d := document{kind: rule.kind, key: key, content: content}
-		if !rule.matches(d) || upToDate[key] {
+		if upToDate[key] {
 			continue
 		}
-		if err := s.writeMissingBackup(d); err != nil {
+		if err := s.writeMissingBackup(document{kind: kind, key: key, content: content}); err != nil {
 			return err
 		}
 	}
@@ -224,11 +206,8 @@ func (f folder) readBackups() (backups []document, invalid []string, err error) 
 	}
 	for _, name := range names {
 		data, err := os.ReadFile(filepath.Join(f.backups(), name))
-		if err != nil {
-			return nil, nil, err
-		}
 		d, valid := decodeBackup(data)
-		if valid && d.backupName() == name {
+		if err == nil && valid && d.backupName() == name {
 			backups = append(backups, d)
 		} else {
 			invalid = append(invalid, name)

@@ -34,11 +34,10 @@ func backupsOf(t *testing.T, s *Store) map[string]string {
 func TestBackupsFollowTheSelectedDocuments(t *testing.T) {
 	s := mustOpen(t, t.TempDir(), 8*mib)
 	defer mustClose(t, s)
-	require.NoError(t, s.KeepBackups("lists", "api"))
+	s.KeepBackups("lists")
 	oddKey := "api\"/../\n\xff " + strings.Repeat("x", 400)
 	save(t, s, "lists", oddKey, "first")
 	save(t, s, "lists", oddKey, "two\nlines")
-	save(t, s, "lists", "file", "another prefix")
 	save(t, s, "grants", "api", "another kind")
 	require.Equal(t, map[string]string{"lists " + oddKey: "two\nlines"}, backupsOf(t, s))
 
@@ -51,7 +50,7 @@ func TestBackupsCountAgainstTheLimit(t *testing.T) {
 	s := mustOpen(t, dir, 8*mib)
 	save(t, s, "lists", "api", strings.Repeat("x", 100*kib))
 	without := s.Usage().Records
-	require.NoError(t, s.KeepBackups("lists", "api"))
+	s.KeepBackups("lists")
 	require.InDelta(t, without+100*kib, s.Usage().Records, 8*kib)
 	mustClose(t, s)
 
@@ -63,7 +62,7 @@ func TestBackupsCountAgainstTheLimit(t *testing.T) {
 func TestKeepBackupsCatchesUpAndRewritesOnlyWhatDiffers(t *testing.T) {
 	disk := &fakeDisk{}
 	s := disk.open(t, 8*mib)
-	require.NoError(t, s.KeepBackups("lists", "api"))
+	s.KeepBackups("lists")
 	for _, key := range []string{"api-same", "api-edited", "api-deleted", "api-rotten"} {
 		save(t, s, "lists", key, "old")
 	}
@@ -79,16 +78,17 @@ func TestKeepBackupsCatchesUpAndRewritesOnlyWhatDiffers(t *testing.T) {
 	path := filepath.Join(s.folder.backups(), rotten.backupName())
 	require.NoError(t, os.WriteFile(path, append(rotten.encodeBackup(), '!'), 0o600))
 
-	require.NoError(t, s.KeepBackups("lists", "api"))
+	s.KeepBackups("lists")
 	require.Equal(t, map[string]string{
 		"lists api-same":   "old",
 		"lists api-edited": "new",
 		"lists api-added":  "new",
 		"lists api-rotten": "old",
 	}, backupsOf(t, s))
+	require.Contains(t, strings.Join(disk.logLines(), ""), "key=api-edited")
 
 	disk.takeCalls()
-	require.NoError(t, s.KeepBackups("lists", "api"))
+	s.KeepBackups("lists")
 	require.Empty(t, disk.takeCalls())
 }
 
@@ -96,7 +96,7 @@ func TestABackupIsDurableAndAFailedSaveChangesNeitherFile(t *testing.T) {
 	disk := &fakeDisk{}
 	s := disk.open(t, 8*mib)
 	defer mustClose(t, s)
-	require.NoError(t, s.KeepBackups("lists", ""))
+	s.KeepBackups("lists")
 	save(t, s, "lists", "a", "first")
 	disk.takeCalls()
 	save(t, s, "lists", "a", "old")
@@ -119,10 +119,26 @@ func TestBackupsThatDoNotFitAreWrittenOnceThereIsRoom(t *testing.T) {
 		defer mustClose(t, s)
 		save(t, s, "lists", "a", "{}")
 		disk.fill()
-		require.NoError(t, s.KeepBackups("lists", ""))
+		s.KeepBackups("lists")
 		require.Empty(t, backupsOf(t, s))
 
 		disk.set(func() { disk.foreign = 0 })
+		time.Sleep(tidyInterval + time.Second)
+		require.Equal(t, map[string]string{"lists a": "{}"}, backupsOf(t, s))
+	})
+}
+
+func TestBackupsThatTheDiskFailsAreWrittenLater(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		disk := &fakeDisk{}
+		s := disk.open(t, 8*mib)
+		defer mustClose(t, s)
+		save(t, s, "lists", "a", "{}")
+		disk.failOn("write partial", syscall.EIO)
+		s.KeepBackups("lists")
+		require.EqualValues(t, 1, s.Usage().DiskFaults)
+
+		disk.set(func() { disk.fail = nil })
 		time.Sleep(tidyInterval + time.Second)
 		require.Equal(t, map[string]string{"lists a": "{}"}, backupsOf(t, s))
 	})

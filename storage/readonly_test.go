@@ -65,7 +65,7 @@ func TestAReadOnlyVolumeServesWhatItHoldsAndChangesNothing(t *testing.T) {
 		disk.readOnly = true
 		s = disk.open(t, mib) // Over its limit, but nothing can be evicted.
 		require.True(t, s.ReadOnly())
-		require.NoError(t, s.KeepBackups("lists", ""))
+		s.KeepBackups("lists")
 		requireRefusesChanges(t, s)
 		time.Sleep(10 * time.Minute)
 		requireReadable(t, s, d)

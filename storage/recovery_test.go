@@ -28,7 +28,7 @@ func checkJSON(_ string, content []byte) error { return json.Unmarshal(content, 
 
 func anyHolding(Holding) bool { return true }
 
-// usedFolder is a closed data folder with a pinned and tagged public blob, a private one, and two lists.
+// usedFolder is a closed data folder with a pinned and tagged public blob, a private one, a list and a grant.
 type usedFolder struct {
 	disk            *fakeDisk
 	files           folder
@@ -39,9 +39,9 @@ func newUsedFolder(t *testing.T) usedFolder {
 	disk := &fakeDisk{size: gib, options: Options{RecoverRecords: true, CheckDocument: checkJSON}}
 	s := disk.open(t, 8*mib)
 	defer mustClose(t, s)
-	require.NoError(t, s.KeepBackups("lists", "api"))
+	s.KeepBackups("lists")
 	save(t, s, "lists", "api", longList)
-	save(t, s, "lists", "file", `"has no copy"`)
+	save(t, s, "grants", "client", `"has no backup"`)
 	require.NoError(t, s.Sync()) // What follows is appended to the journal.
 
 	public := put(t, s, 1, 300*kib)

@@ -65,7 +65,7 @@ func (s *Store) keepSaving() {
 			s.mu.Lock()
 			s.tidy(now)
 			s.mu.Unlock()
-			s.retryBackups()
+			s.catchUpBackups()
 		}
 		delay = saveDelay
 		if err := s.Sync(); err != nil {

@@ -44,7 +44,7 @@ type Store struct {
 	saving           sync.Mutex
 	db               *bolt.DB
 	journal          journal
-	backupRules      []backupRule
+	backedUpKinds    []string
 	backupsBehind    bool // some backup may differ from its document
 	recordSizes      recordSizes
 	renameUnsynced   bool // see syncRename

@@ -50,8 +50,9 @@ func Open(disk *storage.Store) (*Store, error) {
 		}
 		s.records[record.Key] = record
 	}
-	// Other lists can be read from their sources again.
-	return s, disk.KeepBackups(DocumentKind, FromAPI)
+	// A list from another source needs one too: its pins must stay while that source cannot be read.
+	disk.KeepBackups(DocumentKind)
+	return s, nil
 }
 
 // OnChange sets the function that gets each new record, tombstones included, in the order of a

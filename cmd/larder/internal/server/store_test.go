@@ -14,6 +14,7 @@ import (
 	"github.com/larder/larder/internal/rig"
 	"github.com/larder/larder/registry/registrytest"
 	"github.com/larder/larder/storage"
+	"github.com/larder/larder/warmers"
 	"github.com/larder/larder/warmers/api"
 )
 
@@ -57,6 +58,7 @@ func TestDamagedRecordsAreRecoveredOnlyWithTheSetting(t *testing.T) {
 				s = s.restart(t, "--recover-records")
 				s.puller.Pull("app", "v1", listed)
 				s.puller.Pull("other", "v1", pulled)
+				require.Equal(t, warmers.Ready, s.await(t, "base").State)
 				require.EqualValues(t, 1, s.metric("larder_store_records_damaged"))
 				require.Contains(t, s.statusWarnings(t), filepath.Join(dir, storage.SetAsideName))
 			}
@@ -67,6 +69,24 @@ func TestDamagedRecordsAreRecoveredOnlyWithTheSetting(t *testing.T) {
 			require.Empty(t, s.statusWarnings(t))
 		})
 	}
+}
+
+func TestListWhoseFileDoesNotParseSurvivesRecovery(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "base")
+	require.NoError(t, os.WriteFile(file, []byte("up.test/app:v1\n"), 0o600))
+	s := warming(t)
+	s.up.AddImage("app", "v1", 1000)
+	s = s.restart(t, "--warm-file="+file)
+	require.Equal(t, warmers.Ready, s.await(t, "base").State)
+	s.stop()
+	s.up.Stop()
+	damageRecords(t, s.settings.DataDir, zeroed)
+	require.NoError(t, os.WriteFile(file, []byte("not ::: a reference\n"), 0o600))
+
+	s = s.restart(t, "--recover-records", "--warm-file="+file, "--pin-grace=0s")
+	status := s.await(t, "base")
+	require.Equal(t, warmers.Ready, status.State)
+	require.Len(t, status.Images, 1)
 }
 
 func TestPrivateContentStaysPrivateAfterRecovery(t *testing.T) {
