@@ -61,13 +61,13 @@ func (s *Store) catchUpBackups() {
 	if !s.backupsBehind || s.Usage().ReadOnly {
 		return
 	}
+	s.backupsBehind = false
 	for _, kind := range s.backedUpKinds {
 		if err := s.updateBackups(kind); err != nil {
+			s.backupsBehind = true
 			s.noteDiskFault(err)
-			return
 		}
 	}
-	s.backupsBehind = false
 }
 
 // updateBackups makes the backups of a kind agree with its documents.
@@ -121,31 +121,38 @@ func (s *Store) writeMissingBackup(d document) error {
 // writeWithBackup runs save, and makes the backup of d follow if that succeeds. The backup is written first and
 // renamed last, so that a full volume fails the call before either has changed.
 func (s *Store) writeWithBackup(d document, save func() error) error {
-	if d.content == nil {
-		if err := save(); err != nil {
-			return err
-		}
-		return s.removeBackup(d.backupName())
-	}
-
-	data := d.encodeBackup()
 	draft := s.folder.path("partial", "backup")
 	defer os.Remove(draft) //nolint:errcheck // Gone unless a step failed.
-	err := s.retryWithRoom(int64(len(data)), func() error { return s.writeDraft(draft, data) })
-	if err != nil {
-		return err
+	if d.content != nil {
+		data := d.encodeBackup()
+		err := s.retryWithRoom(int64(len(data)), func() error { return s.writeDraft(draft, data) })
+		if err != nil {
+			return err
+		}
 	}
 	if err := save(); err != nil {
 		return err
 	}
 
-	path := filepath.Join(s.folder.backups(), d.backupName())
-	replaced := footprintOf(path)
-	if err := s.disk.Rename(draft, path); err != nil {
+	// The change has been made, so the caller must not hear that it failed.
+	if err := s.replaceBackup(d, draft); err != nil {
 		s.backupsBehind = true
+		s.noteDiskFault(err)
+	}
+	return nil
+}
+
+// replaceBackup makes draft the backup of d, or removes the backup of a deleted document.
+func (s *Store) replaceBackup(d document, draft string) error {
+	if d.content == nil {
+		return s.removeBackup(d.backupName())
+	}
+	path := filepath.Join(s.folder.backups(), d.backupName())
+	growth := footprintOf(draft) - footprintOf(path)
+	if err := s.disk.Rename(draft, path); err != nil {
 		return err
 	}
-	s.recordSizes.backups += Footprint(int64(len(data))) - replaced
+	s.recordSizes.backups += growth
 	s.countRecords()
 	return syncPath(s.disk, s.folder.backups())
 }

@@ -143,3 +143,20 @@ func TestBackupsThatTheDiskFailsAreWrittenLater(t *testing.T) {
 		require.Equal(t, map[string]string{"lists a": "{}"}, backupsOf(t, s))
 	})
 }
+
+func TestSavedDocumentIsNotReportedAsRefused(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		disk := &fakeDisk{}
+		s := disk.open(t, 8*mib)
+		defer mustClose(t, s)
+		s.KeepBackups("lists")
+		disk.failOn("rename to backups", syscall.EIO)
+		save(t, s, "lists", "a", "{}")
+		time.Sleep(tidyInterval + time.Second)
+		require.Empty(t, backupsOf(t, s))
+
+		disk.set(func() { disk.fail = nil })
+		time.Sleep(tidyInterval)
+		require.Equal(t, map[string]string{"lists a": "{}"}, backupsOf(t, s))
+	})
+}

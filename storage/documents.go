@@ -11,7 +11,7 @@ import (
 const documentsPrefix = "documents/"
 
 // SaveDocument writes a document, or deletes it if content is nil. It is durable on return,
-// and so is its backup if [Store.KeepBackups] has asked for one.
+// and [Store.KeepBackups] gives it a backup.
 func (s *Store) SaveDocument(kind, key string, content []byte) error {
 	s.saving.Lock()
 	defer s.saving.Unlock()
