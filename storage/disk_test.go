@@ -85,6 +85,9 @@ func (d *fakeDisk) takeCalls() []string {
 
 // place names the part of the data folder that path is in. A folder's name ends in a slash.
 func (d *fakeDisk) place(path string) string {
+	if filepath.Base(path) == "records.journal" { // Its draft counts as the journal too.
+		return "records.journal"
+	}
 	relative, _ := filepath.Rel(d.dir, path)
 	top, _, _ := strings.Cut(relative, "/")
 	info, err := os.Stat(path)

@@ -10,6 +10,8 @@ import (
 	"os"
 	"strconv"
 	"time"
+
+	bolt "go.etcd.io/bbolt"
 )
 
 // The journal is a second copy of the holdings, tags and pins, which is read only if records.db is lost.
@@ -18,8 +20,8 @@ import (
 //	CHECKSUM <tab> BUCKET <tab> "KEY" <tab> JSON, or nothing for a deletion
 //
 // It may lack lines: appends are not synced, a line may rot, and an older Larder does not write it at all.
-// That is safe, because a line only ever says that a repository really had some content, and how. A blob that
-// no line covers may have been private, so it is served to nobody and is downloaded again.
+// A blob that no line covers may have been private, so it is served to nobody and is downloaded again.
+// A lost deletion brings back a holding that was once true: content is open only if the upstream once gave it so.
 const (
 	// The journal is rewritten once it has doubled and grown by journalSlack.
 	journalSlack      = 16 << 10
@@ -86,7 +88,7 @@ func (s *Store) updateJournal(saved []record) {
 	case !s.journal.upToDate || s.journal.size > s.journal.rewriteAt:
 		err = s.rewriteJournal()
 	case len(saved) > 0:
-		err = s.writeJournal(saved, s.journal.size)
+		err = s.appendToJournal(saved)
 	default:
 		return
 	}
@@ -100,36 +102,61 @@ func (s *Store) updateJournal(saved []record) {
 	}
 }
 
-// rewriteJournal writes over the file, which needs no room for two. If a crash cuts that short,
-// records.db is still there, and the journal is rewritten at every start.
+// rewriteJournal replaces the file with one line for each record. After a failure the old file is still there.
 func (s *Store) rewriteJournal() error {
-	records, err := s.allRecords()
+	lines, err := s.journalOfRecords()
 	if err != nil {
 		return err
 	}
-	if err := s.writeJournal(records, 0); err != nil {
+	size := int64(len(lines))
+	release := s.reserveForRecords(size, 1)
+	defer release()
+
+	draft := s.folder.path("partial", "records.journal")
+	defer os.Remove(draft) //nolint:errcheck // Gone unless a step failed.
+	if err := s.retryWithRoom(size, func() error { return s.writeAt(draft, lines, 0) }); err != nil {
 		return err
 	}
-	s.journal.rewriteAt = 2*sizeOf(s.folder.journal()) + journalSlack
-	return syncPath(s.disk, s.folder.journal())
+	if err := syncPath(s.disk, draft); err != nil {
+		return err
+	}
+	// The folder needs no sync: if a crash brings back the old file, the next start rewrites that.
+	s.journal.rewriteAt = 2*size + journalSlack
+	return s.disk.Rename(draft, s.folder.journal())
 }
 
-// writeJournal writes records at an offset, and ends the file after them.
-func (s *Store) writeJournal(records []record, off int64) error {
+// journalOfRecords reads records.db rather than memory, so that no hit waits for it.
+func (s *Store) journalOfRecords() (lines []byte, err error) {
+	read := func(tx *bolt.Tx) error {
+		for _, name := range []string{blobsBucket, tagsBucket, pinsBucket} {
+			bucket := tx.Bucket([]byte(name))
+			if bucket == nil {
+				continue
+			}
+			cursor := bucket.Cursor()
+			for key, value := cursor.First(); key != nil; key, value = cursor.Next() {
+				lines = appendJournalLine(lines, record{bucket: name, key: string(key), value: value})
+			}
+		}
+		return nil
+	}
+	err = guardRecords(s.folder.records(), func() error { return s.db.View(read) })
+	return lines, err
+}
+
+func (s *Store) appendToJournal(records []record) error {
 	var lines []byte
 	for _, r := range records {
 		lines = appendJournalLine(lines, r)
 	}
-	return s.retryWithRoom(int64(len(lines)), func() error {
-		file, err := os.OpenFile(s.folder.journal(), os.O_WRONLY|os.O_CREATE, 0o600)
-		if err != nil {
-			return err
-		}
-		// Cut first, so that no old line can follow and undo a new one.
-		err = file.Truncate(off)
-		if err == nil {
-			err = s.disk.WriteAt(file, lines, off)
-		}
-		return errors.Join(err, file.Close())
-	})
+	return s.retryWithRoom(int64(len(lines)), func() error { return s.writeAt(s.folder.journal(), lines, s.journal.size) })
+}
+
+// writeAt writes data at an offset of a file, which it creates if need be.
+func (s *Store) writeAt(path string, data []byte, off int64) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	return errors.Join(s.disk.WriteAt(file, data, off), file.Close())
 }

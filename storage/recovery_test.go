@@ -211,6 +211,50 @@ func TestTheJournalCatchesUpAtTheStartAndStaysSmall(t *testing.T) {
 	f.requireRestored(t, s)
 }
 
+func TestFailedRewriteLeavesTheJournal(t *testing.T) {
+	f := newUsedFolder(t)
+	f.disk.failOn("write records.journal", syscall.EIO)
+	mustClose(t, f.disk.open(t, 8*mib))
+
+	rewrite(t, f.files.records(), zeroFrom(0))
+	s := f.disk.open(t, 8*mib)
+	defer mustClose(t, s)
+	f.requireRestored(t, s)
+}
+
+func TestJournalCatchesUpAtTheCloseAfterAFailure(t *testing.T) {
+	f := newUsedFolder(t)
+	s := f.disk.open(t, 8*mib)
+	f.disk.failOn("write records.journal", syscall.EIO)
+	s.Unpin("kept")
+	require.NoError(t, s.Sync())
+	f.disk.set(func() { f.disk.fail = nil })
+	mustClose(t, s)
+
+	rewrite(t, f.files.records(), zeroFrom(0))
+	s = f.disk.open(t, 8*mib)
+	defer mustClose(t, s)
+	require.Empty(t, s.PinNames(""))
+}
+
+func TestFirstJournalKeepsToTheLimit(t *testing.T) {
+	dir := t.TempDir()
+	s := mustOpen(t, dir, 8*mib)
+	s.SetPin("long", Pin{Root: oci.Digest(strings.Repeat("x", 300*kib))})
+	for i := range 10 {
+		put(t, s, i, 100*kib)
+	}
+	mustClose(t, s)
+	limit := s.Usage().Used() - sizeOf(s.folder.journal()) + allowance
+	require.NoError(t, os.Remove(s.folder.journal())) // As in the full folder of a release that has none.
+
+	s = mustOpen(t, dir, limit)
+	defer mustClose(t, s)
+	require.NoError(t, s.Sync())
+	require.Greater(t, sizeOf(s.folder.journal()), int64(300*kib))
+	require.LessOrEqual(t, s.Usage().Used(), limit)
+}
+
 func TestRecoveryOnAFullVolumeEvictsAndThenEmptiesTheSetAsideFile(t *testing.T) {
 	f := newUsedFolder(t)
 	damageAndFill := func() {

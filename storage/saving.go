@@ -110,9 +110,7 @@ func (s *Store) Sync() error {
 		return s.diskFault(err)
 	}
 	s.updateJournal(records)
-	if len(records) > 0 {
-		s.enforceLimit()
-	}
+	s.enforceLimit()
 	return nil
 }
 

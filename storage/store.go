@@ -204,6 +204,9 @@ func (s *Store) Close() error {
 	s.mu.Lock()
 	s.tidy(time.Now())
 	s.mu.Unlock()
+	s.saving.Lock()
+	s.journal.retryAt = time.Time{} // This is its last chance to catch up.
+	s.saving.Unlock()
 
 	err := s.Sync()
 	if errors.Is(err, ErrReadOnly) {
