@@ -133,7 +133,7 @@ func (f folder) checkFormat() error {
 
 func (f folder) writeFormat() error {
 	// Larder deletes files under these names, so it must not adopt another program's.
-	for _, taken := range []string{f.path("blobs"), f.partial(), f.records()} {
+	for _, taken := range []string{f.path("blobs"), f.partial(), f.records(), f.backups(), f.journal(), f.setAside()} {
 		if _, err := os.Lstat(taken); err == nil {
 			return fmt.Errorf("it has %s but no format file, so it is not Larder's: choose another folder",
 				filepath.Base(taken))

@@ -95,10 +95,12 @@ func TestUnreadableFoldersAreRefusedByNameAndLeftAlone(t *testing.T) {
 }
 
 func TestAnotherProgramsFolderIsNotAdopted(t *testing.T) {
-	dir := t.TempDir()
-	require.NoError(t, os.Mkdir(filepath.Join(dir, "blobs"), 0o700))
-	_, err := Open(dir, minSize, quiet)
-	require.ErrorContains(t, err, "not Larder's")
+	for _, name := range []string{"blobs", "backups"} {
+		dir := t.TempDir()
+		require.NoError(t, os.Mkdir(filepath.Join(dir, name), 0o700))
+		_, err := Open(dir, minSize, quiet)
+		require.ErrorContains(t, err, "not Larder's")
+	}
 }
 
 func TestRecordsReachTheDiskUnasked(t *testing.T) {
