@@ -1,8 +1,10 @@
 package shared
 
 import (
+	"cmp"
 	"context"
 	"io"
+	"regexp"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,6 +17,8 @@ import (
 
 // maxFolderCalls bounds the file system calls under way, stuck ones included.
 const maxFolderCalls = 100
+
+var digestFolder = regexp.MustCompile(`^` + contentFolder + `/[^/]+/[^/]+`)
 
 // folderDriver makes a file system driver obey contexts. A call to a hung NFS volume cannot be
 // interrupted, so each call runs in a goroutine of its own, which the caller can abandon.
@@ -96,28 +100,32 @@ func (f *folderDriver) run(ctx context.Context, call func() error) error {
 	return err
 }
 
-// change runs a call that changes path. It waits for an earlier one, which might
-// have been abandoned and would otherwise undo this one when it goes on.
+// change runs a call that changes path, after the earlier changes there.
 func (f *folderDriver) change(ctx context.Context, path string, call func() error) error {
-	return f.run(ctx, func() error {
-		done := make(chan struct{})
-		f.mu.Lock()
-		earlier := f.changing[path]
-		f.changing[path] = done
-		f.mu.Unlock()
-		defer f.endChange(path, done)
-
-		if earlier != nil {
-			<-earlier
-		}
-		if ctx.Err() != nil {
-			return context.Cause(ctx)
-		}
-		return call()
-	})
+	return f.run(ctx, func() error { return f.inTurn(ctx, path, call) })
 }
 
-func (f *folderDriver) endChange(path string, done chan struct{}) {
+// inTurn waits for an earlier change, which might have been abandoned and would otherwise undo this one
+// when it goes on. A digest's files take turns together, since its folder is deleted as a whole.
+func (f *folderDriver) inTurn(ctx context.Context, path string, call func() error) error {
+	path = cmp.Or(digestFolder.FindString(path), path)
+	done := make(chan struct{})
+	f.mu.Lock()
+	earlier := f.changing[path]
+	f.changing[path] = done
+	f.mu.Unlock()
+	defer f.endTurn(path, done)
+
+	if earlier != nil {
+		<-earlier
+	}
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return call()
+}
+
+func (f *folderDriver) endTurn(path string, done chan struct{}) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.changing[path] == done {

@@ -294,6 +294,21 @@ func TestAbandonedWriteDoesNotUndoALaterOne(t *testing.T) {
 	})
 }
 
+func TestAbandonedDeleteDoesNotUndoALaterUpload(t *testing.T) {
+	onHangingVolume(t, func(t *testing.T, v volume, files *hangingFiles) {
+		d := v.add("content", app)
+		files.hang("delete")
+		ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+		defer cancel()
+		require.Error(t, v.driver.Delete(ctx, folderOf(d)))
+
+		held := inBackground(func() error { return v.Hold(t.Context(), d, app) })
+		require.Empty(t, held, "it must not be acknowledged while the delete may still go on")
+		files.wake()
+		require.NoError(t, <-held)
+	})
+}
+
 func TestFailedReadTakesTheStoreDownButAnAbsentObjectDoesNot(t *testing.T) {
 	v := newVolume(t)
 	require.Error(t, v.readAll(first))

@@ -164,7 +164,7 @@ func (s *ObjectStore) upload(ctx context.Context, d oci.Digest, content io.Reade
 		if err := s.writeVerified(ctx, staged, d, lent); err != nil {
 			return err
 		}
-		return s.driver.Move(ctx, staged, dataOf(d))
+		return s.folder.inTurn(ctx, dataOf(d), func() error { return s.driver.Move(ctx, staged, dataOf(d)) })
 	})
 }
 
