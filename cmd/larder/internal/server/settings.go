@@ -70,7 +70,7 @@ func (s *Settings) AddFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&s.DataDir, "data-dir", "", "`folder` of the cache (default: larder in the user's cache folder)")
 	flags.Var(&s.MaxSize, "max-size", "hard limit of the data folder")
 	flags.BoolVar(&s.store.RecoverRecords, "recover-records", false,
-		"set a damaged records.db aside and start from the second copies, instead of refusing to start")
+		"set a damaged records.db aside and restore the records, instead of refusing to start")
 	flags.DurationVar(&s.ScrubInterval, "scrub-interval", 7*24*time.Hour,
 		"how often every stored file is hashed again; 0s for never")
 	flags.Var(&s.ScrubRate, "scrub-rate", "bytes a second that the scrub reads")

@@ -45,7 +45,11 @@ func storeWarnings(usage storage.Usage, dataDir string) (warnings []string) {
 		warnings = append(warnings, constraint)
 	}
 
-	if usage.RecordsDamaged {
+	switch {
+	case usage.RecordsDamaged && usage.ReadOnly:
+		warnings = append(warnings, "records.db was damaged, and the journal and the backups stand in for it; "+
+			"repair the volume and restart")
+	case usage.RecordsDamaged:
 		warnings = append(warnings, fmt.Sprintf(
 			"records.db was damaged, and the records were restored from the journal and the backups; "+
 				"check the lists, then remove %s", filepath.Join(dataDir, storage.SetAsideName)))
