@@ -45,7 +45,7 @@ type Redis struct {
 	commands atomic.Int64
 }
 
-var errRedisDown = oci.Errorf(oci.Overloaded, "Redis cannot be reached")
+var errRedisDown = oci.Errorf(oci.Overloaded, "Redis cannot be used")
 
 // The library would log every failed dial.
 var quietLibrary = sync.OnceFunc(logging.Disable)
