@@ -1,6 +1,11 @@
 package lists
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/larder/larder/registry/oci"
+	"github.com/larder/larder/storage"
+)
 
 const (
 	maxLists            = 1000
@@ -25,6 +30,10 @@ type reservation struct {
 // reserve checks an edit against the limits on the number of lists and on space.
 // The caller calls release once the edit has been saved or given up.
 func (s *Store) reserve(current, next Record) (release func(), err error) {
+	// An edit that needs no room must not reach the other replicas either, if this one cannot save it.
+	if s.disk.Usage().ReadOnly {
+		return nil, oci.Errorf(oci.NoSpace, "the list cannot be stored: %w", storage.ErrReadOnly)
+	}
 	edit := &reservation{record: next, creates: !current.Exists(), bytes: roomNeeded(current, next)}
 	release = func() {
 		s.mu.Lock()

@@ -62,8 +62,10 @@ func (t *listTable) commit(ctx context.Context, current, next lists.Record) (com
 	if !committed || err != nil {
 		return false, err
 	}
-	_, err = t.store.Merge(next, time.Time{})
-	return true, err
+	if _, err := t.store.Merge(next, time.Time{}); err != nil {
+		return true, fmt.Errorf("the edit stands on the other replicas, but this one could not save it: %w", err)
+	}
+	return true, nil
 }
 
 // keepUp is catchUp for work that nobody waits for. Redis logs its own failures.

@@ -207,3 +207,22 @@ func TestFollowerThatSeesATagMoveHasTheLeaderLookAgain(t *testing.T) {
 		})
 	}
 }
+
+func TestDeletionThatAReadOnlyReplicaRefusesDeletesNothing(t *testing.T) {
+	t.Parallel()
+	up := rig.Upstream(t, registrytest.Options{})
+	server, redis := startRedis(t)
+	s := newStackOn(t, up, redis).run(t)
+	s.put(t, "base", "app:v1")
+	s.stop()
+	const stamps = "{larder}:1:lists:stamps"
+	before := server.HGet(stamps, "base")
+	require.NotEmpty(t, before)
+
+	settings := testSettings(t, up, "--data-dir="+s.settings.DataDir, redis)
+	settings.store.ReadOnly = true
+	s = newStackWith(t, up, settings).run(t)
+	refusal := s.asker.Open(http.MethodDelete, api.Prefix+"warmlists/base", "").Finish()
+	require.Equal(t, http.StatusInsufficientStorage, refusal.Status, string(refusal.Body))
+	require.Equal(t, before, server.HGet(stamps, "base"))
+}
