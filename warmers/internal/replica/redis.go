@@ -126,13 +126,24 @@ func (s *redisSet) catchUpBriefly(ctx context.Context) {
 }
 
 func (s *redisSet) Commit(ctx context.Context, current, next lists.Record) (bool, error) {
+	lossBefore, err := s.LastLoss(ctx)
+	if err != nil {
+		return false, err
+	}
 	committed, err := s.lists.commit(ctx, current, next)
-	if committed && err == nil {
-		// The edit is then on more than one disk by the time it is acknowledged.
-		s.fleet.Discover(ctx)
+	if !committed || err != nil {
+		return committed, err
+	}
+
+	// The edit is then on more than one disk by the time it is acknowledged.
+	s.fleet.Discover(ctx)
+	editedCall.AskAll(ctx, s.fleet, callTimeout, struct{}{})
+	// If Redis lost it before they looked, they have restored the version that it replaces.
+	if lastLoss, _ := s.LastLoss(ctx); !lastLoss.Equal(lossBefore) {
+		s.lists.keepUp(ctx)
 		editedCall.AskAll(ctx, s.fleet, callTimeout, struct{}{})
 	}
-	return committed, err
+	return true, nil
 }
 
 func (s *redisSet) Peers() []string { return s.fleet.Answering() }

@@ -6,10 +6,12 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/alicebob/miniredis/v2"
+	resp "github.com/alicebob/miniredis/v2/server"
 	"github.com/stretchr/testify/require"
 
 	"github.com/larder/larder/internal/background"
@@ -225,4 +227,27 @@ func TestDeletionThatAReadOnlyReplicaRefusesDeletesNothing(t *testing.T) {
 	refusal := s.asker.Open(http.MethodDelete, api.Prefix+"warmlists/base", "").Finish()
 	require.Equal(t, http.StatusInsufficientStorage, refusal.Status, string(refusal.Body))
 	require.Equal(t, before, server.HGet(stamps, "base"))
+}
+
+func TestEditThatRedisLosesAtOnceReachesThePeersBeforeItIsAcknowledged(t *testing.T) {
+	t.Parallel()
+	up := rig.Upstream(t, registrytest.Options{})
+	server, redis := startRedis(t)
+	replicas := startReplicas(t, up, 2, redis)
+	replicas[0].put(t, "base", "app:v1")
+
+	var written, flushed atomic.Bool
+	server.Server().SetPreHook(func(_ *resp.Peer, command string, args ...string) bool {
+		switch {
+		case command == "HSET" && strings.Contains(strings.Join(args, " "), "app:v2"):
+			written.Store(true)
+		case command == "EVALSHA" && written.Load() && flushed.CompareAndSwap(false, true):
+			server.FlushAll()
+		}
+		return false
+	})
+	replicas[0].put(t, "base", "app:v2")
+	require.True(t, flushed.Load())
+	replicas[0].stop()
+	require.Equal(t, "up.test/app:v2", replicas[1].peek("base").Images[0].Reference)
 }
