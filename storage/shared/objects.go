@@ -101,9 +101,13 @@ func (s *ObjectStore) Find(
 		}
 		return err
 	})
+	if isAbsent(err) {
+		s.noteMissing(d)
+	}
 	if err != nil {
 		return 0, nil, ignoreAbsent(err)
 	}
+	s.missing.Remove(d)
 	return size, holdings, nil
 }
 
@@ -148,7 +152,11 @@ func (s *ObjectStore) Write(ctx context.Context, d oci.Digest, content io.Reader
 		}
 		return s.driver.PutContent(ctx, dataOf(d), whole)
 	})
-	return wrote && err == nil, err
+	if err != nil {
+		return false, err
+	}
+	s.missing.Remove(d)
+	return wrote, nil
 }
 
 func (s *ObjectStore) upload(ctx context.Context, d oci.Digest, content io.Reader) error {
@@ -210,6 +218,7 @@ func (s *ObjectStore) Verify(ctx context.Context, d oci.Digest) (valid bool, err
 		err = copyVerified(io.Discard, body, d)
 		valid = err == nil
 		if errors.Is(err, errWrongBytes) {
+			defer s.noteMissing(d)
 			return s.driver.Delete(ctx, dataOf(d))
 		}
 		return err

@@ -17,7 +17,11 @@ import (
 	"github.com/distribution/distribution/v3/registry/storage/driver"
 	"github.com/distribution/distribution/v3/registry/storage/driver/filesystem"
 	s3 "github.com/distribution/distribution/v3/registry/storage/driver/s3-aws"
+	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/sync/semaphore"
+
+	"github.com/larder/larder/internal/bounded"
+	"github.com/larder/larder/registry/oci"
 )
 
 const (
@@ -43,6 +47,9 @@ type Bucket struct {
 	health    health
 	formatted atomic.Bool // the format file has been seen
 	pins      pinCache
+	// missing has the digests that were last found not to be there. misses counts the times that one was added.
+	missing *lru.Cache[oci.Digest, struct{}]
+	misses  atomic.Int64
 }
 
 // ErrForeign is wrapped by the error for an object store that this Larder must not touch.
@@ -51,9 +58,10 @@ var ErrForeign = errors.New("the object store is not one that this Larder can us
 // NewObjectStore checks the URL. It contacts nobody.
 func NewObjectStore(ctx context.Context, rawURL string, log *slog.Logger) (*ObjectStore, error) {
 	s := &ObjectStore{
-		log:    log,
-		health: health{log: log, err: errUnprobed, changedAt: time.Now()},
-		pins:   pinCache{lock: semaphore.NewWeighted(1)},
+		log:     log,
+		health:  health{log: log, err: errUnprobed, changedAt: time.Now()},
+		pins:    pinCache{lock: semaphore.NewWeighted(1)},
+		missing: bounded.NewLRU[oci.Digest, struct{}](maxMissing),
 	}
 	u, err := url.Parse(rawURL)
 	switch {

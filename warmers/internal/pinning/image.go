@@ -220,7 +220,7 @@ func (i *Image) Intact() (version Version, intact bool) {
 	}
 	objectStoreUp := i.pins.ObjectStoreUp()
 	for _, d := range version.Needs {
-		inObjectStore := objectStoreUp && version.Uploaded[d]
+		inObjectStore := objectStoreUp && version.Uploaded[d] && !i.pins.config.ObjectStore.IsMissing(d)
 		if !inObjectStore && !i.pins.isStored(version.Repo, d) {
 			return version, false
 		}

@@ -73,12 +73,12 @@ func (p *Pins) ProbeObjectStore(ctx context.Context) {
 }
 
 // Changes rises whenever a complete image may have stopped being so: a file is lost, a pin is evicted,
-// a tag moves, the object store goes, or content that is believed to be there leaves the disk.
+// a tag moves, the object store goes or lacks something, or content that is believed to be there leaves the disk.
 func (p *Pins) Changes() int64 {
 	usage := p.store.Usage()
 	count := p.changes.Load() + usage.Damaged + usage.Yields
 	if p.config.ObjectStore != nil {
-		count += p.config.ObjectStore.Changes() + usage.Evictions
+		count += p.config.ObjectStore.Changes() + p.config.ObjectStore.Misses() + usage.Evictions
 	}
 	return count
 }

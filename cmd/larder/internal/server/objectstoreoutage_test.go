@@ -12,6 +12,7 @@ import (
 
 	"github.com/larder/larder/internal/rig"
 	"github.com/larder/larder/registry/registrytest"
+	"github.com/larder/larder/warmers"
 )
 
 func TestPinnedBlobsStayOnDiskWhileTheObjectStoreIsDown(t *testing.T) {
@@ -31,6 +32,39 @@ func TestPinnedBlobsStayOnDiskWhileTheObjectStoreIsDown(t *testing.T) {
 
 	require.True(t, s.stores(image.Layers[0]))
 	s.puller.Pull("app", "v1", image)
+}
+
+// listInObjectStore makes the list "base" of one image, whose layer only the object store has. The upstream is off.
+func listInObjectStore(t *testing.T) (*stack, volume, registrytest.Image) {
+	t.Parallel()
+	v := volume(filepath.Join(t.TempDir(), "mounted"))
+	s := newStack(t, registrytest.Options{}, v.flag(), "--max-size=4MiB").run(t)
+	image := s.up.AddImage("app", "v1", mib)
+	s.put(t, "base", "app:v1")
+	s.await(t, "base")
+	rig.Eventually(t, "the layer leaves the disk", func() bool {
+		s.churn()
+		return !s.stores(image.Layers[0])
+	})
+	s.up.Stop()
+	require.Equal(t, warmers.Ready, s.now(t, "base").State)
+	return s, v, image
+}
+
+func TestListFailsOnceAPullFindsItsObjectLost(t *testing.T) {
+	for name, damage := range map[string]func(path string) error{
+		"deleted": os.Remove,
+		"rotten":  func(path string) error { return os.WriteFile(path, make([]byte, mib), 0o600) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, v, image := listInObjectStore(t)
+			layer := image.Layers[0].Digest
+			require.NoError(t, damage(v.object(layer)))
+
+			s.puller.Get("/v2/up.test/app/blobs/" + string(layer))
+			rig.Eventually(t, "the list fails", func() bool { return s.now(t, "base").State == warmers.Failed })
+		})
+	}
 }
 
 // hangVolume makes opening the format file block, as on a hung NFS mount, until restore is called.
