@@ -65,6 +65,14 @@ func (p *Pins) Space() *Space { return p.space }
 // ObjectStoreUp reports whether an object store is there to take pinned content.
 func (p *Pins) ObjectStoreUp() bool { return p.config.ObjectStore.Err() == nil }
 
+// ObjectStoreFailure is nil if the object store is up, or there is none.
+func (p *Pins) ObjectStoreFailure() error {
+	if p.config.ObjectStore == nil {
+		return nil
+	}
+	return p.config.ObjectStore.Err()
+}
+
 // ProbeObjectStore finds out now whether the object store has gone.
 func (p *Pins) ProbeObjectStore(ctx context.Context) {
 	if p.ObjectStoreUp() {

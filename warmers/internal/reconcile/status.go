@@ -179,6 +179,9 @@ func (r *Reconciler) explainFailure(s *selection) string {
 	}
 	first := failed[0].outcome
 	parts := []string{fmt.Sprintf("%d of %d images are not held", len(failed), len(s.members))}
+	if err := r.config.Pins.ObjectStoreFailure(); err != nil {
+		parts = append(parts, "the object store cannot be used: "+err.Error())
+	}
 	if first.loginError != "" {
 		parts = append(parts, first.loginError)
 	}

@@ -67,6 +67,14 @@ func TestListFailsOnceAPullFindsItsObjectLost(t *testing.T) {
 	}
 }
 
+func TestListThatNeedsTheObjectStoreNamesItsOutage(t *testing.T) {
+	s, v, _ := listInObjectStore(t)
+	require.NoError(t, os.Rename(string(v), string(v)+".away"))
+	status := s.now(t, "base")
+	require.Equal(t, warmers.Failed, status.State)
+	require.Contains(t, status.Detail, "the object store cannot be used")
+}
+
 // hangVolume makes opening the format file block, as on a hung NFS mount, until restore is called.
 func hangVolume(t *testing.T, v volume) (restore func()) {
 	t.Helper()
