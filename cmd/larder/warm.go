@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"net/http"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -72,6 +73,10 @@ func (w *warmCommand) run(client api.Client, args []string) error {
 	ctx, cancel := context.WithTimeout(w.cmd.Context(), cmp.Or(w.timeout, math.MaxInt64))
 	defer cancel()
 	status, err := client.PutList(ctx, name, w.request)
+	if problem, ok := errors.AsType[*api.Problem](err); ok && problem.Status == http.StatusInsufficientStorage {
+		w.cmd.PrintErrln("larder:", printable(problem.Detail))
+		return exitBroken
+	}
 	if err != nil {
 		return err
 	}
