@@ -41,7 +41,7 @@ const (
 
 var modelLists = []string{"a", "b", "c"}
 
-// TestReadyIsTrueAndNoEditIsLost takes random steps: edits, moving tags, evictions, restarts, and outages
+// TestReadyIsTrueAndNoEditIsLost takes random steps: edits, moving tags, evictions, lost files, restarts, and outages
 // of the upstream, Redis and the object store. After each, every list that says ready must pull with
 // the upstream off. At the end, every replica must have the last edit that was acknowledged.
 func TestReadyIsTrueAndNoEditIsLost(t *testing.T) {
@@ -67,6 +67,7 @@ type model struct {
 	// objects is the folder of the object store, if there is one.
 	objects   string
 	layerSize int64
+	layers    map[string][]oci.Digest // by repository: those of its latest version
 	args      []string
 	running   []*stack
 	stopped   []*stack
@@ -86,6 +87,7 @@ func newModel(t *testing.T, seed uint64, replicas int, objectStore bool) *model 
 		random:             rand.New(rand.NewPCG(seed, uint64(replicas))),
 		up:                 rig.Upstream(t, registrytest.Options{}),
 		layerSize:          smallLayer,
+		layers:             map[string][]oci.Digest{},
 		args:               []string{fmt.Sprint("--max-size=", modelDisk), "--tag-ttl=0s", "--pin-grace=0s"},
 		possible:           map[string][]string{},
 		contentsOfRevision: map[string]string{},
@@ -119,7 +121,7 @@ func newModel(t *testing.T, seed uint64, replicas int, objectStore bool) *model 
 
 func (m *model) run() {
 	actions := []func(){m.put, m.put, m.put, m.deleteList, m.refresh, m.refresh, m.moveTag, m.moveTag, m.deleteTag}
-	actions = append(actions, m.evict, m.evict, m.restart, m.switchUpstream)
+	actions = append(actions, m.evict, m.evict, m.loseLayer, m.loseLayer, m.restart, m.switchUpstream)
 	if m.redis != nil {
 		actions = append(actions, m.stopOrStart, m.stopOrStart, m.switchRedis, m.emptyRedis, m.evictFromRedis)
 	}
@@ -153,6 +155,7 @@ func (m *model) push(repo int) {
 	amd := m.up.AddImage(name, "", m.layerSize)
 	arm := m.up.AddPlatformImage(name, "", armPlatform, m.layerSize)
 	m.up.AddIndex(name, "v1", amd, arm)
+	m.layers[name] = []oci.Digest{amd.Layers[0].Digest, arm.Layers[0].Digest}
 }
 
 func (m *model) put() {
@@ -211,6 +214,17 @@ func (m *model) evict() {
 	m.note("evict at " + s.AdminAddress())
 	for range 8 {
 		s.puller.Get(rig.BlobPath("churn", m.up.AddBlob("churn", modelDisk/8).Digest))
+	}
+}
+
+// loseLayer removes the files of a repository's layers from one disk. A node's pull in an outage then finds that out.
+func (m *model) loseLayer() {
+	s, repo := pick(m, m.running), repoName(m.random.IntN(modelRepos))
+	m.note("lose the layers of " + repo + " at " + s.AdminAddress())
+	defer m.up.Inject(fault{Status: http.StatusServiceUnavailable})()
+	for _, d := range m.layers[repo] {
+		require.NoError(m.t, os.RemoveAll(filepath.Join(s.settings.DataDir, "blobs", "sha256", d.Encoded())))
+		s.puller.Get(rig.BlobPath(repo, d))
 	}
 }
 
