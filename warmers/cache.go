@@ -5,36 +5,29 @@ import (
 	"io"
 
 	"github.com/larder/larder/registry/oci"
-	"github.com/larder/larder/registry/upstream"
 	"github.com/larder/larder/storage"
 	"github.com/larder/larder/warmers/internal/catalog"
-	"github.com/larder/larder/warmers/preflight"
+	"github.com/larder/larder/warmers/internal/lists"
 )
 
-// NewChecker returns a checker that asks the upstreams, and caches the manifests that it sees.
-func (w *Warmer) NewChecker(options preflight.Options, keyring upstream.Keyring) *Checker {
-	return w.checks.NewChecker(options, keyring)
-}
-
-// NewDryChecker returns a checker that caches nothing.
-func (w *Warmer) NewDryChecker(options preflight.Options, keyring upstream.Keyring) *Checker {
-	return w.checks.NewDryChecker(options, keyring)
-}
-
-// Holds reports whether an image would pull with its upstream off, with no login or with the keyring.
-func (w *Warmer) Holds(ctx context.Context, ref oci.Reference, options preflight.Options, keyring upstream.Keyring) bool {
-	return w.checks.Holds(ctx, ref, options, keyring)
-}
+// CachedImage is an image of which the mirror holds at least the top manifest.
+type CachedImage catalog.CachedImage
 
 // Images lists what the cache holds.
-func (w *Warmer) Images(ctx context.Context) []CachedImage { return w.catalog.Images(ctx) }
+func (w *Warmer) Images(ctx context.Context) []CachedImage {
+	images := []CachedImage{}
+	for _, image := range w.catalog.Images(ctx) {
+		images = append(images, CachedImage(image))
+	}
+	return images
+}
 
 // Verify hashes the whole store. If anything was damaged, every list is refreshed.
 func (w *Warmer) Verify(ctx context.Context) (storage.Verification, error) {
 	result, err := w.Store.Verify(ctx)
 	if len(result.Damaged) > 0 {
 		for _, list := range w.lists.Lists() {
-			_ = w.Refresh(list.Key) // It may have been deleted since.
+			_ = w.Refresh(Key(list.Key)) // It may have been deleted since.
 		}
 	}
 	return result, err
@@ -48,7 +41,7 @@ func (w *Warmer) Purge(ctx context.Context, ref oci.Reference) (int64, error) {
 
 // Export checks that a list is ready, and returns the function that writes its images as a layout.
 func (w *Warmer) Export(ctx context.Context, key Key) (func(io.Writer) error, error) {
-	status, err := w.Status(ctx, key, 0)
+	status, err := w.reconciler.Await(ctx, lists.Key(key), 0)
 	if err != nil {
 		return nil, err
 	}
@@ -59,10 +52,10 @@ func (w *Warmer) Export(ctx context.Context, key Key) (func(io.Writer) error, er
 // one turns out complete, no list and no tag changes.
 func (w *Warmer) Import(ctx context.Context, key Key, stream io.Reader) error {
 	return w.catalog.Import(ctx, stream, func(imported catalog.Imported) error {
-		if _, err := w.editor.Put(w.ctx, key, imported.Spec, nil); err != nil {
+		if _, err := w.editor.Put(w.ctx, lists.Key(key), imported.Spec, nil); err != nil {
 			return err
 		}
-		if err := w.reconciler.Adopt(key, imported.Versions); err != nil {
+		if err := w.reconciler.Adopt(lists.Key(key), imported.Versions); err != nil {
 			return err
 		}
 		// The other replicas then find the images here.

@@ -9,6 +9,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 
 	"github.com/larder/larder/internal/observe"
+	"github.com/larder/larder/warmers/internal/lists"
 	"github.com/larder/larder/warmers/preflight"
 )
 
@@ -48,7 +49,7 @@ func (w *Warmer) observe() error {
 func (w *Warmer) declaredFirst() []Status {
 	var declared, discovered []Status
 	for _, status := range w.LastStatuses() {
-		if w.lists.Get(status.Key).Discovered {
+		if w.lists.Get(lists.Key(status.Key)).Discovered {
 			discovered = append(discovered, status)
 		} else {
 			declared = append(declared, status)

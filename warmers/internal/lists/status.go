@@ -19,35 +19,29 @@ const (
 	Failed  State = "failed"
 )
 
-// Status is a list with the state of its images.
+// Status is a list with the state of its images. warmers.Status is its public form, and describes the fields.
 type Status struct {
 	Key
-	Revision  int64    `json:"revision"`
-	State     State    `json:"state"`
-	Detail    string   `json:"detail,omitempty"`
-	Platforms []string `json:"platforms"`
-	Refresh   string   `json:"refresh"`
-	Referrers bool     `json:"referrers,omitempty"`
-	// Checked is the time since which every image has had an attempt. It is zero while the list is warming.
-	Checked time.Time `json:"checked,omitzero"`
-	// SourceError says why the list's file cannot be used now. The last good list stands.
-	SourceError string `json:"sourceError,omitempty"`
-	// BytesNeeded and BytesFree are set if images do not fit.
-	BytesNeeded int64 `json:"bytesNeeded,omitempty"`
-	BytesFree   int64 `json:"bytesFree,omitempty"`
-
-	Images   []ImageStatus       `json:"images"`
-	Warnings []imagelist.Warning `json:"warnings,omitempty"`
+	Revision    int64
+	State       State
+	Detail      string
+	Platforms   []string
+	Refresh     string
+	Referrers   bool
+	Checked     time.Time
+	SourceError string
+	BytesNeeded int64
+	BytesFree   int64
+	Images      []ImageStatus
+	Warnings    []imagelist.Warning
 }
 
-// ImageStatus is the state of one image. It has no verdict until the image has been checked.
+// ImageStatus is the state of one image. warmers.ImageStatus is its public form.
 type ImageStatus struct {
 	preflight.Result
-	State State `json:"state"`
-	// HeldDigest is the version that is complete and pinned. Digest is the upstream's.
-	HeldDigest oci.Digest `json:"heldDigest,omitempty"`
-	// Private is set if what is held goes only to clients with credentials.
-	Private bool  `json:"private,omitempty"`
-	Size    int64 `json:"size,omitempty"`
-	Fetched int64 `json:"fetched,omitempty"`
+	State      State
+	HeldDigest oci.Digest
+	Private    bool
+	Size       int64
+	Fetched    int64
 }

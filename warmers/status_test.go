@@ -1,0 +1,52 @@
+package warmers
+
+import (
+	"fmt"
+	"reflect"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/larder/larder/warmers/imagelist"
+	"github.com/larder/larder/warmers/internal/lists"
+	"github.com/larder/larder/warmers/preflight"
+)
+
+func TestPublicStatusCarriesEveryField(t *testing.T) {
+	image := lists.ImageStatus{
+		Result:     preflight.Result{Reference: "up.test/app:v1"},
+		State:      lists.Warm,
+		HeldDigest: "sha256:held",
+		Private:    true,
+		Size:       1,
+		Fetched:    2,
+	}
+	status := lists.Status{
+		Key:         lists.Key{Source: lists.FromFile, Namespace: "folder", Name: "apps"},
+		Revision:    3,
+		State:       lists.Failed,
+		Detail:      "detail",
+		Platforms:   []string{"linux/arm64"},
+		Refresh:     "1h",
+		Referrers:   true,
+		Checked:     time.Unix(4, 0),
+		SourceError: "source error",
+		BytesNeeded: 5,
+		BytesFree:   6,
+		Images:      []lists.ImageStatus{image},
+		Warnings:    []imagelist.Warning{{}},
+	}
+	requireEveryFieldSet(t, reflect.ValueOf(image))
+	requireEveryFieldSet(t, reflect.ValueOf(status))
+
+	require.Equal(t, fmt.Sprintf("%+v", status), fmt.Sprintf("%+v", publicStatus(status)))
+}
+
+// requireEveryFieldSet keeps the sample complete when a field is added.
+func requireEveryFieldSet(t *testing.T, sample reflect.Value) {
+	t.Helper()
+	for i := range sample.NumField() {
+		require.False(t, sample.Field(i).IsZero(), "the sample lacks %s", sample.Type().Field(i).Name)
+	}
+}
