@@ -71,7 +71,7 @@ func (a *attempt) inLane(of *lanes, step func()) {
 
 // check is the first step. It takes another replica's word if there is one, and otherwise asks the upstream.
 func (a *attempt) check() {
-	if !a.begin() || a.follow() {
+	if !a.begin() || a.follow() || a.ctx.Err() != nil {
 		return
 	}
 	found := a.askUpstream()

@@ -79,8 +79,13 @@ func endsTheWait(answer replica.Answer, untilDone bool) bool {
 
 func (f *following) ask(question replica.Question) (answered bool) {
 	a := f.attempt
-	answer, err := a.reconciler.config.Replicas.AskLeader(a.ctx, f.leader, question)
+	replicas := a.reconciler.config.Replicas
+	answer, err := replicas.AskLeader(a.ctx, f.leader, question)
 	f.answer = answer
+	// An edit may have dropped the image at the leader. Here it then ends this attempt, and spares the upstream.
+	if err == nil && answer.Attempt == 0 && a.list.Source == lists.FromAPI {
+		_ = replicas.CatchUp(a.reconciler.ctx) // Without Redis, the attempt goes on.
+	}
 	return err == nil
 }
 

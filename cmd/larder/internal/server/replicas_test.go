@@ -210,6 +210,30 @@ func TestFollowerThatSeesATagMoveHasTheLeaderLookAgain(t *testing.T) {
 	}
 }
 
+func TestFollowerDoesNotTakeOverAnImageThatAnEditHasDropped(t *testing.T) {
+	t.Parallel()
+	up := rig.Upstream(t, registrytest.Options{})
+	up.AddImage("app", "v1", 100)
+	up.AddImage("dropped", "v1", 20_000)
+	up.Inject(fault{Match: match{Path: "/dropped/blobs/"}, StallAt: 10_000})
+	_, redis := startRedis(t)
+	// The leader cannot call this follower, which so hears of an edit only at its next heartbeat.
+	leader := newStackOn(t, up, redis).run(t)
+	follower := newStackOn(t, up, redis, "--advertise-url=http://127.0.0.2:1").run(t)
+	rig.Eventually(t, "the follower knows the leader", func() bool { return follower.metric("larder_replicas") == 2 })
+	leader.put(t, "base", "app:v1", "dropped:v1")
+	rig.Eventually(t, "the follower waits for the leader's download", func() bool {
+		return outline(follower.peek("base")) == "warming, warm ok, warming ok"
+	})
+
+	leader.put(t, "base", "app:v1")
+	// Unlike a status, a metric does not make the follower look for edits.
+	rig.Eventually(t, "the follower has the edit", func() bool {
+		return follower.metric("larder_warmlist_state", `state="ready"`) == 1
+	})
+	require.Zero(t, follower.metric("larder_upstream_requests_total"))
+}
+
 func TestDeletionThatAReadOnlyReplicaRefusesDeletesNothing(t *testing.T) {
 	t.Parallel()
 	up := rig.Upstream(t, registrytest.Options{})
