@@ -59,6 +59,11 @@ func newStackWith(t testing.TB, up *registrytest.Upstream, settings Settings) *s
 	logs := new(rig.Buffer)
 	server, err := New(t.Context(), settings, logs)
 	require.NoError(t, err)
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Logf("the log of %s:\n%s", server.AdminAddress(), logs)
+		}
+	})
 	s := &stack{Server: server, up: up, logs: logs}
 	s.puller = rig.NewClient(t, "http://"+s.PullAddress())
 	s.asker = rig.NewClient(t, "http://"+s.AdminAddress())
