@@ -47,11 +47,7 @@ func (r *Redis) Beat(ctx context.Context, member string, life time.Duration) (Pu
 	if err != nil {
 		return pulse, err
 	}
-
-	before := r.failure.Swap(nil)
-	if before != nil {
-		r.log.Info("Redis is back")
-	}
+	r.markHealthy()
 	return pulse, nil
 }
 

@@ -35,14 +35,18 @@ type RedisConfig struct {
 	Prefix string
 }
 
-// Redis fails every call at once after one has failed, until [Redis.Beat] succeeds
-// again. Its errors are of kind [oci.Overloaded].
+// Redis is slow after a call has timed out: the calls that pulls make then fail at once.
+// It is down after any other failure, or a longer silence: every call then fails at once.
+// Both states end when [Redis.Beat] succeeds. Its errors are of kind [oci.Overloaded].
 type Redis struct {
 	client   redis.UniversalClient
 	prefix   string
 	log      *slog.Logger
-	failure  atomic.Pointer[string] // nil while it is up
 	commands atomic.Int64
+
+	slow       atomic.Bool
+	failure    atomic.Pointer[string] // nil while it is up
+	lastAnswer atomic.Pointer[time.Time]
 }
 
 var errRedisDown = oci.Errorf(oci.Overloaded, "Redis cannot be used")
@@ -148,24 +152,57 @@ func (r *Redis) Health() string { return *cmp.Or(r.failure.Load(), new("ok")) }
 func (r *Redis) Commands() int64 { return r.commands.Load() }
 
 func (r *Redis) do(ctx context.Context, timeout time.Duration, command func(context.Context) error) error {
-	if !r.Up() {
+	if !r.Up() || r.slow.Load() && timeout == pullTimeout {
 		return errRedisDown
 	}
 	return r.try(ctx, timeout, command)
 }
 
 func (r *Redis) try(ctx context.Context, timeout time.Duration, command func(context.Context) error) error {
+	deadline := time.Now().Add(timeout)
 	// A caller that leaves must not make Redis look sick.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeout)
+	ctx, cancel := context.WithDeadline(context.WithoutCancel(ctx), deadline)
 	defer cancel()
 	r.commands.Add(1)
 	err := command(ctx)
 	if err == nil || errors.Is(err, redis.Nil) {
+		r.lastAnswer.Store(new(time.Now()))
 		return nil
 	}
-	before := r.failure.Swap(new(err.Error()))
-	if before == nil {
-		r.log.Error("Redis cannot be used; this replica goes on by itself, and lists cannot be changed", "cause", err)
+
+	// A short stall, which may be this process's own, is no reason to refuse edits.
+	timedOut := !time.Now().Before(deadline)
+	if timedOut && r.answeredWithin(editTimeout) {
+		r.markSlow(err)
+	} else {
+		r.markDown(err)
 	}
 	return fmt.Errorf("%w: %s", errRedisDown, err.Error())
+}
+
+func (r *Redis) answeredWithin(span time.Duration) bool {
+	last := r.lastAnswer.Load()
+	return last != nil && time.Since(*last) < span
+}
+
+func (r *Redis) markSlow(cause error) {
+	wasSlow := r.slow.Swap(true)
+	if !wasSlow {
+		r.log.Warn("Redis is slow; pulls go on without it until the next heartbeat", "cause", cause)
+	}
+}
+
+func (r *Redis) markDown(cause error) {
+	before := r.failure.Swap(new(cause.Error()))
+	if before == nil {
+		r.log.Error("Redis cannot be used; this replica goes on by itself, and lists cannot be changed", "cause", cause)
+	}
+}
+
+func (r *Redis) markHealthy() {
+	r.slow.Store(false)
+	before := r.failure.Swap(nil)
+	if before != nil {
+		r.log.Info("Redis is back")
+	}
 }

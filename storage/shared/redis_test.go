@@ -5,10 +5,12 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"sync"
 	"testing"
 	"time"
 
 	"github.com/alicebob/miniredis/v2"
+	resp "github.com/alicebob/miniredis/v2/server"
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
 
@@ -131,6 +133,52 @@ func TestAfterAFailureOnlyAHeartbeatReachesRedis(t *testing.T) {
 	beat(t, client, "a", time.Minute)
 	require.True(t, client.Up())
 	require.Equal(t, "ok", client.Health())
+}
+
+// freeze has the server hold back its answers until thaw is called.
+func freeze(t *testing.T, server *miniredis.Miniredis) (thaw func()) {
+	thawed := make(chan struct{})
+	server.Server().SetPreHook(func(*resp.Peer, string, ...string) bool {
+		<-thawed
+		return false
+	})
+	thaw = sync.OnceFunc(func() { close(thawed) })
+	t.Cleanup(thaw)
+	return thaw
+}
+
+func TestShortStallSparesPullsAndStillAllowsEdits(t *testing.T) {
+	server, client := startRedis(t)
+	beat(t, client, "a", time.Minute)
+	thaw := freeze(t, server)
+	_, err := client.Holder(t.Context(), "key")
+	require.Equal(t, oci.Overloaded, oci.KindOf(err))
+	thaw()
+
+	sent := client.Commands()
+	_, err = client.Holder(t.Context(), "key")
+	require.Error(t, err)
+	require.Equal(t, sent, client.Commands(), "only one pull waits")
+	require.True(t, client.Up())
+	taken, err := client.Table("lists").Offer(t.Context(), "row", "", "1", []byte("body"))
+	require.NoError(t, err)
+	require.True(t, taken)
+
+	beat(t, client, "a", time.Minute)
+	_, err = client.Holder(t.Context(), "key")
+	require.NoError(t, err)
+}
+
+func TestLongStallIsAnOutage(t *testing.T) {
+	t.Parallel()
+	server, client := startRedis(t)
+	beat(t, client, "a", time.Minute)
+	freeze(t, server)
+	for range editTimeout / time.Second {
+		_, err := client.Beat(t.Context(), "a", time.Minute)
+		require.Error(t, err)
+	}
+	require.False(t, client.Up())
 }
 
 func TestMembersExpireByTheClockOfRedis(t *testing.T) {
