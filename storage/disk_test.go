@@ -175,6 +175,27 @@ func TestCommitSyncsTheFileThenRenamesItThenSyncsTheFolder(t *testing.T) {
 	require.Equal(t, []string{"write partial", "sync partial", "rename to blobs", "sync blobs/"}, disk.takeCalls())
 }
 
+func TestCallersThatWaitForASaveShareItOnlyIfItSucceeds(t *testing.T) {
+	disk := &fakeDisk{}
+	s := disk.open(t, minSize)
+	defer mustClose(t, s)
+	pin := Pin{Digests: []oci.Digest{oci.DigestOf(nil)}}
+
+	s.SetPin("first", pin)
+	firstCaller := s.savesBegun.Load()
+	require.NoError(t, s.Sync())
+
+	disk.failOn("update", syscall.EIO)
+	s.SetPin("second", pin)
+	secondCaller := s.savesBegun.Load()
+	require.Error(t, s.Sync())
+
+	require.NoError(t, s.saveAfter(firstCaller), "its change is saved, so it needs no write")
+	require.Error(t, s.saveAfter(secondCaller))
+	disk.set(func() { disk.fail = nil })
+	require.NoError(t, s.saveAfter(secondCaller))
+}
+
 func TestACommitThatCannotBeMadeDurableStoresNothing(t *testing.T) {
 	for _, step := range []string{"sync partial", "rename to blobs", "sync blobs/"} {
 		t.Run(step, func(t *testing.T) {

@@ -85,10 +85,25 @@ func (s *Store) tidy(now time.Time) {
 
 // Sync makes every change to holdings, tags and pins durable now. Without it
 // they are saved within a moment.
-func (s *Store) Sync() error {
+func (s *Store) Sync() error { return s.saveAfter(s.savesBegun.Load()) }
+
+// saveAfter returns once a save with a higher number has succeeded. So callers that wait together share one write.
+func (s *Store) saveAfter(begun int64) error {
 	s.saving.Lock()
 	defer s.saving.Unlock()
+	if s.lastGoodSave > begun {
+		return nil
+	}
+	number := s.savesBegun.Add(1)
+	err := s.save()
+	if err == nil {
+		s.lastGoodSave = number
+	}
+	return err
+}
 
+// save writes the unsaved changes. The caller holds s.saving.
+func (s *Store) save() error {
 	s.mu.Lock()
 	if s.usage.ReadOnly {
 		defer s.mu.Unlock()

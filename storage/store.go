@@ -50,6 +50,10 @@ type Store struct {
 	renameUnsynced   bool // see syncRename
 	nextCompaction   time.Time
 	compactionFailed bool
+	lastGoodSave     int64
+
+	// savesBegun numbers the saves.
+	savesBegun atomic.Int64
 
 	// arrived is the part of usage.Reserved that fills have written, and that the volume no longer reports as free.
 	arrived atomic.Int64
