@@ -10,7 +10,8 @@ import (
 	"github.com/larder/larder/warmers/preflight"
 )
 
-// attempt brings one image to its wanted state. It checks the image in one lane, and downloads it in another.
+// attempt brings one image to its wanted state. It checks the image, downloads it and saves its pin,
+// each in a lane of its own.
 type attempt struct {
 	reconciler *Reconciler
 	image      *image
@@ -128,14 +129,14 @@ func (a *attempt) askUpstream() preflight.Image {
 	return found
 }
 
-// finish is the last step. After a failed check it only keeps what is held.
+// finish is the second step. After a failed check it only keeps what is held.
 func (a *attempt) finish(found preflight.Image) {
 	if a.ctx.Err() != nil {
 		return
 	}
 	result := a.work.Finish(found)
 	if !a.retrySoon(result) {
-		a.conclude(result, time.Time{})
+		a.inLane(a.reconciler.saves, func() { a.conclude(result, time.Time{}) })
 	}
 }
 

@@ -29,6 +29,7 @@ const (
 	// These are the images of one list, on one host, that are worked on at once.
 	checksAtOnce    = 24
 	downloadsAtOnce = 8
+	savesAtOnce     = 256 // They share one write.
 
 	// An image that is not warm, or could not be checked, is tried again at doubling intervals.
 	firstRetry   = 5 * time.Second
@@ -62,9 +63,9 @@ type Reconciler struct {
 
 	queue   workqueue.TypedDelayingInterface[replica.ImageKey]
 	retries workqueue.TypedRateLimiter[replica.ImageKey]
-	// Checks have lanes of their own, so that no verdict waits for a download.
-	checks, downloads *lanes
-	loginWarning      rate.Sometimes
+	// Each step has lanes of its own, so that no verdict waits for a download, and no download for a save.
+	checks, downloads, saves *lanes
+	loginWarning             rate.Sometimes
 
 	// mu guards the rest, and the images, selections and batches. It is never held across a network call.
 	mu            sync.Mutex
@@ -104,6 +105,7 @@ func New(config Config, stored []lists.Record) (*Reconciler, error) {
 	r.ctx, r.stop = context.WithCancel(context.Background())
 	r.checks = newLanes(checksAtOnce, &r.workers)
 	r.downloads = newLanes(downloadsAtOnce, &r.workers)
+	r.saves = newLanes(savesAtOnce, &r.workers)
 
 	for _, list := range stored {
 		r.selectImages(list, "")
