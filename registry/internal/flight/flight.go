@@ -114,12 +114,16 @@ func (g *Group[K, V]) Join(ctx context.Context, owner *Owner, key K, fn func(con
 // Age is how long ago the call began.
 func (c *Call[V]) Age() time.Duration { return time.Since(c.started) }
 
-// Wait returns the call's result. Ending ctx detaches only this caller.
+// Wait returns the call's result. Ending ctx detaches only this caller, and hides no result that is there.
 func (c *Call[V]) Wait(ctx context.Context) (V, error) {
 	select {
 	case <-c.done:
-		return c.value, c.err
 	case <-ctx.Done():
+	}
+	select {
+	case <-c.done:
+		return c.value, c.err
+	default:
 		var none V
 		return none, context.Cause(ctx)
 	}
