@@ -33,6 +33,9 @@ type Config struct {
 	Redis  *shared.Redis
 	Secret func() []byte
 	Log    *slog.Logger
+	// HashRounds lets tests make the hash of saved grants cheap. Leave it 0 otherwise:
+	// grants that were saved with another number are not found.
+	HashRounds int
 }
 
 // Grants remembers which credentials the upstreams have accepted for which repositories.
@@ -67,6 +70,7 @@ type proof struct {
 // NewGrants reads the saved grants. Close it before the store.
 func NewGrants(c Config) (g *Grants, err error) {
 	c.Log = cmp.Or(c.Log, slog.New(slog.DiscardHandler))
+	c.HashRounds = cmp.Or(c.HashRounds, hashRounds)
 	g = &Grants{config: c, owner: flight.NewOwner()}
 	g.recent = bounded.NewLRU[reader, time.Time](maxGrants)
 	g.revoked = bounded.NewLRU[reader, bool](maxGrants)

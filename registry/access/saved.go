@@ -115,7 +115,7 @@ func (s *savedGrants) keyOf(ctx context.Context, turn *semaphore.Weighted, repo 
 		hash, known = s.hashes.Get(salted)
 		if !known {
 			secret := fmt.Sprintf("%q %q %q", c.Username, c.Password, c.IdentityToken)
-			key, _ := pbkdf2.Key(sha256.New, secret, salt, hashRounds, sha256.Size) // It fails only for a bad length.
+			key, _ := pbkdf2.Key(sha256.New, secret, salt, s.config.HashRounds, sha256.Size) // Only a bad length fails.
 			hash = string(key)
 			s.hashes.Add(salted, hash)
 		}

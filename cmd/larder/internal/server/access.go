@@ -24,6 +24,8 @@ type accessSettings struct {
 	grantGrace        time.Duration
 	pullTLS           tlsSettings
 	adminTLS          tlsSettings
+	// hashRounds is set only by tests.
+	hashRounds int
 }
 
 func (a *accessSettings) addFlags(flags *pflag.FlagSet) {
@@ -77,11 +79,12 @@ func (s *Server) wireAccess(c *registry.Config, p parts) (err error) {
 	}
 
 	grants := access.Config{
-		Upstreams: p.upstreams,
-		Store:     p.store,
-		TTL:       a.grantTTL,
-		Grace:     a.grantGrace,
-		Log:       s.log,
+		Upstreams:  p.upstreams,
+		Store:      p.store,
+		TTL:        a.grantTTL,
+		Grace:      a.grantGrace,
+		Log:        s.log,
+		HashRounds: a.hashRounds,
 	}
 	if p.fleet != nil && p.fleet.Redis != nil {
 		c.TokenSecret = p.fleet.Secret

@@ -34,9 +34,12 @@ func requireServesImage(t *testing.T, client rig.Client, repo string) {
 }
 
 func TestDataFolderOfFormat1Opens(t *testing.T) {
-	t.Parallel()
-	s := newStack(t, withLogin, "--offline", "--data-dir="+saved(t, "data"), "--max-size=2MiB",
-		"--client-credentials", "--grant-grace=876000h").run(t)
+	// It runs alone, since it needs the real, slow hash of the saved grants.
+	up := rig.Upstream(t, withLogin)
+	settings := testSettings(t, up, "--offline", "--data-dir="+saved(t, "data"), "--max-size=2MiB",
+		"--client-credentials", "--grant-grace=876000h")
+	settings.access.hashRounds = 0
+	s := newStackWith(t, up, settings).run(t)
 	status := s.await(t, "base")
 	require.Equal(t, "ready, warm unreachable", outline(status))
 	require.EqualValues(t, 2, status.Revision)

@@ -52,6 +52,8 @@ func testSettings(t testing.TB, up *registrytest.Upstream, args ...string) Setti
 	var err error
 	settings.Sections, err = Resolve(flags, nil)
 	require.NoError(t, err)
+	// Under the race detector, real hashes in many tests at once take longer than a client may wait.
+	settings.access.hashRounds = 1
 	return settings
 }
 
