@@ -28,6 +28,18 @@ type member struct {
 
 func newMember(t *testing.T, server *miniredis.Miniredis) member {
 	t.Helper()
+	// All members have one URL, so none takes another for a peer.
+	fleet := joinFleet(t, server, "http://self")
+	store, err := lists.Open(fleet.Store)
+	require.NoError(t, err)
+	set, err := Redis(fleet, store, fleet.Log)
+	require.NoError(t, err)
+	t.Cleanup(set.Close)
+	return member{t: t, set: set, editor: lists.Editor{Store: store, Replicas: set}}
+}
+
+func joinFleet(t *testing.T, server *miniredis.Miniredis, self string) *peers.Fleet {
+	t.Helper()
 	log := slog.New(slog.DiscardHandler)
 	disk, err := storage.Open(t.TempDir(), 1<<30, log)
 	require.NoError(t, err)
@@ -36,17 +48,11 @@ func newMember(t *testing.T, server *miniredis.Miniredis) member {
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, redis.Close()) })
 
-	// All members have one URL, so none takes another for a peer.
-	config := peers.Config{Store: disk, Redis: redis, Self: "http://self", Key: "key", Log: log, Meter: noop.Meter{}}
+	config := peers.Config{Store: disk, Redis: redis, Self: self, Key: "key", Log: log, Meter: noop.Meter{}}
 	fleet, err := peers.New(t.Context(), config)
 	require.NoError(t, err)
 	t.Cleanup(fleet.Close)
-	store, err := lists.Open(disk)
-	require.NoError(t, err)
-	set, err := Redis(fleet, store, log)
-	require.NoError(t, err)
-	t.Cleanup(set.Close)
-	return member{t: t, set: set, editor: lists.Editor{Store: store, Replicas: set}}
+	return fleet
 }
 
 func (m member) put(image string) lists.Record {

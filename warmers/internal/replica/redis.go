@@ -3,6 +3,7 @@ package replica
 import (
 	"context"
 	"log/slog"
+	"maps"
 	"slices"
 	"time"
 
@@ -28,7 +29,7 @@ const (
 // The calls between replicas. Those of earlier releases lack the last two.
 var (
 	reportCall  = peers.Call[lists.Key, report]("report")
-	refreshCall = peers.Call[refresh, struct{}]("restart")
+	refreshCall = peers.Call[refresh, refreshReply]("restart")
 	imageCall   = peers.Call[Question, Answer]("image")
 	editedCall  = peers.Call[struct{}, struct{}]("edited")
 )
@@ -41,6 +42,11 @@ type refresh struct {
 	lists.Key
 	// Request is empty from an earlier release.
 	Request string `json:"request,omitempty"`
+}
+
+type refreshReply struct {
+	// KnowsRequests is false from an earlier release.
+	KnowsRequests bool `json:"knowsRequests"`
 }
 
 // redisSet is replicas that share a Redis.
@@ -79,8 +85,8 @@ func (s *redisSet) Start(local Local) {
 	peers.Answer(s.fleet, reportCall, func(_ context.Context, list lists.Key) (report, error) {
 		return report{Pins: local.Images.PinsOf(list)}, nil
 	})
-	peers.Answer(s.fleet, refreshCall, func(_ context.Context, wanted refresh) (struct{}, error) {
-		return struct{}{}, local.Images.Refresh(wanted.Key, wanted.Request)
+	peers.Answer(s.fleet, refreshCall, func(_ context.Context, wanted refresh) (refreshReply, error) {
+		return refreshReply{KnowsRequests: true}, local.Images.Refresh(wanted.Key, wanted.Request)
 	})
 	peers.Answer(s.fleet, editedCall, func(ctx context.Context, _ struct{}) (struct{}, error) {
 		s.catchUpBriefly(ctx)
@@ -167,7 +173,22 @@ func (s *redisSet) PinsOf(ctx context.Context, list lists.Key) (all []shared.Lis
 }
 
 func (s *redisSet) Refresh(ctx context.Context, list lists.Key, request string) {
-	refreshCall.AskAll(ctx, s.fleet, callTimeout, refresh{Key: list, Request: request})
+	wanted := refresh{Key: list, Request: request}
+	earlierReleases := refreshCall.AskAll(ctx, s.fleet, callTimeout, wanted)
+	maps.DeleteFunc(earlierReleases, func(_ string, reply refreshReply) bool { return reply.KnowsRequests })
+	if len(earlierReleases) < 2 {
+		return
+	}
+
+	// One of them may have heard before its leader did, and copied the result of the last check.
+	// By now, none has such a result to give.
+	var calls background.Group
+	for peer := range earlierReleases {
+		calls.Go(func() {
+			_, _ = refreshCall.Ask(ctx, s.fleet, peer, callTimeout, wanted) // If it fails, the peer catches up by itself.
+		})
+	}
+	calls.Wait()
 }
 
 func (s *redisSet) Purge(ctx context.Context, image oci.Reference) (int64, bool) {
