@@ -59,8 +59,8 @@ func TestDownloadEndsWithNoClientLeft(t *testing.T) {
 
 func TestSlowReaderHoldsNobodyUp(t *testing.T) {
 	r := start(t, rig.Options{})
-	blob := r.Up.AddBlob("app", 32*mib) // More than socket buffers take.
-	slow := open(r, blob).Take(1)
+	blob := r.Up.AddBlob("app", 32*mib)
+	slow := pauseInside(r, blob)
 	r.PullBlob("app", blob)
 	r.Want(slow.Finish(), blob.Digest)
 	require.Equal(t, blob.Size, r.Up.BytesSent(match{}))

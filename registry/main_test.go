@@ -36,4 +36,9 @@ func open(r *rig.Rig, b registrytest.Blob, headers ...string) *rig.Reply {
 	return r.Open(http.MethodGet, rig.BlobPath("app", b.Digest), "", headers...)
 }
 
+// pauseInside starts to read a blob, and stops. The mirror is left sending it, if it has some tens of megabytes.
+func pauseInside(r *rig.Rig, b registrytest.Blob) *rig.Reply {
+	return r.WithSmallBuffer().Open(http.MethodGet, rig.BlobPath("app", b.Digest), "").Take(1)
+}
+
 func contains(logs *rig.Buffer, text string) bool { return strings.Contains(logs.String(), text) }

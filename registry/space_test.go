@@ -67,7 +67,7 @@ func TestBlobBeingReadIsNotEvicted(t *testing.T) {
 	r := start(t, rig.Options{MaxSize: 40 * mib})
 	blob := r.Up.AddBlob("app", 32*mib)
 	r.PullBlob("app", blob)
-	reader := open(r, blob).Take(1)
+	reader := pauseInside(r, blob)
 	r.PullBlob("app", r.Up.AddBlob("app", 10*mib))
 	require.FileExists(t, rig.BlobFile(r.Dir, blob.Digest))
 	r.Want(reader.Finish(), blob.Digest)

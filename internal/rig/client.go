@@ -1,7 +1,9 @@
 package rig
 
 import (
+	"context"
 	"io"
+	"net"
 	"net/http"
 	"slices"
 	"strconv"
@@ -37,6 +39,22 @@ func NewClient(t testing.TB, url string) Client {
 	noRedirects := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	client := &http.Client{Transport: transport, CheckRedirect: noRedirects, Timeout: 5 * time.Minute}
 	return Client{URL: url, HTTP: client, t: t}
+}
+
+// WithSmallBuffer returns a client that holds the sender back soon after it stops reading.
+// Left alone, the kernel grows a socket's buffer to tens of megabytes, which may take a whole blob.
+func (c Client) WithSmallBuffer() Client {
+	small := NewClient(c.t, c.URL).With(c.headers...)
+	small.HTTP.Transport.(*http.Transport).DialContext = dialWithSmallBuffer
+	return small
+}
+
+func dialWithSmallBuffer(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, network, address)
+	if err != nil {
+		return nil, err
+	}
+	return conn, conn.(*net.TCPConn).SetReadBuffer(256 << 10)
 }
 
 // Reply is a response whose body may still be arriving.
