@@ -18,8 +18,9 @@ func BlobFile(dir string, d oci.Digest) string {
 }
 
 // Partials lists the unfinished downloads in a data folder.
+// It leaves out the drafts of records and backups, which come and go beside them at any time.
 func Partials(dir string) []string {
-	names, _ := filepath.Glob(filepath.Join(dir, "partial", "*"))
+	names, _ := filepath.Glob(filepath.Join(dir, "partial", "download-*"))
 	return names
 }
 
