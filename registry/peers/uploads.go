@@ -30,3 +30,9 @@ func (f *Fleet) Upload(ctx context.Context, repo oci.Repo, d oci.Digest, role st
 	f.Store.SetUploaded(d, err == nil && role == storage.AsBlob && !f.avoids(fromObjectStore, d))
 	return err
 }
+
+// ReleaseObject ends repo's holdings of d in the object store, after any upload of d from this replica.
+// Release d in the local store first.
+func (f *Fleet) ReleaseObject(ctx context.Context, repo oci.Repo, d oci.Digest) error {
+	return f.uploader.Release(ctx, repo, d)
+}

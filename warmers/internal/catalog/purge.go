@@ -124,7 +124,7 @@ func (c *Catalog) release(ctx context.Context, parts, needed map[oci.Reference]b
 		}
 		freed += c.Store.Release(part.Repo, part.Digest)
 		if err == nil && c.Pins.ObjectStoreUp() && !c.Store.Pinned(part.Digest) {
-			err = c.Fleet.ObjectStore().Release(ctx, part.Repo, part.Digest)
+			err = c.Fleet.ReleaseObject(ctx, part.Repo, part.Digest)
 		}
 	}
 	return freed, err

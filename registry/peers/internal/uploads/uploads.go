@@ -43,6 +43,7 @@ type Uploader struct {
 	config  Config
 	waiting chan job // nil with no object store
 	running flight.Group[oci.Digest, struct{}]
+	writers writers
 	unswept atomic.Int64
 	used    atomic.Int64
 
@@ -128,6 +129,9 @@ func (u *Uploader) work(ctx context.Context) {
 
 // Put uploads stored content with the holding that the store has of it now.
 func (u *Uploader) Put(ctx context.Context, d oci.Digest, repo oci.Repo, role storage.Role) error {
+	u.writers.enter(d)
+	defer u.writers.leave(d)
+
 	h, held := u.config.Store.PeekHolding(repo, d, role)
 	if !held {
 		return fs.ErrNotExist
@@ -156,6 +160,9 @@ func (u *Uploader) shareUpload(ctx context.Context, d oci.Digest) error {
 func always() bool { return true }
 
 func (u *Uploader) upload(ctx context.Context, d oci.Digest) error {
+	u.writers.enter(d)
+	defer u.writers.leave(d)
+
 	file, err := u.config.Store.Read(d)
 	if err != nil {
 		return err

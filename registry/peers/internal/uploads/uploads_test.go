@@ -83,6 +83,23 @@ func TestRepairDoesNotRelyOnAnUploadThatSawTheWrongObject(t *testing.T) {
 	})
 }
 
+func TestUploadUnderWayDoesNotUndoARelease(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		u, folder := start(t)
+		mayEnd := holdUpload(t, u)
+		u.Queue(digest, holding)
+		synctest.Wait()
+
+		u.config.Store.Release(holding.Repo, digest)
+		time.AfterFunc(time.Second, func() { close(mayEnd) })
+		require.NoError(t, u.Release(t.Context(), holding.Repo, digest))
+		<-mayEnd
+		synctest.Wait()
+
+		require.NoDirExists(t, filepath.Dir(objectIn(folder)))
+	})
+}
+
 func TestOutageEndsTheWaitForAnUpload(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		u, folder := start(t)
