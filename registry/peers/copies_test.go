@@ -69,7 +69,7 @@ func TestFollowerFinishesWhenTheDownloadingReplicaStops(t *testing.T) {
 
 	a.stop()
 	resume()
-	c.redis.FastForward(3 * time.Second) // The lease expires.
+	c.expireLeases()
 
 	b.client.Want(pull.Finish(), blob.Digest)
 	requests := c.up.Requests(registrytest.Match{Method: http.MethodGet, Path: string(blob.Digest)})

@@ -20,6 +20,7 @@ import (
 	"github.com/larder/larder/registry"
 	"github.com/larder/larder/registry/mirror"
 	"github.com/larder/larder/registry/peers"
+	"github.com/larder/larder/registry/peers/internal/members"
 	"github.com/larder/larder/registry/registrytest"
 	"github.com/larder/larder/registry/upstream"
 	"github.com/larder/larder/storage"
@@ -41,6 +42,9 @@ func newCluster(t *testing.T) *cluster {
 	t.Parallel()
 	return &cluster{t: t, up: rig.Upstream(t, registrytest.Options{}), redis: miniredis.RunT(t)}
 }
+
+// expireLeases ends the leases that a stopped replica has left. Time stands still in a miniredis.
+func (c *cluster) expireLeases() { c.redis.FastForward(members.LeaseLife) }
 
 // options are the settings of one replica.
 type options struct {

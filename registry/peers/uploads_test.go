@@ -74,6 +74,7 @@ func TestWrongObjectIsNeverServedAndIsRepaired(t *testing.T) {
 	blob := c.up.PutBlob("app", first.put(t, 1))
 	require.NoError(t, first.Upload(t.Context(), rig.Repo("app"), blob.Digest, storage.AsBlob))
 	first.stop()
+	c.expireLeases()
 	corrupt(t, objectFile(folder, blob.Digest))
 
 	empty := c.start(options{objects: folder})
