@@ -2,7 +2,6 @@ package registry_test
 
 import (
 	"net/http"
-	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
 	"sync/atomic"
@@ -27,7 +26,8 @@ func TestOutboundProxy(t *testing.T) {
 			r.SetURL(target)
 		},
 	}
-	proxy := httptest.NewServer(forward)
+	proxy := rig.ReservedServer(t, forward)
+	proxy.Start()
 	defer proxy.Close()
 	t.Setenv("HTTP_PROXY", proxy.URL)
 	t.Setenv("HTTPS_PROXY", proxy.URL)

@@ -24,7 +24,7 @@ func TestScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{
 		Dir:                 "testdata",
 		RequireExplicitExec: true,
-		Setup:               setUpScript,
+		Setup:               func(env *testscript.Env) error { return setUpScript(t, env) },
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"exits":    exits,
 			"serve":    serve,
@@ -33,8 +33,8 @@ func TestScripts(t *testing.T) {
 	})
 }
 
-func setUpScript(env *testscript.Env) error {
-	up, err := registrytest.Start(registrytest.Options{Auth: registrytest.Bearer})
+func setUpScript(t *testing.T, env *testscript.Env) error {
+	up, err := registrytest.Start(registrytest.Options{Auth: registrytest.Bearer, Network: rig.Loopback{T: t}})
 	if err != nil {
 		return err
 	}

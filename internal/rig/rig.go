@@ -52,6 +52,9 @@ type Rig struct {
 // Upstream starts an upstream that ends with the test.
 func Upstream(t testing.TB, options registrytest.Options) *registrytest.Upstream {
 	t.Helper()
+	if options.Network == nil {
+		options.Network = Loopback{T: t}
+	}
 	up, err := registrytest.Start(options)
 	require.NoError(t, err)
 	t.Cleanup(up.Stop)

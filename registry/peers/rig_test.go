@@ -40,7 +40,10 @@ type cluster struct {
 func newCluster(t *testing.T) *cluster {
 	t.Helper()
 	t.Parallel()
-	return &cluster{t: t, up: rig.Upstream(t, registrytest.Options{}), redis: miniredis.RunT(t)}
+	redis := miniredis.NewMiniRedis()
+	require.NoError(t, redis.StartAddr(rig.ReservedAddress(t)))
+	t.Cleanup(redis.Close)
+	return &cluster{t: t, up: rig.Upstream(t, registrytest.Options{}), redis: redis}
 }
 
 // expireLeases ends the leases that a stopped replica has left. Time stands still in a miniredis.
@@ -78,7 +81,7 @@ func (c *cluster) start(o options) *replica {
 	store, err := storage.Open(r.dataDir, 1<<30, log)
 	require.NoError(t, err)
 
-	admin := httptest.NewUnstartedServer(http.HandlerFunc(r.servePeer))
+	admin := rig.ReservedServer(t, http.HandlerFunc(r.servePeer))
 	config := peers.Config{
 		Store:       store,
 		BucketLimit: cmp.Or(o.objectLimit, 1<<30),

@@ -46,7 +46,7 @@ func testSettings(t testing.TB, up *registrytest.Upstream, args ...string) Setti
 	settings.AddFlags(flags)
 	flags.String(ConfigFlag, "", "")
 	require.NoError(t, flags.Parse(append([]string{
-		"--listen=127.0.0.1:0", "--admin-listen=127.0.0.1:0", "--data-dir=" + t.TempDir(),
+		"--listen=127.0.0.1:0", "--admin-listen=" + rig.ReservedAddress(t), "--data-dir=" + t.TempDir(),
 		"--no-built-in-upstreams", "--upstream=up.test=" + up.URL, "--default-upstream=up.test",
 	}, args...)))
 	var err error
