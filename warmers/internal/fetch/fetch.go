@@ -88,6 +88,7 @@ func (a *Attempt) pinComplete(image preflight.Image, version pinning.Version) {
 	version.Repo = a.job.Ref.Repo
 	version.Needs = digestsOf(image)
 	version.Size = sizeOf(image.Parts())
+	version.AllUploaded = len(version.Uploaded) == len(uniqueParts(image.Blobs))
 	a.job.Pins.PinComplete(a.ctx, version)
 }
 

@@ -37,6 +37,8 @@ type Version struct {
 	Needs []oci.Digest
 	// Uploaded are those that the object store has. They may leave the local disk.
 	Uploaded map[oci.Digest]bool
+	// AllUploaded is set if every blob is among those.
+	AllUploaded bool
 	// Confirmed is set if the upstream, or an import, has just said that the image's tag names this version.
 	// Only such a version takes the tag from another list's.
 	Confirmed bool

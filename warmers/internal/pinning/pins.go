@@ -65,6 +65,9 @@ func (p *Pins) Space() *Space { return p.space }
 // ObjectStoreUp reports whether an object store is there to take pinned content.
 func (p *Pins) ObjectStoreUp() bool { return p.config.ObjectStore.Err() == nil }
 
+// ObjectStoreChanges counts the times that the object store has gone down or come up.
+func (p *Pins) ObjectStoreChanges() int64 { return p.config.ObjectStore.Changes() }
+
 // ObjectStoreFailure is nil if the object store is up, or there is none.
 func (p *Pins) ObjectStoreFailure() error {
 	if p.config.ObjectStore == nil {

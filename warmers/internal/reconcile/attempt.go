@@ -26,6 +26,8 @@ type attempt struct {
 	// These are set when the attempt's turn comes.
 	batch    *batch
 	interval time.Duration
+	// objectStoreChanges is the value of Pins.ObjectStoreChanges.
+	objectStoreChanges int64
 	// requestID is set if the leader must check the image again for this attempt.
 	requestID string
 	work      *fetch.Attempt
@@ -113,6 +115,7 @@ func (a *attempt) joinBatch() bool {
 	}
 	a.batch = r.joinBatch(a)
 	a.interval = a.image.interval()
+	a.objectStoreChanges = r.config.Pins.ObjectStoreChanges()
 	if a.image.isRequested() {
 		a.requestID = a.image.request.id
 	}

@@ -15,6 +15,12 @@ import (
 // watchEvery is how soon a repair starts. A status never waits for it, since reading one makes the audit first.
 const watchEvery = time.Second
 
+// An object store that can be read but not written comes back every second, and each repair asks the upstreams.
+const (
+	repairBurst = 10
+	repairEvery = time.Minute
+)
+
 // pullsOffline returns an image's pinned version, and why it would not pull with the upstream off, or "".
 // It is the one test of "warm", both when an attempt ends and in each audit. The caller holds r.mu.
 func (r *Reconciler) pullsOffline(img *image) (version pinning.Version, problem string) {
@@ -90,27 +96,32 @@ func (r *Reconciler) wakeThoseWithoutRoom() {
 // watch notices what happens outside any attempt.
 func (r *Reconciler) watch() {
 	peers := r.config.Replicas.Peers()
-	objectStoreUp := r.config.Pins.ObjectStoreUp()
 	for pause.For(r.ctx, watchEvery) {
-		peersBefore, upBefore := peers, objectStoreUp
+		peersBefore := peers
 		peers = r.config.Replicas.Peers()
-		objectStoreUp = r.config.Pins.ObjectStoreUp()
 		peerJoined := slices.ContainsFunc(peers, func(peer string) bool { return !slices.Contains(peersBefore, peer) })
-		r.repair(peerJoined, objectStoreUp && !upBefore)
+		r.repair(peerJoined)
 		r.saveVerdicts()
 	}
 }
 
 // repair makes the audit, and retries the images that a new source may have or can take.
-func (r *Reconciler) repair(peerJoined, objectStoreBack bool) {
+func (r *Reconciler) repair(peerJoined bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.audit()
+
+	// The changes are counted, since a whole outage can fall between two calls.
+	changes := r.config.Pins.ObjectStoreChanges()
+	objectStoreBack := changes != r.repaired && r.config.Pins.ObjectStoreUp() && r.repairLimit.Allow()
+	if objectStoreBack {
+		r.repaired = changes
+	}
 	if !peerJoined && !objectStoreBack {
 		return
 	}
 	for img := range r.allImages() {
-		notUploaded := objectStoreBack && len(img.pins.Version().Uploaded) == 0
+		notUploaded := objectStoreBack && !img.pins.Version().AllUploaded
 		if !img.isWarm() || notUploaded {
 			r.wake(img)
 		}

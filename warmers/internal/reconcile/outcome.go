@@ -92,6 +92,8 @@ func (a *attempt) conclude(result fetch.Result, leadersNext time.Time) {
 	img.quickRetries = 0
 	r.endAttempt(img)
 	r.scheduleNext(img, result.Found.Failure, leadersNext)
+	// A repair does not reach an attempt that is under way, so any since this one began is due again.
+	r.repaired = min(r.repaired, a.objectStoreChanges)
 	r.tellLists(img)
 	r.wakeOthersOfTag(img)
 }

@@ -66,6 +66,7 @@ type Reconciler struct {
 	// Each step has lanes of its own, so that no verdict waits for a download, and no download for a save.
 	checks, downloads, saves *lanes
 	loginWarning             rate.Sometimes
+	repairLimit              *rate.Limiter
 
 	// mu guards the rest, and the images, selections and batches. It is never held across a network call.
 	mu            sync.Mutex
@@ -78,6 +79,8 @@ type Reconciler struct {
 	requests, changes int64
 	// audited is the value of Pins.Changes at the last audit.
 	audited int64
+	// repaired is the value of Pins.ObjectStoreChanges that every image's last or next attempt has seen.
+	repaired int64
 }
 
 // New selects the images of the stored lists, and starts working on them.
@@ -96,6 +99,8 @@ func New(config Config, stored []lists.Record) (*Reconciler, error) {
 		queue:         workqueue.NewTypedDelayingQueue[replica.ImageKey](),
 		retries:       workqueue.NewTypedItemExponentialFailureRateLimiter[replica.ImageKey](firstRetry, longestRetry),
 		loginWarning:  rate.Sometimes{Interval: time.Minute},
+		repairLimit:   rate.NewLimiter(rate.Every(repairEvery), repairBurst),
+		repaired:      config.Pins.ObjectStoreChanges(),
 		selections:    map[lists.Key]*selection{},
 		images:        map[string]map[replica.ImageKey]*image{},
 		batches:       map[lane]*batch{},

@@ -8,9 +8,12 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/otel/metric/noop"
 
 	"github.com/larder/larder/internal/rig"
 	"github.com/larder/larder/registry/oci"
+	"github.com/larder/larder/registry/peers"
+	"github.com/larder/larder/storage/shared"
 	"github.com/larder/larder/warmers"
 	"github.com/larder/larder/warmers/imagelist"
 )
@@ -53,6 +56,25 @@ func (w *Warmer) Restart() {
 	w.Close()
 	w.Rig.Restart()
 	w.start()
+}
+
+// UseObjectStore starts a new warmer, which has an object store in a folder.
+func (w *Warmer) UseObjectStore(folder string) *shared.ObjectStore {
+	w.t.Helper()
+	w.Close()
+	objects, err := shared.NewObjectStore(w.t.Context(), "file://"+folder, w.Rig.Log)
+	require.NoError(w.t, err)
+	w.config.Fleet, err = peers.New(w.t.Context(), peers.Config{
+		Store:       w.Rig.Store,
+		Bucket:      objects,
+		BucketLimit: 1 << 30,
+		Log:         w.Rig.Log,
+		Meter:       noop.Meter{},
+	})
+	require.NoError(w.t, err)
+	w.t.Cleanup(w.config.Fleet.Close)
+	w.start()
+	return objects
 }
 
 // Key names a list of the API.
