@@ -14,7 +14,11 @@ import (
 	"github.com/larder/larder/warmers/internal/lists"
 )
 
-const probeTimeout = 2 * time.Second
+const (
+	probeTimeout = 2 * time.Second
+	// saveEvery lets the images of a long list share writes, each of which costs more as the records grow.
+	saveEvery = 50 * time.Millisecond
+)
 
 // Config holds the dependencies and settings of [Pins].
 type Config struct {
@@ -153,6 +157,8 @@ func (p *Pins) Save() error {
 	if p.store.ReadOnly() {
 		return nil
 	}
+	nextSave := time.Now().Truncate(saveEvery).Add(saveEvery)
+	time.Sleep(time.Until(nextSave))
 	return p.store.Sync()
 }
 
