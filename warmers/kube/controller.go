@@ -28,6 +28,7 @@ import (
 	"github.com/larder/larder/registry/upstream"
 	"github.com/larder/larder/warmers"
 	"github.com/larder/larder/warmers/kube/internal/k8s"
+	"github.com/larder/larder/warmers/kube/internal/placement"
 	"github.com/larder/larder/warmers/preflight"
 )
 
@@ -202,7 +203,7 @@ func watch[T any](c *Controller, q k8s.Query, extract func(*unstructured.Unstruc
 }
 
 func labelsOf(object *unstructured.Unstructured) labels.Set {
-	return labels.Merge(object.GetLabels(), labels.Set{nameField: object.GetName()})
+	return labels.Merge(object.GetLabels(), labels.Set{placement.NameField: object.GetName()})
 }
 
 const (

@@ -12,6 +12,7 @@ import (
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/warmers"
 	"github.com/larder/larder/warmers/kube/internal/k8s"
+	"github.com/larder/larder/warmers/kube/internal/placement"
 )
 
 type use struct {
@@ -47,7 +48,7 @@ func (c *Controller) discover() {
 	for _, w := range c.selected() {
 		placed := fmt.Sprint(w.placement)
 		if platforms[placed] == nil {
-			platforms[placed] = w.placement.platforms(c.Platforms, *c.nodes.Load())
+			platforms[placed] = w.placement.Platforms(c.Platforms, *c.nodes.Load())
 		}
 		g, known := c.groupOf(c.ctx, w, platforms[placed])
 		complete = complete && known
@@ -93,7 +94,7 @@ func (c *Controller) selected() (chosen []workload) {
 	inScope := map[string]bool{"": true, c.client.Namespace: c.Namespaced}
 	if c.views.namespaces != nil {
 		for _, namespace := range c.views.namespaces.Items() {
-			inScope[namespace[nameField]] = c.namespaces.Matches(namespace)
+			inScope[namespace[placement.NameField]] = c.namespaces.Matches(namespace)
 		}
 	}
 	revisions := map[types.UID][]workload{}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/warmers/kube/internal/k8s"
+	"github.com/larder/larder/warmers/kube/internal/placement"
 )
 
 // taintedField stands among a node's labels if it has a taint that keeps pods away.
@@ -31,7 +32,7 @@ func (c *Controller) countNodes() {
 	nodes := c.views.nodes.Items()
 	c.nodes.Store(&nodes)
 	if len(c.Platforms) > 0 {
-		platforms, _ := oci.ParsePlatforms(placement{}.platforms(c.Platforms, nodes))
+		platforms, _ := oci.ParsePlatforms(placement.Terms{}.Platforms(c.Platforms, nodes))
 		c.lists.SetNodePlatforms(platforms)
 	}
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/larder/larder/warmers"
 	"github.com/larder/larder/warmers/kube/internal/k8s"
+	"github.com/larder/larder/warmers/kube/internal/placement"
 )
 
 // maxJobsSize keeps the jobs within what a ConfigMap holds.
@@ -72,12 +73,12 @@ func (c *Controller) newPlan() *plan {
 
 	byNode := func(r k8s.Report, name string) int { return strings.Compare(r.Node, name) }
 	for _, node := range *c.nodes.Load() {
-		_, reported := slices.BinarySearchFunc(p.reports, node[nameField], byNode)
-		if !reported && !node.Has(taintedField) && platformOf(node).OS == "linux" {
+		_, reported := slices.BinarySearchFunc(p.reports, node[placement.NameField], byNode)
+		if !reported && !node.Has(taintedField) && placement.PlatformOf(node).OS == "linux" {
 			p.silent = append(p.silent, node)
 		}
 	}
-	slices.SortFunc(p.silent, func(a, b labels.Set) int { return strings.Compare(a[nameField], b[nameField]) })
+	slices.SortFunc(p.silent, func(a, b labels.Set) int { return strings.Compare(a[placement.NameField], b[placement.NameField]) })
 	return p
 }
 
@@ -200,7 +201,7 @@ func (p *plan) count(jobs []k8s.Job) (s *prePullStatus, unanswered int, silent s
 		selects := func(job k8s.Job) bool { return labels.SelectorFromValidatedSet(job.NodeSelector).Matches(node) }
 		if slices.ContainsFunc(jobs, selects) {
 			s.Nodes++
-			silent = node[nameField]
+			silent = node[placement.NameField]
 		}
 	}
 	return s, unanswered, silent

@@ -19,6 +19,7 @@ import (
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/warmers/imagelist"
 	"github.com/larder/larder/warmers/kube/internal/k8s"
+	"github.com/larder/larder/warmers/kube/internal/placement"
 	"github.com/larder/larder/warmers/preflight"
 )
 
@@ -34,7 +35,7 @@ type workload struct {
 	images    []mention
 	secrets   []string
 	account   string
-	placement placement
+	placement placement.Terms
 }
 
 // mention is an image, and where in a workload it stands.
@@ -103,7 +104,7 @@ func workloadOf(object *unstructured.Unstructured) workload {
 	w.images = mentions(fmt.Appendf(nil, `{"apiVersion": "v1", "kind": "Pod", "spec": %s}`, content), &pod)
 	w.secrets = namesOf(pod.ImagePullSecrets)
 	w.account = cmp.Or(pod.ServiceAccountName, "default")
-	w.placement = placementOf(pod)
+	w.placement = placement.TermsOf(pod)
 	if w.owner != "" && w.object.Kind == "Pod" { // There may be one on every node, so little of it is kept.
 		w = workload{object: corev1.ObjectReference{Kind: "Pod"}, owner: w.owner, running: true, images: w.images}
 	}

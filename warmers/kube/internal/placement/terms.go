@@ -1,4 +1,5 @@
-package kube
+// Package placement works out on which nodes a pod may run.
+package placement
 
 import (
 	"maps"
@@ -12,13 +13,14 @@ import (
 	"github.com/larder/larder/registry/oci"
 )
 
-// nameField stands among a node's labels for its name, as it does in an affinity.
-const nameField = "metadata.name"
+// NameField stands among a node's labels for its name, as it does in an affinity.
+const NameField = "metadata.name"
 
-// placement is the terms of which a node must meet one. With none, any node will do.
-type placement [][]corev1.NodeSelectorRequirement
+// Terms are a pod's node selector and required affinity, of which a node must meet one. With none, any node will do.
+type Terms [][]corev1.NodeSelectorRequirement
 
-func placementOf(pod corev1.PodSpec) (p placement) {
+// TermsOf reads a pod's terms.
+func TermsOf(pod corev1.PodSpec) (p Terms) {
 	var always []corev1.NodeSelectorRequirement
 	is := func(key, value string) {
 		always = append(always, corev1.NodeSelectorRequirement{
@@ -37,7 +39,7 @@ func placementOf(pod corev1.PodSpec) (p placement) {
 		p = append(p, slices.Concat(always, term.MatchExpressions, term.MatchFields))
 	}
 	if len(p) == 0 && len(always) > 0 {
-		return placement{always}
+		return Terms{always}
 	}
 	return p
 }
@@ -54,7 +56,7 @@ func requiredTerms(affinity *corev1.Affinity) []corev1.NodeSelectorTerm {
 }
 
 // admits reports whether a node's labels meet the terms. Of an imagined node, only the platform is known.
-func (p placement) admits(node labels.Set, imagined bool) bool {
+func (p Terms) admits(node labels.Set, imagined bool) bool {
 	fails := func(r corev1.NodeSelectorRequirement) bool {
 		value, has := node[strings.Replace(r.Key, "beta.kubernetes.io/", "kubernetes.io/", 1)]
 		if !has {
@@ -73,7 +75,7 @@ func (p placement) admits(node labels.Set, imagined bool) bool {
 }
 
 // named gives the values that the terms ask of a label.
-func (p placement) named(key string) (values []string) {
+func (p Terms) named(key string) (values []string) {
 	for _, r := range slices.Concat(p...) {
 		if r.Key == key && r.Operator == corev1.NodeSelectorOpIn {
 			values = append(values, r.Values...)
@@ -82,13 +84,14 @@ func (p placement) named(key string) (values []string) {
 	return values
 }
 
-func platformOf(node labels.Set) oci.Platform {
+// PlatformOf reads a node's platform from its labels.
+func PlatformOf(node labels.Set) oci.Platform {
 	return oci.PlatformOf(v1.Platform{OS: node[corev1.LabelOSStable], Architecture: node[corev1.LabelArchStable]})
 }
 
-// platforms are the configured ones and the nodes' that a pod could run on. If that is
+// Platforms are the configured ones and the nodes' that a pod could run on. If that is
 // none, as for a node pool that is scaled to zero, they are those that it asks for.
-func (p placement) platforms(configured []oci.Platform, nodes []labels.Set) (names []string) {
+func (p Terms) Platforms(configured []oci.Platform, nodes []labels.Set) (names []string) {
 	if len(configured) == 0 {
 		return []string{"all"}
 	}
@@ -101,9 +104,9 @@ func (p placement) platforms(configured []oci.Platform, nodes []labels.Set) (nam
 	seen := map[[2]string]bool{}
 	for _, node := range nodes {
 		kind := [2]string{node[corev1.LabelOSStable], node[corev1.LabelArchStable]}
-		if !seen[kind] && platformOf(node).Real() && p.admits(node, false) {
+		if !seen[kind] && PlatformOf(node).Real() && p.admits(node, false) {
 			seen[kind] = true
-			names = append(names, platformOf(node).String())
+			names = append(names, PlatformOf(node).String())
 		}
 	}
 	if len(names) == 0 {
@@ -118,8 +121,8 @@ func (p placement) platforms(configured []oci.Platform, nodes []labels.Set) (nam
 	return slices.Compact(names)
 }
 
-// certain reports whether the pod's platforms are more than a guess.
-func (p placement) certain(nodes []labels.Set) bool {
+// Certain reports whether the pod's platforms are more than a guess.
+func (p Terms) Certain(nodes []labels.Set) bool {
 	admitted := func(node labels.Set) bool { return p.admits(node, false) }
 	return len(p.named(corev1.LabelArchStable)) > 0 || slices.ContainsFunc(nodes, admitted)
 }
