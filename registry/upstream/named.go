@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/larder/larder/internal/pullsecret"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/registry/upstream/internal/credentials"
 )
@@ -74,12 +75,16 @@ func (l Logins) Keyring() Keyring {
 }
 
 // PullSecrets reads Docker configs as the kubelet does: a key may have wildcards and a path, and the
-// longest comes first.
+// longest comes first. It passes over a malformed config.
 func PullSecrets(configs [][]byte) Keyring {
-	secrets := credentials.PullSecrets(configs)
+	logins := pullsecret.Keyring{}
+	for _, content := range configs {
+		config, _ := pullsecret.Parse(content)
+		logins.Add(config)
+	}
 	return func(repo oci.Repo) (found []Credential) {
-		for _, c := range secrets.Match(repo.Host, repo.Name) {
-			found = append(found, credentialOf(c))
+		for _, login := range logins.For(repo.Host, repo.Name) {
+			found = append(found, Credential{Username: login.Username, Password: login.Password})
 		}
 		return found
 	}

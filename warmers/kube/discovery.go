@@ -25,8 +25,7 @@ func (c *Controller) watchWorkloads() {
 		c.views.workloads = append(c.views.workloads, watch(c, k8s.Query{Resource: resource}, workloadOf))
 	}
 	if !c.Namespaced {
-		namespaces := k8s.Resource{Version: "v1", Resource: "namespaces"}
-		c.views.namespaces = watch(c, k8s.Query{Resource: namespaces}, labelsOf)
+		c.views.namespaces = watch(c, k8s.Query{Resource: k8s.Namespaces}, labelsOf)
 	}
 }
 

@@ -32,8 +32,6 @@ type imageOf struct {
 	reference string
 }
 
-var serviceAccounts = k8s.Resource{Version: "v1", Resource: "serviceaccounts"}
-
 // groupOf also reports whether the API could say which secrets the workload has.
 func (c *Controller) groupOf(ctx context.Context, w workload, platforms []string) (g group, known bool) {
 	g = group{platforms: strings.Join(platforms, ",")}
@@ -42,8 +40,8 @@ func (c *Controller) groupOf(ctx context.Context, w workload, platforms []string
 	// A pod gets its account's secrets only if it names none.
 	if len(secrets) == 0 && w.account != "" {
 		var err error
-		secrets, err = c.accounts.Get(w.object.Namespace+"/"+w.account, func() ([]string, error) {
-			account, err := k8s.Get[corev1.ServiceAccount](ctx, c.client, serviceAccounts, w.object.Namespace, w.account)
+		secrets, err = c.accounts.Get(k8s.Name{Namespace: w.object.Namespace, Name: w.account}, func() ([]string, error) {
+			account, err := k8s.Get[corev1.ServiceAccount](ctx, c.client, k8s.ServiceAccounts, w.object.Namespace, w.account)
 			return namesOf(account.ImagePullSecrets), err
 		})
 		known = err == nil || apierrors.IsForbidden(err) || apierrors.IsNotFound(err)

@@ -1,14 +1,11 @@
 package credentials
 
 import (
-	"bytes"
 	"cmp"
 	"maps"
 	"path"
 	"slices"
 	"strings"
-
-	"github.com/docker/cli/cli/config"
 
 	"github.com/larder/larder/registry/oci"
 )
@@ -60,20 +57,4 @@ func (k Keyring) Match(host, repo string) (found []Credential) {
 		}
 	}
 	return found
-}
-
-// PullSecrets reads the Docker configs of a pod's pull secrets.
-func PullSecrets(configs [][]byte) (keyring Keyring) {
-	for _, content := range configs {
-		file, err := config.LoadFromReader(bytes.NewReader(content))
-		if err != nil {
-			continue // The kubelet passes it over too.
-		}
-		byKey := map[string]Credential{}
-		for text, auth := range file.AuthConfigs {
-			byKey[text] = Credential{Username: auth.Username, Password: auth.Password}
-		}
-		keyring.add(byKey)
-	}
-	return keyring
 }

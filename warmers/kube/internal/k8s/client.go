@@ -30,11 +30,14 @@ type Resource = schema.GroupVersionResource
 
 // The resources that more than one package uses.
 var (
-	Nodes      = Resource{Version: "v1", Resource: "nodes"}
-	Pods       = Resource{Version: "v1", Resource: "pods"}
-	ConfigMaps = Resource{Version: "v1", Resource: "configmaps"}
-	Secrets    = Resource{Version: "v1", Resource: "secrets"}
-	Leases     = Resource{Group: "coordination.k8s.io", Version: "v1", Resource: "leases"}
+	Nodes           = Resource{Version: "v1", Resource: "nodes"}
+	Pods            = Resource{Version: "v1", Resource: "pods"}
+	ConfigMaps      = Resource{Version: "v1", Resource: "configmaps"}
+	Secrets         = Resource{Version: "v1", Resource: "secrets"}
+	Namespaces      = Resource{Version: "v1", Resource: "namespaces"}
+	ServiceAccounts = Resource{Version: "v1", Resource: "serviceaccounts"}
+	DaemonSets      = Resource{Group: "apps", Version: "v1", Resource: "daemonsets"}
+	Leases          = Resource{Group: "coordination.k8s.io", Version: "v1", Resource: "leases"}
 )
 
 const callTimeout = 10 * time.Second
@@ -46,8 +49,8 @@ type Client struct {
 	Namespace string
 	Log       *slog.Logger
 
-	secrets *Memo[[]byte]
-	events  *lru.Cache[string, time.Time]
+	PullSecrets *Memo[PullSecret]
+	events      *lru.Cache[string, time.Time]
 }
 
 // The library would log every failed watch, which a View reports once.
@@ -65,11 +68,11 @@ func New(path string, log *slog.Logger) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--kubeconfig: %w", err)
 	}
-	config.QPS = 50
-	config.Burst = 100
+	config.QPS = 100
+	config.Burst = 200
 	config.UserAgent = "larder"
 
-	c := &Client{Log: log, secrets: NewMemo[[]byte](time.Minute)}
+	c := &Client{Log: log, PullSecrets: NewMemo[PullSecret](time.Minute)}
 	c.events = bounded.NewLRU[string, time.Time](20_000)
 	c.Namespace, _, err = loader.Namespace()
 	if err != nil {

@@ -1,7 +1,6 @@
 package k8s
 
 import (
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -97,12 +96,12 @@ func TestKeyringHasTheSecretsThatCouldBeRead(t *testing.T) {
 	t.Parallel()
 	api := k8stest.New(t)
 	api.Apply(k8stest.PullSecret("team", "current", rig.Host, "first", "pw"))
-	legacy := base64.StdEncoding.EncodeToString([]byte(`{"up.test": {"username": "second", "password": "pw"}}`))
-	api.Apply(`{apiVersion: v1, kind: Secret, metadata: {namespace: team, name: old}, data: {.dockercfg: ` + legacy + `}}`)
-	api.Apply(`{apiVersion: v1, kind: Secret, metadata: {namespace: team, name: opaque}}`)
+	const legacy = `{"up.test": {"username": "second", "password": "pw"}}`
+	api.Apply(k8stest.Secret("team", "old", "kubernetes.io/dockercfg", ".dockercfg", legacy))
+	api.Apply(k8stest.Secret("team", "opaque", "Opaque", ".dockerconfigjson", `{"auths": `+legacy+`}`))
 
 	keyring, err := newClient(t, api).Keyring(t.Context(), "team", []string{"current", "opaque", "old"})
-	require.ErrorContains(t, err, "the pull secret opaque cannot be read")
+	require.ErrorContains(t, err, "the pull secret opaque cannot be read: its type is not")
 	var users []string
 	for _, login := range keyring(rig.Repo("app")) {
 		users = append(users, login.Username)
@@ -110,11 +109,25 @@ func TestKeyringHasTheSecretsThatCouldBeRead(t *testing.T) {
 	require.Equal(t, []string{"first", "second"}, users)
 }
 
+func TestMalformedSecretLeavesNoLogin(t *testing.T) {
+	t.Parallel()
+	api := k8stest.New(t)
+	api.Apply(k8stest.PullSecret("team", "good", rig.Host, "first", "pw"))
+	api.Apply(k8stest.Secret("team", "bad", "kubernetes.io/dockercfg", ".dockercfg", `{"other.test": {"auth": "!"}}`))
+
+	client := newClient(t, api)
+	names := []string{"good", "bad", "missing"}
+	keyring, err := client.Keyring(t.Context(), "team", names)
+	require.ErrorContains(t, err, "the pull secret bad cannot be read: it is malformed")
+	require.Empty(t, keyring(rig.Repo("app")))
+	require.True(t, client.LastSecretError("team", names).Malformed())
+}
+
 func TestMemoOutlastsAnOutageButNotADeletion(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		memo := NewMemo[string](time.Minute)
 		get := func(value string, err error) string {
-			value, _ = memo.Get("key", func() (string, error) { return value, err })
+			value, _ = memo.Get(Name{Name: "key"}, func() (string, error) { return value, err })
 			return value
 		}
 		require.Equal(t, "first", get("first", nil))

@@ -13,10 +13,14 @@ import (
 
 // PullSecret returns the document of a Secret with a login for a registry.
 func PullSecret(namespace, name, host, user, password string) string {
-	config := fmt.Appendf(nil, `{"auths": {%q: {"username": %q, "password": %q}}}`, host, user, password)
-	return fmt.Sprintf(
-		`{apiVersion: v1, kind: Secret, metadata: {namespace: %s, name: %s}, data: {.dockerconfigjson: %s}}`,
-		namespace, name, base64.StdEncoding.EncodeToString(config))
+	config := fmt.Sprintf(`{"auths": {%q: {"username": %q, "password": %q}}}`, host, user, password)
+	return Secret(namespace, name, "kubernetes.io/dockerconfigjson", ".dockerconfigjson", config)
+}
+
+// Secret returns the document of a Secret with one key.
+func Secret(namespace, name, secretType, key, content string) string {
+	return fmt.Sprintf(`{apiVersion: v1, kind: Secret, metadata: {namespace: %s, name: %s}, type: %s, data: {%s: %s}}`,
+		namespace, name, secretType, key, base64.StdEncoding.EncodeToString([]byte(content)))
 }
 
 // Metrics is a meter whose gauges a test can read.

@@ -43,10 +43,11 @@ type Fault int
 
 // The faults. All but Hang are the status of the answer.
 const (
-	Hang        Fault = -1
-	Forbidden   Fault = http.StatusForbidden
-	Absent      Fault = http.StatusNotFound
-	Unavailable Fault = http.StatusServiceUnavailable
+	Hang         Fault = -1
+	Unauthorized Fault = http.StatusUnauthorized
+	Forbidden    Fault = http.StatusForbidden
+	Absent       Fault = http.StatusNotFound
+	Unavailable  Fault = http.StatusServiceUnavailable
 )
 
 // Server is a running API server.
