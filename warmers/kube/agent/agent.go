@@ -14,11 +14,11 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/larder/larder/internal/background"
 	"github.com/larder/larder/registry/nodeconfig"
 	"github.com/larder/larder/warmers/kube/internal/k8s"
+	"github.com/larder/larder/warmers/kube/internal/placement"
 )
 
 // Config holds the dependencies and settings of an Agent.
@@ -26,6 +26,9 @@ type Config struct {
 	Kubeconfig string
 	// Node and Pod are this agent's own.
 	Node, Pod string
+	// DaemonSet names the agent's own, and its service account. With it the agent leaves its files
+	// to the next one, and reports the node's state. Without it the files go when the agent stops.
+	DaemonSet string
 	// Service has the mirror's address. Hosts.Mirror, if it is set, overrules that.
 	Service string
 	Hosts   nodeconfig.Config
@@ -50,7 +53,7 @@ type state string
 
 const (
 	starting     state = "Starting"
-	proven       state = "Proven"
+	proven       state = k8s.Proven
 	mirrorDown   state = "MirrorDown"
 	cannotWrite  state = "CannotWrite"
 	runtimeDown  state = "RuntimeDown"
@@ -58,17 +61,28 @@ const (
 	cannotBeUsed state = "RuntimeCannotReachMirror"
 )
 
+// condition is a state with its cause, and what mends it.
+type condition struct {
+	state        state
+	message, fix string
+}
+
+// placeholderMirror stands in where the mirror's address does not matter.
+const placeholderMirror = "https://mirror.invalid"
+
 // Agent looks after one node.
 type Agent struct {
 	Config
+	install string // NAMESPACE/SERVICE
 	client  *k8s.Client
 	runtime runtime
 	node    *k8s.View[node]
+	account *k8s.View[string] // nil outside a DaemonSet
 	started time.Time
 	every   intervals
 
-	mirror atomic.Pointer[string] // the URL that the node's files name; nil while there are none
-	state  atomic.Pointer[state]
+	entries   atomic.Pointer[entries] // nil while the agent has no files
+	condition atomic.Pointer[condition]
 }
 
 // intervals say how often the agent does each thing. Tests shorten them.
@@ -92,15 +106,15 @@ var defaultIntervals = intervals{
 
 type node struct {
 	reference corev1.ObjectReference
-	labels    labels.Set
+	placement placement.Node
 	taints    []corev1.Taint
 }
 
 // New checks the configuration. It contacts nobody.
 func New(c Config) (a *Agent, err error) {
 	a = &Agent{Config: c, started: time.Now(), every: defaultIntervals}
-	a.state.Store(new(starting))
-	_, err = a.plan(cmp.Or(c.Hosts.Mirror, "https://mirror.invalid"))
+	a.condition.Store(&condition{state: starting})
+	_, err = a.plan(cmp.Or(c.Hosts.Mirror, placeholderMirror))
 	switch {
 	case err != nil:
 		return nil, err
@@ -113,7 +127,8 @@ func New(c Config) (a *Agent, err error) {
 	if err != nil {
 		return nil, err
 	}
-	a.Hosts.Agent = a.client.Namespace + "/" + cmp.Or(c.Service, "larder")
+	a.install = a.client.Namespace + "/" + cmp.Or(c.Service, "larder")
+	a.Hosts.Agent = a.install + runningSuffix
 	a.runtime, err = dialRuntime(c.Socket)
 	if err != nil {
 		return nil, err
@@ -121,7 +136,7 @@ func New(c Config) (a *Agent, err error) {
 	_, err = c.Meter.Int64ObservableGauge("larder_node_state",
 		metric.WithDescription("1 for the state that this node's use of the mirror is in."),
 		metric.WithInt64Callback(func(_ context.Context, o metric.Int64Observer) error {
-			o.Observe(1, metric.WithAttributes(attribute.String("state", string(*a.state.Load()))))
+			o.Observe(1, metric.WithAttributes(attribute.String("state", string(a.state()))))
 			return nil
 		}))
 	return a, err
@@ -129,20 +144,31 @@ func New(c Config) (a *Agent, err error) {
 
 func nodeOf(object *unstructured.Unstructured) node {
 	n, _ := k8s.Decode[corev1.Node](object) // The API server has validated it.
-	return node{reference: k8s.Reference(object), labels: n.Labels, taints: n.Spec.Taints}
+	return node{reference: k8s.Reference(object), placement: placement.NodeOf(n), taints: n.Spec.Taints}
 }
 
-// Run works until ctx ends, and then removes its files.
+// Run works until ctx ends. It then removes its files, unless its DaemonSet will start another agent.
 func (a *Agent) Run(ctx context.Context) error {
+	release := a.takeTurn(ctx)
+	defer release()
+	if ctx.Err() != nil {
+		return a.runtime.Close()
+	}
+	_ = a.adopt() // It is tried again with each write, where a failure shows.
+
+	a.watchAccount(ctx)
 	a.node = k8s.Watch(ctx, a.client, k8s.Query{Resource: k8s.Nodes, Name: a.Node}, nodeOf, func() {})
 	var all background.Group
 	all.GoRestarting(ctx, func() { a.keepProving(ctx) })
 	all.GoRestarting(ctx, func() { a.liftStartupTaint(ctx) })
+	if a.DaemonSet != "" {
+		all.GoRestarting(ctx, func() { a.keepReporting(ctx) })
+	}
 	if a.PrePull != "" {
 		all.GoRestarting(ctx, func() { a.keepPulling(ctx) })
 	}
 	background.Restarting(ctx, func() { a.keepHosts(ctx) })
-	err := a.removeHosts()
+	err := a.handOver(ctx)
 	all.Wait()
 	return errors.Join(err, a.runtime.Close())
 }
@@ -155,18 +181,26 @@ func (a *Agent) thisNode() (node, bool) {
 	return node{}, false
 }
 
-func (a *Agent) setState(ctx context.Context, s state, message string) {
-	before := a.state.Swap(&s)
-	if *before != s {
-		level := slog.LevelWarn
-		if s == proven {
-			level = slog.LevelInfo
+func (a *Agent) state() state { return a.condition.Load().state }
+
+func (a *Agent) setCondition(ctx context.Context, c condition) {
+	// A cause may differ each time, as by a port's number, and is not worth a write to the API for that.
+	before := a.condition.Load()
+	if before.state == c.state && before.fix == c.fix && c.state != proven {
+		c = *before
+	}
+	a.condition.Store(&c)
+	if c.state == proven {
+		if before.state != proven {
+			a.Log.Info(c.message, "state", c.state)
 		}
-		a.Log.Log(ctx, level, message, "state", s)
+		return
 	}
-	if s != proven {
-		a.warn(ctx, string(s), "", message)
+	message := c.message + "; " + c.fix
+	if before.state != c.state {
+		a.Log.Warn(message, "state", c.state)
 	}
+	a.warn(ctx, string(c.state), "", message)
 }
 
 // warn does not wait for the API, whose failure must not keep a hung mirror's files in place.

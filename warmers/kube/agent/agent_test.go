@@ -34,6 +34,7 @@ type testNode struct {
 	metrics    k8stest.Metrics
 	logs       *rig.Buffer
 	config     Config
+	agent      *Agent
 	mirrorDown atomic.Bool
 	stop       func()
 }
@@ -84,6 +85,7 @@ func (n *testNode) start() {
 func (n *testNode) startAgent() {
 	a, err := New(n.config)
 	require.NoError(n.t, err)
+	n.agent = a
 	const soon = 20 * time.Millisecond
 	a.every = intervals{probe: soon, poll: soon, proof: time.Hour, retryProof: soon, recheck: soon, retryPull: soon}
 
@@ -278,4 +280,19 @@ func TestWrongSettingsAreRefusedByName(t *testing.T) {
 		_, err := New(config)
 		require.ErrorContains(t, err, says)
 	}
+}
+
+func TestOneSickReplicaDoesNotTakeTheMirrorAway(t *testing.T) {
+	n := newNode(t)
+	var probes atomic.Int64
+	balancer := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		if probes.Add(1)%4 != 0 {
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}
+	}))
+	t.Cleanup(balancer.Close)
+	n.config.Hosts.Mirror = balancer.URL
+	n.startAgent()
+	rig.Eventually(t, "many probes have failed", func() bool { return probes.Load() > 30 })
+	require.NotContains(t, n.logs.String(), mirrorDown)
 }

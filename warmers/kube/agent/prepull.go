@@ -10,7 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/go-logr/logr"
 	"google.golang.org/grpc/status"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -23,6 +22,7 @@ import (
 	"github.com/larder/larder/internal/pause"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/warmers/kube/internal/k8s"
+	"github.com/larder/larder/warmers/kube/internal/placement"
 )
 
 const (
@@ -87,26 +87,16 @@ func (a *Agent) keepPulling(ctx context.Context) {
 	}
 }
 
-// toleratesTaints is false on a node that was tainted after the agent came.
-func (p *puller) toleratesTaints(n node) bool {
-	for _, taint := range n.taints {
-		tolerates := func(t corev1.Toleration) bool { return t.ToleratesTaint(logr.Discard(), &taint, true) }
-		tolerated := slices.ContainsFunc(p.pod.Spec.Tolerations, tolerates)
-		if taint.Effect != corev1.TaintEffectPreferNoSchedule && !tolerated {
-			return false
-		}
-	}
-	return true
-}
-
 // work starts the pulls that are due, and says how each job stands.
 func (p *puller) work(ctx context.Context, n node, jobs []k8s.Job) k8s.Report {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	report := k8s.Report{Node: p.agent.Node, Jobs: map[string]k8s.Outcome{}}
 	wanted := map[k8s.JobImage]*pull{}
+	// The node may have been tainted after the agent came.
+	_, repelled := placement.Of(p.pod.Spec).Untolerated(n.placement)
 	for _, job := range jobs {
-		selected := p.toleratesTaints(n) && labels.SelectorFromValidatedSet(job.NodeSelector).Matches(n.labels)
+		selected := !repelled && labels.SelectorFromValidatedSet(job.NodeSelector).Matches(n.placement.Labels)
 		outcome := k8s.Outcome{Selected: selected, Failures: map[string]string{}}
 		for _, image := range job.Images {
 			if !outcome.Selected {
@@ -130,7 +120,7 @@ func (p *puller) work(ctx context.Context, n node, jobs []k8s.Job) k8s.Report {
 
 // start waits for the proof: without the mirror, every node would go to the origin at once.
 func (p *puller) start(ctx context.Context, job k8s.Job, image k8s.JobImage, state *pull) (failure string) {
-	if s := *p.agent.state.Load(); s != proven {
+	if s := p.agent.state(); s != proven {
 		if !state.tried && s != starting {
 			return fmt.Sprintf("it was not pulled, since this node does not pull through the mirror (%s)", s)
 		}

@@ -45,15 +45,19 @@ func (a *Agent) keepProving(ctx context.Context) {
 	var due time.Time
 	var last string
 	for pause.For(ctx, a.every.poll/4) {
-		mirror := *cmp.Or(a.mirror.Load(), new(""))
+		mirror := cmp.Or(a.entries.Load(), new(entries)).mirror
 		if mirror != "" && (mirror != last || time.Now().After(due)) {
-			s, message := a.prove(ctx, mirror)
+			c := a.prove(ctx, mirror)
+			// A first failure may be a replica that is stopping, or an earlier agent that took the probe's file along.
+			if c.state != proven && c.state != a.state() && pause.For(ctx, 2*a.every.probe) {
+				c = a.prove(ctx, mirror)
+			}
 			due = time.Now().Add(a.every.retryProof)
-			if s == proven {
+			if c.state == proven {
 				due = time.Now().Add(a.every.proof)
 			}
-			if a.mirror.Load() != nil && ctx.Err() == nil {
-				a.setState(ctx, s, message)
+			if a.entries.Load() != nil && ctx.Err() == nil {
+				a.setCondition(ctx, c)
 			}
 		}
 		last = mirror
@@ -62,12 +66,16 @@ func (a *Agent) keepProving(ctx context.Context) {
 
 // prove has the runtime pull from a host that exists only in the agent's files. The mirror's
 // answer to that is one that nothing else gives, and it leaves nothing on the node.
-func (a *Agent) prove(ctx context.Context, mirror string) (state, string) {
+func (a *Agent) prove(ctx context.Context, mirror string) condition {
 	ctx, cancel := context.WithTimeout(ctx, proofTimeout)
 	defer cancel()
 	version, err := a.runtime.Version(ctx, &cri.VersionRequest{})
 	if err != nil {
-		return runtimeDown, fmt.Sprintf("the runtime does not answer at %s: %v", a.Socket, err)
+		return condition{
+			state:   runtimeDown,
+			message: fmt.Sprintf("the runtime does not answer at %s: %v", a.Socket, err),
+			fix:     "set nodeAgent.socket to the runtime's socket",
+		}
 	}
 
 	probe := &cri.ImageSpec{Image: oci.ProbeHost + "/probe:1"}
@@ -76,15 +84,21 @@ func (a *Agent) prove(ctx context.Context, mirror string) (state, string) {
 	answer := status.Convert(err).Message()
 	switch {
 	case strings.Contains(answer, http.StatusText(http.StatusTeapot)):
-		return proven, name + " pulls through the mirror"
+		return condition{state: proven, message: name + " pulls through the mirror"}
 	case strings.Contains(answer, path.Base(mirror)):
-		const advice = "look at its proxy settings and at the mirror's certificate"
-		return cannotBeUsed, fmt.Sprintf("%s tries the mirror and fails; %s: %s", name, advice, answer)
+		return condition{
+			state:   cannotBeUsed,
+			message: name + " tries the mirror and fails: " + answer,
+			fix:     "look at its proxy settings, and at the mirror's certificate and nodeAgent.caSecret",
+		}
 	case version.GetRuntimeName() != "containerd":
-		return notUsed, name + " does not read hosts.toml: configure it with larder hosts"
+		return condition{state: notUsed, message: name + " does not read hosts.toml", fix: "configure it with larder hosts"}
 	}
-	return notUsed, fmt.Sprintf("%s does not use the mirror: %s. Set it to exactly %q, and restart containerd",
-		name, a.configPath(ctx), a.Dir)
+	return condition{
+		state:   notUsed,
+		message: name + " does not use the mirror: " + a.configPath(ctx),
+		fix:     fmt.Sprintf("set config_path to exactly %q, and restart containerd", a.Dir),
+	}
 }
 
 // configPath says what is known of the setting. containerd 2 no longer states it.

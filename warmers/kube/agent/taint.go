@@ -17,7 +17,7 @@ func (a *Agent) liftStartupTaint(ctx context.Context) {
 	isStartupTaint := func(t corev1.Taint) bool { return t.Key == a.StartupTaint }
 	for a.StartupTaint != "" && pause.For(ctx, a.every.poll) {
 		n, _ := a.thisNode()
-		isProven := *a.state.Load() == proven
+		isProven := a.state() == proven
 		due := isProven || time.Since(a.started) >= a.StartupTimeout
 		if !due || !slices.ContainsFunc(n.taints, isStartupTaint) {
 			continue

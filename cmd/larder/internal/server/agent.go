@@ -9,11 +9,13 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"syscall"
 	"time"
 
 	"github.com/spf13/pflag"
 
 	"github.com/larder/larder/internal/background"
+	"github.com/larder/larder/internal/pause"
 	"github.com/larder/larder/warmers/kube/agent"
 )
 
@@ -34,6 +36,8 @@ func (s *AgentSettings) AddFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&s.listen, "agent-listen", "127.0.0.1:5003", "`address` of the agent's metrics")
 	flags.StringVar(&c.Node, "node-name", "", "`name` of this node")
 	flags.StringVar(&c.Pod, "pod-name", "", "`name` of the agent's pod")
+	flags.StringVar(&c.DaemonSet, "daemon-set", "",
+		"`name` of the agent's DaemonSet and service account; the hosts files then outlast a restart")
 	flags.StringVar(&c.Service, "mirror-service", "", "`name` of the mirror's Service, in the agent's namespace")
 	flags.StringVar(&c.Hosts.Mirror, "mirror", "", "`URL` of the mirror, in place of the Service's address")
 	flags.StringVar(&c.CAFile, "mirror-ca", "", "CA `file` of an https mirror, which is copied to the node")
@@ -68,11 +72,25 @@ func RunAgent(ctx context.Context, s AgentSettings, logs io.Writer) error {
 		return err
 	}
 
-	socket, err := new(net.ListenConfig).Listen(ctx, "tcp", s.listen)
+	server := &http.Server{Handler: metrics.handler, ReadHeaderTimeout: 10 * time.Second}
+	err = serveMetrics(ctx, server, s.listen)
+	if errors.Is(err, syscall.EADDRINUSE) && s.config.DaemonSet != "" {
+		// In an upgrade the previous agent stops only once this one runs.
+		s.config.Log.Info("the metrics wait for their port", "address", s.listen)
+		background.Go(func() {
+			pause.Until(ctx, time.Second, func() bool { return serveMetrics(ctx, server, s.listen) == nil })
+		})
+	} else if err != nil {
+		return err
+	}
+	return errors.Join(a.Run(ctx), server.Close())
+}
+
+func serveMetrics(ctx context.Context, server *http.Server, address string) error {
+	socket, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 	if err != nil {
 		return fmt.Errorf("--agent-listen: %w", err)
 	}
-	server := &http.Server{Handler: metrics.handler, ReadHeaderTimeout: 10 * time.Second}
 	background.Go(func() { _ = server.Serve(socket) }) // It ends with Close.
-	return errors.Join(a.Run(ctx), server.Close())
+	return nil
 }

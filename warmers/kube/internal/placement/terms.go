@@ -1,4 +1,3 @@
-// Package placement works out on which nodes a pod may run.
 package placement
 
 import (

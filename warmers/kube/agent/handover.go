@@ -1,0 +1,117 @@
+package agent
+
+import (
+	"bytes"
+	"context"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/gofrs/flock"
+	"github.com/google/renameio/v2"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/larder/larder/registry/nodeconfig"
+	"github.com/larder/larder/warmers/kube/internal/k8s"
+	"github.com/larder/larder/warmers/kube/internal/placement"
+)
+
+// The first line of each file is a mark that names its owner. Files that wait for an agent, as on a new
+// node or across a restart, name the install. A running agent adds this to the name. An agent of an
+// earlier release, which removes its files whenever it stops, then no longer takes them for its own.
+const runningSuffix = " (running)"
+
+// askBeforeStopping is well within the time that the kubelet gives a pod to stop.
+const askBeforeStopping = 10 * time.Second
+
+// takeTurn waits until no other agent looks after the folder, since in an upgrade two run side by side.
+func (a *Agent) takeTurn(ctx context.Context) (release func()) {
+	_ = os.MkdirAll(a.Dir, 0o755) // A folder that cannot be written shows as the node's state.
+	lock := flock.New(a.Dir, flock.SetFlag(os.O_RDONLY))
+	if locked, err := lock.TryLock(); err == nil && !locked {
+		a.Log.Info("waiting for the previous agent to stop")
+		_, _ = lock.TryLockContext(ctx, a.every.poll/4)
+	}
+	return func() { _ = lock.Unlock() }
+}
+
+// adopt takes over the files that wait for an agent.
+func (a *Agent) adopt() error { return a.changeOwner(a.install, a.Hosts.Agent) }
+
+// handOver leaves the files to the next agent, or removes them if none will come.
+func (a *Agent) handOver(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), askBeforeStopping)
+	defer cancel()
+	if a.DaemonSet != "" && a.hasSuccessor(ctx) {
+		a.Log.Info("the hosts files stay for the next agent")
+		return a.changeOwner(a.Hosts.Agent, a.install)
+	}
+	a.Log.Info("the hosts files are removed, since no agent will follow")
+	return a.removeHosts()
+}
+
+// watchAccount follows the agent's service account, for hasSuccessor.
+func (a *Agent) watchAccount(ctx context.Context) {
+	if a.DaemonSet == "" {
+		return
+	}
+	query := k8s.Query{Resource: k8s.ServiceAccounts, Namespace: a.client.Namespace, Name: a.DaemonSet}
+	a.account = k8s.Watch(ctx, a.client, query, (*unstructured.Unstructured).GetName, func() {})
+}
+
+// hasSuccessor reports whether the DaemonSet will start another agent on this node. In doubt, it will.
+func (a *Agent) hasSuccessor(ctx context.Context) bool {
+	set, err := k8s.Get[struct {
+		Metadata metav1.ObjectMeta
+		Spec     struct{ Template corev1.PodTemplateSpec }
+	}](ctx, a.client, k8s.DaemonSets, a.client.Namespace, a.DaemonSet)
+	switch {
+	case apierrors.IsNotFound(err), set.Metadata.DeletionTimestamp != nil:
+		return false
+	case apierrors.IsUnauthorized(err), apierrors.IsForbidden(err):
+		// An uninstall takes the agent's rights away, but so do a rollback and a forced deletion of its pod.
+		// The watch was opened before, and so has seen whether the account went too.
+		return len(a.account.Items()) > 0
+	case err != nil:
+		return true
+	}
+
+	// A namespace that is being deleted loses its pods first.
+	namespace, _ := k8s.Get[corev1.Namespace](ctx, a.client, k8s.Namespaces, "", a.client.Namespace)
+	if namespace.DeletionTimestamp != nil {
+		return false
+	}
+	n, known := a.thisNode()
+	return !known || placement.OfDaemonSet(set.Spec.Template.Spec).Fits(n.placement)
+}
+
+// changeOwner replaces the mark of one owner's files.
+func (a *Agent) changeOwner(from, to string) error {
+	oldMark, newMark := markOf(from), markOf(to)
+	names, err := fs.Glob(os.DirFS(a.Dir), "*/*")
+	for _, name := range names {
+		path := filepath.Join(a.Dir, name)
+		content, _ := os.ReadFile(path) // What cannot be read is nobody's.
+		rest, marked := bytes.CutPrefix(content, []byte(oldMark))
+		if !marked {
+			continue
+		}
+		if err := renameio.WriteFile(path, append([]byte(newMark), rest...), 0o644); err != nil {
+			return err
+		}
+	}
+	return err
+}
+
+func markOf(owner string) string {
+	// The configuration is valid, so there is a file.
+	config := nodeconfig.Config{Mirror: placeholderMirror, CatchAll: true, Agent: owner}
+	plan, _ := nodeconfig.NewPlan("containerd", config)
+	mark, _, _ := strings.Cut(plan.Files[0].Content, "\n")
+	return mark
+}
