@@ -2,8 +2,11 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"path"
+	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -43,6 +46,8 @@ func newHosts() *cobra.Command {
 		"Red Hat registry `NAME` to mirror for CRI-O, podman or OpenShift all the same (repeatable)")
 	flags.BoolVar(&h.config.CatchAll, "default", false,
 		"also send every other registry to the mirror, whose 404 then hides their login errors")
+	flags.StringVar(&h.config.Agent, "for-agent", "",
+		"write files that the node agent of the install `NAMESPACE/NAME` takes over, as for a node image")
 	flags.StringVar(&h.runtime, "runtime", "containerd", "`name`: "+strings.Join(nodeconfig.Runtimes(), ", "))
 	flags.BoolVar(&h.write, "write", false, "write the files to where the runtime looks")
 	flags.StringVar(&h.dir, "dir", "", "write the files to this `folder`")
@@ -60,6 +65,9 @@ func (h *hostsCommand) run(cmd *cobra.Command, _ []string) error {
 		return err
 	}
 	h.config.Upstreams = upstreams.Names()
+	if err := h.checkForAgent(); err != nil {
+		return err
+	}
 	if h.config.CAFile != "" && nodeconfig.CarriesCA(h.runtime) {
 		pem, err := text.ReadFile(h.config.CAFile)
 		if err != nil {
@@ -104,6 +112,21 @@ func (h *hostsCommand) run(cmd *cobra.Command, _ []string) error {
 		cmd.PrintErrln("note:", note)
 	}
 	return err
+}
+
+var installName = regexp.MustCompile(`^[a-z0-9-]+/[a-z0-9-]+$`)
+
+func (h *hostsCommand) checkForAgent() error {
+	switch {
+	case h.config.Agent == "":
+	case !installName.MatchString(h.config.Agent):
+		return fmt.Errorf("--for-agent %q is not the NAMESPACE/NAME of the mirror's Service", h.config.Agent)
+	case !slices.Contains([]string{"containerd", "nodeadm", "kind"}, strings.ToLower(h.runtime)):
+		return errors.New("--for-agent needs --runtime containerd, nodeadm or kind")
+	case h.config.CatchAll:
+		return errors.New("--for-agent excludes --default, since the agent keeps no such entry")
+	}
+	return nil
 }
 
 // describeFiles prints a lone file bare, so that it can be redirected into place.
