@@ -4,24 +4,26 @@ import (
 	"slices"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/larder/larder/warmers"
 	"github.com/larder/larder/warmers/preflight"
 )
 
-// brokenIn returns an image's status, if the list has found it broken. A denial does
-// not count, since a node may have credentials of its own.
-func brokenIn(list warmers.Status, reference string) (warmers.ImageStatus, bool) {
+// imageStatus finds an image in a list whose references are in order, as those of discovered lists are.
+func imageStatus(list warmers.Status, reference string) (warmers.ImageStatus, bool) {
 	i, listed := slices.BinarySearchFunc(list.Images, reference, func(s warmers.ImageStatus, reference string) int {
 		return strings.Compare(s.Reference, reference)
 	})
 	if !listed {
 		return warmers.ImageStatus{}, false
 	}
-	s := list.Images[i]
-	return s, s.Verdict.Broken() && s.Verdict != preflight.Denied && s.State != warmers.Warming
+	return list.Images[i], true
+}
+
+// isBroken does not count a denial, since a node may have credentials of its own.
+func isBroken(s warmers.ImageStatus) bool {
+	return s.Verdict.Broken() && s.Verdict != preflight.Denied && s.State != warmers.Warming
 }
 
 // reportOnWorkloads counts the workloads that have a broken image and, if writes is set, gives them Events.
@@ -30,8 +32,11 @@ func (c *Controller) reportOnWorkloads(statuses map[warmers.Key]warmers.Status, 
 	affected := map[string]int64{}
 	counted := map[types.UID]bool{}
 	for image, users := range c.users {
-		s, isBroken := brokenIn(statuses[image.key(warmers.FromCluster)], image.reference)
-		if !isBroken {
+		s, _ := imageStatus(statuses[image.key(warmers.FromCluster)], image.reference)
+		for _, u := range users {
+			c.announceRecovery(u.by, s)
+		}
+		if !isBroken(s) {
 			continue
 		}
 		broken[image] = s.Result
@@ -41,7 +46,7 @@ func (c *Controller) reportOnWorkloads(statuses map[warmers.Key]warmers.Status, 
 		}
 		for _, u := range users {
 			// Somebody who has just corrected an image need not hear of it again.
-			if strings.HasPrefix(u.where, previousRevision) && s.State != warmers.Warm {
+			if u.previous && s.State != warmers.Warm {
 				continue
 			}
 			if !counted[u.by.UID] {
@@ -50,7 +55,7 @@ func (c *Controller) reportOnWorkloads(statuses map[warmers.Key]warmers.Status, 
 			}
 			if writes {
 				message := u.explain(s.Result) + "; " + outlook
-				c.client.Event(c.ctx, u.by, corev1.EventTypeWarning, "ImageBroken", u.Reference+outlook, message)
+				c.announceBroken(u.by, u.Reference, outlook, message)
 			}
 		}
 	}

@@ -34,6 +34,9 @@ type cluster struct {
 	warmer     *warmers.Warmer
 	controller *Controller
 	stop       func()
+	// budget and servesPrivate are the warmer's, from its next start.
+	budget        int64
+	servesPrivate bool
 }
 
 // newCluster has the images app:v1 to app:v3 and the private secret:v1. It also makes the test parallel.
@@ -46,7 +49,7 @@ func newCluster(t *testing.T) *cluster {
 	r.Up.AddImage("secret", "v1", 100)
 	r.Up.SetAccount("robot", "pw", "secret")
 
-	c := &cluster{t: t, api: k8stest.New(t), rig: r, up: r.Up, stop: func() {}}
+	c := &cluster{t: t, api: k8stest.New(t), rig: r, up: r.Up, stop: func() {}, budget: 1 << 20, servesPrivate: true}
 	c.applyNamespace(team, "")
 	t.Cleanup(func() { c.stop() })
 	return c
@@ -69,17 +72,22 @@ func (c *cluster) prepare(config Config) {
 	controller, err := New(config)
 	require.NoError(c.t, err)
 	controller.loopEvery = 10 * time.Millisecond
+	controller.rereadEvery = 50 * time.Millisecond
 	controller.upkeepEvery = 50 * time.Millisecond
 
 	grants, err := access.NewGrants(access.Config{Upstreams: c.rig.Upstreams, Store: c.rig.Store, TTL: time.Hour})
 	require.NoError(c.t, err)
+	var served *access.Grants
+	if c.servesPrivate {
+		served = grants
+	}
 	warmer, err := warmers.New(warmers.Config{
 		Mirror:    c.rig.Mirror,
 		Store:     c.rig.Store,
 		Upstreams: c.rig.Upstreams,
-		Grants:    grants,
+		Grants:    served,
 		Platforms: []oci.Platform{{OS: "linux", Architecture: "amd64"}},
-		Budget:    1 << 20,
+		Budget:    c.budget,
 		Lapse:     time.Hour,
 		Secrets:   controller.Keyring,
 		Log:       c.rig.Log,
@@ -115,6 +123,21 @@ func deployment(name, podSpec string) string {
 	return object("apps/v1", "Deployment", name, "spec: {template: {spec: {"+podSpec+"}}}")
 }
 
+// owned is a document of an object that a built-in workload has made.
+func owned(apiVersion, kind, name, ownerKind string, owner types.UID, rest string) string {
+	ownerVersion := "apps/v1"
+	if strings.HasSuffix(ownerKind, "Job") {
+		ownerVersion = "batch/v1"
+	}
+	reference := fmt.Sprintf(", ownerReferences: [{apiVersion: %s, kind: %s, name: owner, uid: %s, controller: true}]",
+		ownerVersion, ownerKind, owner)
+	return object(apiVersion, kind, name+reference, rest)
+}
+
+func ownedPod(name, ownerKind string, owner types.UID, podSpec string) string {
+	return owned("v1", "Pod", name, ownerKind, owner, "spec: {"+podSpec+"}")
+}
+
 func (c *cluster) applyWarmList(name, spec string) types.UID {
 	return c.api.Apply(object("larder.dev/v1alpha1", "WarmList", name, "spec: {"+spec+"}"))
 }
@@ -134,6 +157,11 @@ func (c *cluster) applyNode(name, architecture, spec string) {
 
 func (c *cluster) applyPullSecret(name string) {
 	c.api.Apply(k8stest.PullSecret(team, name, rig.Host, "robot", "pw"))
+}
+
+func (c *cluster) applyMalformedSecret(name string) {
+	const config = `{"auths": {"other.test": {"auth": "!"}}}`
+	c.api.Apply(k8stest.Secret(team, name, "kubernetes.io/dockerconfigjson", ".dockerconfigjson", config))
 }
 
 type storedWarmList struct {

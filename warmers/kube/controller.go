@@ -13,7 +13,6 @@ import (
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
-	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
@@ -27,8 +26,8 @@ import (
 	"github.com/larder/larder/registry/peers"
 	"github.com/larder/larder/registry/upstream"
 	"github.com/larder/larder/warmers"
+	"github.com/larder/larder/warmers/kube/internal/assess"
 	"github.com/larder/larder/warmers/kube/internal/k8s"
-	"github.com/larder/larder/warmers/kube/internal/placement"
 	"github.com/larder/larder/warmers/preflight"
 )
 
@@ -39,6 +38,12 @@ type Config struct {
 	// Namespaced watches only the pod's own namespace, and only what needs no ClusterRole.
 	Namespaced  bool
 	ImageCaches bool
+	// Install names the StatefulSet that Larder runs as. Its node agents are the DaemonSet with "-agent" after that.
+	Install string
+	// Admission is set if the webhook is served.
+	Admission bool
+	// ExternalHost is the host name by which images may name the mirror.
+	ExternalHost string
 
 	Discover                            bool
 	NamespaceSelector, WorkloadSelector string
@@ -68,6 +73,7 @@ type listKeeper interface {
 	HasSpec(key warmers.Key, revision int64, spec warmers.Spec) bool
 	LastStatuses() []warmers.Status
 	StatusVersion() string
+	Refresh(key warmers.Key) error
 	SetNodePlatforms(platforms []oci.Platform)
 }
 
@@ -82,7 +88,7 @@ type Controller struct {
 	custom                []k8s.Resource
 	accounts              *k8s.Memo[[]string]
 	// Tests shorten these.
-	loopEvery, upkeepEvery time.Duration
+	loopEvery, upkeepEvery, rereadEvery time.Duration
 
 	ctx     context.Context
 	stop    context.CancelFunc
@@ -92,25 +98,36 @@ type Controller struct {
 	reportDue atomic.Bool
 	views     views
 
-	nodes    atomic.Pointer[[]labels.Set]
+	nodes    atomic.Pointer[[]assess.Node] // in the order of their names
 	broken   atomic.Pointer[map[imageOf]preflight.Result]
 	affected atomic.Pointer[map[string]int64] // workloads with a broken image, by namespace
 	admitted admitted
+	secrets  secretWatch
+	// assessment is the loop's last, and looped the time of its last round.
+	assessment   atomic.Pointer[assessment]
+	looped       atomic.Pointer[time.Time]
+	webhookState atomic.Pointer[string]
 
 	// Only the loop uses these.
 	announced *lru.Cache[types.UID, int64] // the revision of each list that was last said to be ready
 	matched   *lru.Cache[warmers.Key, listVersion]
 	refused   map[warmers.Key]error
-	users     map[imageOf][]use
+	// discovered is set once the workloads have been seen.
+	discovered bool
+	pullers    []puller
+	ownSecrets []string
+	users      map[imageOf][]use
+	incidents  *lru.Cache[imageIn, incident]
 }
 
 type views struct {
 	declared   map[string]*k8s.View[declaration] // by the prefix of their lists' names
-	workloads  []*k8s.View[workload]
-	nodes      *k8s.View[labels.Set]
+	workloads  []*k8s.View[*workload]
+	nodes      *k8s.View[assess.Node]
 	namespaces *k8s.View[labels.Set]
 	reports    *k8s.View[k8s.Report]
 	jobs       *k8s.View[string]
+	install    installViews
 	all        []interface{ Failure() string }
 }
 
@@ -119,6 +136,7 @@ func New(config Config) (c *Controller, err error) {
 	c = &Controller{Config: config, accounts: k8s.NewMemo[[]string](5 * time.Minute)}
 	c.loopEvery = loopEvery
 	c.upkeepEvery = upkeepEvery
+	c.rereadEvery = rereadEvery
 	c.namespaces, err = labels.Parse(config.NamespaceSelector)
 	if err != nil {
 		return nil, fmt.Errorf("--discover-namespaces: %w", err)
@@ -141,12 +159,21 @@ func New(config Config) (c *Controller, err error) {
 
 	c.announced = bounded.NewLRU[types.UID, int64](10_000)
 	c.matched = bounded.NewLRU[warmers.Key, listVersion](10_000)
-	c.nodes.Store(new([]labels.Set))
+	c.incidents = bounded.NewLRU[imageIn, incident](10_000)
+	c.nodes.Store(new([]assess.Node))
+	c.assessment.Store(firstAssessment())
+	c.looped.Store(new(time.Time))
+	c.webhookState.Store(new(""))
 	c.broken.Store(new(map[imageOf]preflight.Result))
 	c.affected.Store(new(map[string]int64))
 	c.ctx, c.stop = context.WithCancel(context.Background())
 	c.client, err = k8s.New(config.Kubeconfig, config.Log)
-	return c, cmp.Or(err, c.observe())
+	if err != nil {
+		return nil, err
+	}
+	c.client.PullSecrets.Changed = c.secrets.noteChange
+	c.accounts.Changed = func(k8s.Name) { c.dirty.Store(true) }
+	return c, c.observe()
 }
 
 // Keyring reads pull secrets for the warmer.
@@ -166,7 +193,10 @@ func (c *Controller) Start(w *warmers.Warmer) {
 
 	c.watchDeclarations()
 	if !c.Namespaced {
-		c.views.nodes = watch(c, k8s.Query{Resource: k8s.Nodes}, nodeLabelsOf)
+		c.views.nodes = watch(c, k8s.Query{Resource: k8s.Nodes}, nodeOf)
+	}
+	if !c.Namespaced && (c.Discover || c.Admission) {
+		c.views.namespaces = watch(c, k8s.Query{Resource: k8s.Namespaces}, labelsOf)
 	}
 	if c.Discover {
 		c.watchWorkloads()
@@ -174,23 +204,41 @@ func (c *Controller) Start(w *warmers.Warmer) {
 	if c.PrePull != "" {
 		c.watchAgents()
 	}
+	if c.Install != "" && !c.Namespaced {
+		c.watchInstall()
+	}
 	c.running.GoRestarting(c.ctx, c.run)
+	c.running.GoRestarting(c.ctx, c.watchSecrets)
 }
 
 // Close stops watching.
 func (c *Controller) Close() {
+	c.awaitLastReport()
 	c.stop()
 	c.running.Wait()
 }
 
-// Warnings names the resources that cannot be watched.
-func (c *Controller) Warnings() (warnings []string) {
+// Warnings says what is wrong with Larder's place in the cluster.
+func (c *Controller) Warnings() []string {
+	warnings := c.watchFailures()
+	if *c.webhookState.Load() == webhookNotCalled {
+		warnings = append(warnings, webhookNotCalledWarning)
+	}
+	var mistyped []string
+	for _, namespace := range c.namespaceLabels() {
+		mistyped = append(mistyped, mistypedAdmission(namespace)...)
+	}
+	slices.Sort(mistyped)
+	return append(warnings, mistyped...)
+}
+
+func (c *Controller) watchFailures() (failures []string) {
 	for _, view := range c.views.all {
 		if failure := view.Failure(); failure != "" {
-			warnings = append(warnings, failure)
+			failures = append(failures, failure)
 		}
 	}
-	return warnings
+	return failures
 }
 
 func watch[T any](c *Controller, q k8s.Query, extract func(*unstructured.Unstructured) T) *k8s.View[T] {
@@ -202,8 +250,11 @@ func watch[T any](c *Controller, q k8s.Query, extract func(*unstructured.Unstruc
 	return view
 }
 
-func labelsOf(object *unstructured.Unstructured) labels.Set {
-	return labels.Merge(object.GetLabels(), labels.Set{placement.NameField: object.GetName()})
+// watchForReports is for objects whose changes alter no list.
+func watchForReports[T any](c *Controller, q k8s.Query, extract func(*unstructured.Unstructured) T) *k8s.View[T] {
+	view := k8s.Watch(c.ctx, c.client, q, extract, func() { c.reportDue.Store(true) })
+	c.views.all = append(c.views.all, view)
+	return view
 }
 
 const (
@@ -227,7 +278,7 @@ func (c *Controller) run() {
 			c.declareAll()
 			c.reportDue.Store(true)
 		}
-		writes := c.Fleet == nil || c.Fleet.First()
+		writes := c.writes()
 		version := fmt.Sprint(c.lists.StatusVersion(), writes)
 		due := c.reportDue.Swap(false)
 		if due || version != reported {
@@ -235,13 +286,18 @@ func (c *Controller) run() {
 			c.report(writes)
 		}
 		spent = time.Since(start)
+		c.looped.Store(&start)
 	}
 }
+
+// writes reports whether this is the one replica that writes to the API.
+func (c *Controller) writes() bool { return c.Fleet == nil || c.Fleet.First() }
 
 func (c *Controller) declareAll() {
 	if c.views.nodes == nil || c.views.nodes.Synced() {
 		c.countNodes()
 		c.discover()
+		c.declareOwnImages()
 	}
 	for _, prefix := range declaredPrefixes {
 		c.declareLists(prefix)
@@ -249,26 +305,16 @@ func (c *Controller) declareAll() {
 	c.declareAdmitted()
 }
 
-// report updates statuses, Events and metrics. Only one replica writes to the API.
+// report updates statuses, Events and metrics.
 func (c *Controller) report(writes bool) {
 	statuses := map[warmers.Key]warmers.Status{}
 	for _, status := range c.lists.LastStatuses() {
 		statuses[status.Key] = status
 	}
+	c.assess(statuses)
+	c.chooseSecrets(statuses)
 	c.reportOnWorkloads(statuses, writes)
 	if writes {
 		c.reportOnDeclarations(statuses)
 	}
-}
-
-func (c *Controller) observe() error {
-	_, err := c.Meter.Int64ObservableGauge("larder_workloads_with_broken_images",
-		metric.WithDescription("Discovered workloads with an image that is broken upstream."),
-		metric.WithInt64Callback(func(_ context.Context, o metric.Int64Observer) error {
-			for namespace, count := range *c.affected.Load() {
-				o.Observe(count, metric.WithAttributes(attribute.String("workload_namespace", namespace)))
-			}
-			return nil
-		}))
-	return err
 }

@@ -1,19 +1,29 @@
 package kube
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
+	"net/url"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/warmers"
 	"github.com/larder/larder/warmers/kube/internal/k8s"
-	"github.com/larder/larder/warmers/kube/internal/placement"
 )
+
+// puller is a workload, or one of its revisions, with the way in which it pulls.
+type puller struct {
+	*workload
+	group
+	// selected is set if discovery's selectors take it in. Otherwise the group has only its platforms.
+	selected bool
+	// accountErr says why the secrets of its service account are not known.
+	accountErr error
+}
 
 type use struct {
 	by corev1.ObjectReference
@@ -21,17 +31,15 @@ type use struct {
 }
 
 func (c *Controller) watchWorkloads() {
+	reader := newWorkloadReader()
 	for _, resource := range slices.Concat(builtInWorkloads, c.custom) {
-		c.views.workloads = append(c.views.workloads, watch(c, k8s.Query{Resource: resource}, workloadOf))
-	}
-	if !c.Namespaced {
-		c.views.namespaces = watch(c, k8s.Query{Resource: k8s.Namespaces}, labelsOf)
+		c.views.workloads = append(c.views.workloads, watch(c, k8s.Query{Resource: resource}, reader.read))
 	}
 }
 
 // discover warms what it can see, but drops nothing until it has seen all.
 func (c *Controller) discover() {
-	if view := c.views.namespaces; view != nil && !view.Synced() {
+	if view := c.views.namespaces; c.Discover && view != nil && !view.Synced() {
 		return
 	}
 	complete := true
@@ -42,33 +50,81 @@ func (c *Controller) discover() {
 		complete = complete && view.Synced()
 	}
 
-	users := map[imageOf][]use{}
-	platforms := map[string][]string{} // by placement
-	for _, w := range c.selected() {
-		placed := fmt.Sprint(w.placement)
-		if platforms[placed] == nil {
-			platforms[placed] = w.placement.Platforms(c.Platforms, *c.nodes.Load())
-		}
-		g, known := c.groupOf(c.ctx, w, platforms[placed])
-		complete = complete && known
-		for _, m := range w.images {
-			// An operator's images are often only in its variables, where an application's are mostly examples.
-			if (!m.inferred || w.account == "") && c.mirrors(m) {
-				image := imageOf{g, m.Reference}
-				users[image] = append(users[image], use{w.object, m})
+	c.pullers = c.findPullers()
+	c.discovered = true
+	c.users = map[imageOf][]use{}
+	for _, p := range c.pullers {
+		complete = complete && (p.accountErr == nil || apierrors.IsForbidden(p.accountErr))
+		for _, m := range p.images {
+			if p.selected && c.mirrors(m) {
+				image := imageOf{p.group, m.Reference}
+				c.users[image] = append(c.users[image], use{p.object, m})
 			}
 		}
 	}
-	c.users = users
 
-	wanted := c.listsOf(warmers.FromCluster, maps.Keys(users))
+	wanted := c.listsOf(warmers.FromCluster, maps.Keys(c.users))
 	if !complete {
 		c.keepListed(wanted)
 	}
 	owned := func(key warmers.Key) bool { return complete && prefixOf(key) == discoveredPrefix }
 	for key, err := range c.lists.Declare(warmers.FromCluster, owned, wanted) {
+		c.refused[key] = err
 		c.Log.Warn("discovered images cannot be warmed", "list", key.Name, "namespace", key.Namespace, "cause", err)
 	}
+}
+
+// findPullers returns every workload, each followed by what its revisions and pods add to it.
+func (c *Controller) findPullers() (pullers []puller) {
+	namespaces := c.namespaceLabels()
+	nodes := c.nodeLabels()
+	platforms := map[string][]string{} // by the terms of placement
+	tops, revisions := c.workloadsAndRevisions()
+	for _, top := range tops {
+		namespace := top.object.Namespace
+		// A namespace that the view has yet to show is left for the next round.
+		inScope := c.Namespaced || namespace == "" || namespaces[namespace] != nil && c.namespaces.Matches(namespaces[namespace])
+		selected := inScope && c.workloads.Matches(top.labels)
+		for _, w := range append([]*workload{top}, earlier(top, revisions[top.object.UID])...) {
+			terms := fmt.Sprint(w.placement.Terms)
+			if platforms[terms] == nil {
+				platforms[terms] = w.placement.Terms.Platforms(c.Platforms, nodes)
+			}
+			p := puller{workload: c.pulledBy(w), selected: selected}
+			p.platforms = strings.Join(platforms[terms], ",")
+			if selected {
+				p.group, p.accountErr = c.groupOf(c.ctx, w, platforms[terms])
+			}
+			pullers = append(pullers, p)
+		}
+	}
+	return pullers
+}
+
+// pulledBy keeps the images that a workload needs in order to start.
+func (c *Controller) pulledBy(w *workload) *workload {
+	pulled := *w
+	pulled.images = nil
+	for _, m := range w.images {
+		// An operator's images are often only in its variables, where an application's are mostly examples.
+		if !m.ephemeral && (!m.inferred || w.account == "") {
+			pulled.images = append(pulled.images, c.behindMirror(m))
+		}
+	}
+	return &pulled
+}
+
+// behindMirror gives an image that names the mirror itself the name that it has upstream.
+func (c *Controller) behindMirror(m mention) mention {
+	host, rest, _ := strings.Cut(m.Reference, "/")
+	if c.ExternalHost == "" || (&url.URL{Host: host}).Hostname() != c.ExternalHost {
+		return m
+	}
+	if ref, err := oci.ParseReference(rest); err == nil {
+		m.Reference = ref.String()
+		m.namesMirror = true
+	}
+	return m
 }
 
 // keepListed adds to the wanted lists the images that they have now, which an unseen workload may need.
@@ -87,66 +143,6 @@ func (c *Controller) keepListed(wanted map[warmers.Key]warmers.Spec) {
 		}
 	}
 }
-
-// selected returns the workloads that match the selectors, and their earlier revisions under the same names.
-func (c *Controller) selected() (chosen []workload) {
-	inScope := map[string]bool{"": true, c.client.Namespace: c.Namespaced}
-	if c.views.namespaces != nil {
-		for _, namespace := range c.views.namespaces.Items() {
-			inScope[namespace[placement.NameField]] = c.namespaces.Matches(namespace)
-		}
-	}
-	revisions := map[types.UID][]workload{}
-	for _, view := range c.views.workloads {
-		for _, w := range view.Items() {
-			if w.owner != "" {
-				revisions[w.owner] = append(revisions[w.owner], w)
-			} else if len(w.images) > 0 && inScope[w.object.Namespace] && c.workloads.Matches(w.labels) {
-				chosen = append(chosen, w)
-			}
-		}
-	}
-	for _, w := range slices.Clone(chosen) {
-		chosen = append(chosen, earlier(w, revisions[w.object.UID])...)
-	}
-	return chosen
-}
-
-// earlier gives what a workload's last two revisions, and any that still runs, add to it.
-func earlier(w workload, revisions []workload) (added []workload) {
-	slices.SortFunc(revisions, func(a, b workload) int { return cmp.Compare(b.revision, a.revision) })
-	seen := map[string]bool{}
-	for _, m := range w.images {
-		seen[m.Reference] = true
-	}
-	for _, running := range []bool{true, false} {
-		for i, r := range revisions {
-			if r.running != running || !running && i >= 2 {
-				continue
-			}
-			old := w
-			old.images = nil
-			if r.account != "" {
-				old.secrets = r.secrets
-				old.account = r.account
-				old.placement = r.placement
-			}
-			for _, m := range r.images {
-				if !running {
-					m.where = previousRevision + m.where
-				}
-				if !seen[m.Reference] {
-					seen[m.Reference] = true
-					old.images = append(old.images, m)
-				}
-			}
-			added = append(added, old)
-		}
-	}
-	return slices.DeleteFunc(added, func(old workload) bool { return len(old.images) == 0 })
-}
-
-const previousRevision = "the previous revision's "
 
 func (c *Controller) mirrors(m mention) bool {
 	ref, err := oci.ParseReference(m.Reference)

@@ -103,3 +103,47 @@ func TestWorkloadIsToldOfABrokenImage(t *testing.T) {
 	})
 	require.Empty(t, c.api.Events("denied", "ImageBroken"), "a node may have credentials of its own")
 }
+
+func TestInjectedImagesAreDiscovered(t *testing.T) {
+	c := newCluster(t)
+	c.applyPullSecret("mesh")
+	template := "spec: {template: {spec: {" + pod("up.test/app:v1", "auto") + "}}}"
+	web := c.api.Apply(object("apps/v1", "Deployment", "web", template))
+	const firstRevision = `web-1, annotations: {deployment.kubernetes.io/revision: "1"}`
+	set := c.api.Apply(owned("apps/v1", "ReplicaSet", firstRevision, "Deployment", web, "status: {replicas: 2}, "+template))
+	debug := `ephemeralContainers: [{name: shell, image: "up.test/app:v3"}], `
+	for _, name := range []string{"web-1-a", "web-1-b"} {
+		injected := debug + "imagePullSecrets: [{name: mesh}], " + pod("up.test/app:v1", "up.test/secret:v1")
+		c.api.Apply(ownedPod(name, "ReplicaSet", set, injected))
+	}
+	nightly := c.api.Apply(object("batch/v1", "CronJob", "nightly", "spec: {jobTemplate: {"+template+"}}"))
+	job := c.api.Apply(owned("batch/v1", "Job", "nightly-1", "CronJob", nightly, template))
+	c.api.Apply(ownedPod("nightly-1-a", "Job", job, pod("up.test/app:v1", "up.test/app:v2")))
+	c.start(Config{Discover: true})
+
+	c.awaitWarm("up.test/app:v1", "up.test/app:v2", "up.test/secret:v1")
+	require.Equal(t, []string{"up.test/app:v1", "up.test/secret:v1"}, c.awaitRisk("web", "").Images)
+	require.Equal(t, []string{"up.test/app:v1", "up.test/app:v2"}, c.awaitRisk("nightly", "").Images)
+}
+
+func TestRecoveryIsAnnouncedAndTheNextFailureToo(t *testing.T) {
+	c := newCluster(t)
+	c.api.Apply(deployment("web", pod("up.test/app:late")))
+	c.applyWarmList("base", `images: ["up.test/app:late"]`)
+	c.start(Config{Discover: true})
+	awaitEvents := func(reason string, count int) {
+		for _, list := range c.warmer.Statuses() {
+			require.NoError(t, c.warmer.Refresh(list.Key))
+		}
+		rig.Eventually(t, fmt.Sprint("each has the Event ", reason), func() bool {
+			return len(c.api.Events("web", reason)) == count && len(c.api.Events("base", reason)) == count
+		})
+	}
+	awaitEvents("ImageBroken", 1)
+	require.Empty(t, c.api.Events("web", "ImageRecovered"))
+
+	c.up.AddImage("app", "late", 100)
+	awaitEvents("ImageRecovered", 1)
+	c.up.Delete("app", "late")
+	awaitEvents("ImageBroken", 2)
+}

@@ -2,6 +2,7 @@ package kube
 
 import (
 	"context"
+	"fmt"
 	"hash/crc32"
 	"iter"
 	"slices"
@@ -32,25 +33,41 @@ type imageOf struct {
 	reference string
 }
 
-// groupOf also reports whether the API could say which secrets the workload has.
-func (c *Controller) groupOf(ctx context.Context, w workload, platforms []string) (g group, known bool) {
+// groupOf fails if the API could not say which secrets the workload's service account has.
+func (c *Controller) groupOf(ctx context.Context, w *workload, platforms []string) (g group, err error) {
 	g = group{platforms: strings.Join(platforms, ",")}
-	known = true
 	secrets := w.secrets
-	// A pod gets its account's secrets only if it names none.
-	if len(secrets) == 0 && w.account != "" {
-		var err error
-		secrets, err = c.accounts.Get(k8s.Name{Namespace: w.object.Namespace, Name: w.account}, func() ([]string, error) {
-			account, err := k8s.Get[corev1.ServiceAccount](ctx, c.client, k8s.ServiceAccounts, w.object.Namespace, w.account)
-			return namesOf(account.ImagePullSecrets), err
-		})
-		known = err == nil || apierrors.IsForbidden(err) || apierrors.IsNotFound(err)
+	if account, used := w.accountWithSecrets(); used {
+		secrets, err = c.secretsOf(ctx, account)
 	}
 	if len(secrets) > 0 {
 		g.namespace = w.object.Namespace
 		g.secrets = strings.Join(secrets, ",")
 	}
-	return g, known
+	return g, err
+}
+
+// accountWithSecrets returns the service account whose secrets a workload's pods will get. They get them only
+// if they name none, and a Pod has got them already.
+func (w *workload) accountWithSecrets() (account k8s.Name, used bool) {
+	used = len(w.secrets) == 0 && w.account != "" && w.object.Kind != "Pod"
+	return k8s.Name{Namespace: w.object.Namespace, Name: w.account}, used
+}
+
+func (c *Controller) secretsOf(ctx context.Context, name k8s.Name) ([]string, error) {
+	secrets, err := c.accounts.Get(name, func() ([]string, error) {
+		account, err := k8s.Get[corev1.ServiceAccount](ctx, c.client, k8s.ServiceAccounts, name.Namespace, name.Name)
+		return namesOf(account.ImagePullSecrets), err
+	})
+	if apierrors.IsNotFound(err) {
+		return nil, nil
+	}
+	return secrets, err
+}
+
+func unreadableAccount(w *workload) string {
+	const message = "the service account %s cannot be read: the namespace %s is not among Larder's secretNamespaces"
+	return fmt.Sprintf(message, w.account, w.object.Namespace)
 }
 
 func (g group) secretNames() []string {

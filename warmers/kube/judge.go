@@ -2,16 +2,19 @@ package kube
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/larder/larder/internal/background"
 	"github.com/larder/larder/internal/bounded"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/registry/upstream"
 	"github.com/larder/larder/warmers"
+	"github.com/larder/larder/warmers/kube/internal/k8s"
 	"github.com/larder/larder/warmers/preflight"
 )
 
@@ -37,7 +40,18 @@ type finding struct {
 	fatal bool
 	// unseen is set if not even its top manifest was found, so that the platform does not matter.
 	unseen bool
-	until  time.Time
+	// unchecked is set if Larder lacks what it would take to tell. The detail then says what.
+	unchecked bool
+	until     time.Time
+}
+
+// given takes back a denial if the workload's service account may have secrets that Larder could not learn of.
+func (f finding) given(w *workload, accountErr error) finding {
+	if f.Verdict == preflight.Denied && apierrors.IsForbidden(accountErr) {
+		f.unchecked = true
+		f.Detail = "it needs a login, and " + unreadableAccount(w)
+	}
+	return f
 }
 
 // judge checks images for the webhook, and remembers the answers.
@@ -95,7 +109,8 @@ func (j *judge) check(image imageOf, m mention, dryRun bool) finding {
 	ctx, cancel := context.WithTimeout(j.controller.ctx, checkTimeout)
 	defer cancel()
 	ref, _ := oci.ParseReference(m.Reference) // It is well-formed.
-	keyring, secretErr := j.controller.Keyring(ctx, image.namespace, image.secretNames())
+	keyring, err := j.controller.Keyring(ctx, image.namespace, image.secretNames())
+	secretErr, _ := errors.AsType[*k8s.SecretError](err)
 	newChecker := j.controller.checks.NewChecker
 	if dryRun {
 		newChecker = j.controller.checks.NewDryChecker
@@ -118,9 +133,11 @@ func (j *judge) check(image imageOf, m mention, dryRun bool) finding {
 			f.unseen = len(found.Manifests) == 0
 			excused = name == "all" && !f.unseen
 			// Some registries hide a private image behind 404.
-			if secretErr != nil && f.unseen && result.Verdict == preflight.ManifestUnknown {
+			mayBePrivate := result.Verdict == preflight.ManifestUnknown || result.Verdict == preflight.Denied
+			if secretErr != nil && f.unseen && mayBePrivate {
 				result.Verdict = preflight.Denied
 				result.Detail = "it is private or does not exist, and " + secretErr.Error()
+				f.unchecked = secretErr.Forbidden()
 			}
 		}
 		f.fatal = f.fatal && !excused && result.Verdict.Broken() && result.Verdict != preflight.Denied

@@ -2,27 +2,30 @@ package kube
 
 import (
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/larder/larder/registry/oci"
+	"github.com/larder/larder/warmers/kube/internal/assess"
 	"github.com/larder/larder/warmers/kube/internal/k8s"
 	"github.com/larder/larder/warmers/kube/internal/placement"
 )
 
-// taintedField stands among a node's labels if it has a taint that keeps pods away.
-const taintedField = "spec.taints"
-
-func nodeLabelsOf(object *unstructured.Unstructured) labels.Set {
-	set := labelsOf(object)
-	node, _ := k8s.Decode[struct{ Spec corev1.NodeSpec }](object) // The API server has validated it.
-	repels := func(t corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule }
-	if slices.ContainsFunc(node.Spec.Taints, repels) {
-		set[taintedField] = "true"
+func nodeOf(object *unstructured.Unstructured) assess.Node {
+	// A node's status lists its images, and is most of its size.
+	unstructured.RemoveNestedField(object.Object, "status", "images")
+	node, _ := k8s.Decode[corev1.Node](object) // The API server has validated it.
+	isDown := func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status != corev1.ConditionTrue
 	}
-	return set
+	return assess.Node{
+		Node:     placement.NodeOf(node),
+		UID:      node.UID,
+		NotReady: slices.ContainsFunc(node.Status.Conditions, isDown),
+	}
 }
 
 func (c *Controller) countNodes() {
@@ -30,9 +33,17 @@ func (c *Controller) countNodes() {
 		return
 	}
 	nodes := c.views.nodes.Items()
+	slices.SortFunc(nodes, func(a, b assess.Node) int { return strings.Compare(a.Name(), b.Name()) })
 	c.nodes.Store(&nodes)
 	if len(c.Platforms) > 0 {
-		platforms, _ := oci.ParsePlatforms(placement.Terms{}.Platforms(c.Platforms, nodes))
+		platforms, _ := oci.ParsePlatforms(placement.Terms{}.Platforms(c.Platforms, c.nodeLabels()))
 		c.lists.SetNodePlatforms(platforms)
 	}
+}
+
+func (c *Controller) nodeLabels() (all []labels.Set) {
+	for _, node := range *c.nodes.Load() {
+		all = append(all, node.Labels)
+	}
+	return all
 }

@@ -37,10 +37,8 @@ func (c *Controller) watchAgents() {
 	jobs := k8s.Query{Resource: k8s.ConfigMaps, Namespace: c.client.Namespace, Name: c.PrePull}
 	c.views.jobs = watch(c, jobs, jobsTextOf)
 
-	// Reports change no list, so they do not mark the controller dirty.
 	reports := k8s.Query{Resource: k8s.Leases, Namespace: c.client.Namespace, Labels: k8s.ReportLabel + "=" + c.PrePull}
-	c.views.reports = k8s.Watch(c.ctx, c.client, reports, reportOf, func() { c.reportDue.Store(true) })
-	c.views.all = append(c.views.all, c.views.reports)
+	c.views.reports = watchForReports(c, reports, reportOf)
 }
 
 func jobsTextOf(configMap *unstructured.Unstructured) string {
@@ -73,12 +71,11 @@ func (c *Controller) newPlan() *plan {
 
 	byNode := func(r k8s.Report, name string) int { return strings.Compare(r.Node, name) }
 	for _, node := range *c.nodes.Load() {
-		_, reported := slices.BinarySearchFunc(p.reports, node[placement.NameField], byNode)
-		if !reported && !node.Has(taintedField) && placement.PlatformOf(node).OS == "linux" {
-			p.silent = append(p.silent, node)
+		_, reported := slices.BinarySearchFunc(p.reports, node.Name(), byNode)
+		if !reported && len(node.Taints) == 0 && placement.PlatformOf(node.Labels).OS == "linux" {
+			p.silent = append(p.silent, node.Labels)
 		}
 	}
-	slices.SortFunc(p.silent, func(a, b labels.Set) int { return strings.Compare(a[placement.NameField], b[placement.NameField]) })
 	return p
 }
 

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -19,6 +18,9 @@ import (
 
 // maxListed bounds the images and nodes that a status names.
 const maxListed = 50
+
+// maxDetail bounds each text in a status.
+const maxDetail = 2000
 
 type warmListStatus struct {
 	ObservedGeneration int64              `json:"observedGeneration,omitempty"`
@@ -40,14 +42,7 @@ type problem struct {
 func (p problem) String() string { return fmt.Sprintf("%s: %s: %s", p.Reference, p.Verdict, p.Detail) }
 
 func (c *Controller) reportOnDeclarations(statuses map[warmers.Key]warmers.Status) {
-	var all []declaration
-	synced := true
-	for _, view := range c.views.declared {
-		all = append(all, view.Items()...)
-		synced = synced && view.Synced()
-	}
-	slices.SortFunc(all, func(a, b declaration) int { return strings.Compare(fmt.Sprint(a.key), fmt.Sprint(b.key)) })
-
+	all, synced := c.declarations()
 	plan := c.newPlan()
 	for _, d := range all {
 		list := statuses[d.key]
@@ -58,7 +53,13 @@ func (c *Controller) reportOnDeclarations(statuses map[warmers.Key]warmers.Statu
 		}
 		status := statusOf(d, list, cause)
 		plan.add(d, list, &status)
+		if c.scaledToZero() {
+			status.stop()
+		}
 		c.writeStatus(d, status)
+		for _, image := range list.Images {
+			c.announceRecovery(d.object, image)
+		}
 		c.recordEvents(d, list.Revision, status)
 	}
 	if synced {
@@ -92,7 +93,7 @@ func statusOf(d declaration, list warmers.Status, cause error) warmListStatus {
 	case cause != nil:
 		s.set("Ready", false, "Invalid", cause.Error())
 	case list.State == warmers.Ready:
-		s.set("Ready", true, "Warm", "every image pulls with its upstream off")
+		s.set("Ready", true, "Warm", "every image pulls with its upstream off; "+seeCoverage)
 	case list.State == warmers.Failed:
 		s.set("Ready", false, "Failed", list.Detail)
 	default:
@@ -100,6 +101,12 @@ func statusOf(d declaration, list warmers.Status, cause error) warmListStatus {
 	}
 	return s
 }
+
+// seeCoverage stands in for a time in each list, which would take steady writes.
+const seeCoverage = "kubectl get coverage shows when Larder last confirmed this"
+
+// stop withdraws the word "ready", which nobody will be left to keep true.
+func (s *warmListStatus) stop() { s.set("Ready", false, "Stopped", "Larder is scaled to zero") }
 
 func (s *warmListStatus) set(condition string, holds bool, reason, message string) {
 	status := metav1.ConditionFalse
@@ -110,7 +117,7 @@ func (s *warmListStatus) set(condition string, holds bool, reason, message strin
 		Type:               condition,
 		Status:             status,
 		Reason:             reason,
-		Message:            fmt.Sprintf("%.2000s", message),
+		Message:            fmt.Sprintf("%.*s", maxDetail, message),
 		ObservedGeneration: s.ObservedGeneration,
 	})
 }
@@ -133,11 +140,11 @@ func (c *Controller) recordEvents(d declaration, revision int64, status warmList
 		c.client.Event(c.ctx, d.object, corev1.EventTypeWarning, reason, topic, message)
 	}
 	for _, p := range status.Problems {
-		reason := "ImageNotHeld"
 		if p.Verdict.Broken() {
-			reason = "ImageBroken"
+			c.announceBroken(d.object, p.Reference, string(p.Verdict), p.String())
+		} else {
+			warn("ImageNotHeld", p.Reference+string(p.Verdict), p.String())
 		}
-		warn(reason, p.Reference+string(p.Verdict), p.String())
 	}
 	if status.PrePull != nil {
 		for _, f := range status.PrePull.Failures {

@@ -17,6 +17,7 @@ import (
 	"github.com/larder/larder/internal/rig"
 	"github.com/larder/larder/registry/registrytest"
 	"github.com/larder/larder/warmers"
+	"github.com/larder/larder/warmers/kube/internal/k8stest"
 )
 
 // review is a request to the webhook. It is an update if it has an old object.
@@ -72,8 +73,8 @@ func TestWebhookDeniesOnlyWhatCannotPullAndOnlyWhenEnforcing(t *testing.T) {
 		denied      bool
 		says        string
 	}{
-		"valid":        {pod: pod("up.test/app:v1")},
-		"not mirrored": {pod: pod("elsewhere.test/app:v1")},
+		"valid":               {pod: pod("up.test/app:v1")},
+		"Istio's placeholder": {pod: pod("auto")},
 		"missing tag": {
 			pod:    pod("up.test/app:v1", typo),
 			denied: true,
@@ -119,11 +120,9 @@ func TestWebhookDeniesOnlyWhatCannotPullAndOnlyWhenEnforcing(t *testing.T) {
 func TestWebhookLeavesAloneWhatItCannotJudge(t *testing.T) {
 	c := newCluster(t)
 	c.start(Config{})
-	owned := fmt.Sprintf(`{apiVersion: v1, kind: Pod, spec: {%s}, metadata: {name: db-0,
-		ownerReferences: [{apiVersion: apps/v1, kind: StatefulSet, name: db, uid: u, controller: true}]}}`,
-		pod("up.test/app:typo"))
+	owned := ownedPod("db-0", "StatefulSet", "u", pod("up.test/app:typo"))
 	for _, r := range []review{
-		{path: "/enforce", object: strings.ReplaceAll(owned, "\t", " ")},
+		{path: "/enforce", object: owned},
 		{path: "/enforce", object: deployment("web", pod("up.test/app:typo")), old: "{}"},
 	} {
 		response := c.send(c.controller.Webhook(), r)
@@ -187,4 +186,67 @@ func TestWebhookAdmitsWhileTheUpstreamHangs(t *testing.T) {
 	require.True(t, response.Allowed)
 	require.Contains(t, response.Warnings[0], "unreachable")
 	require.Equal(t, []string{"and 2 more images"}, response.Warnings[maxWarnings:])
+}
+
+func (c *cluster) warnings(r review) string {
+	c.t.Helper()
+	response := c.ask(c.controller.Webhook(), r)
+	require.True(c.t, response.Allowed)
+	return strings.Join(response.Warnings, "\n")
+}
+
+func TestEnforcingWebhookSaysWhatItHasNotChecked(t *testing.T) {
+	c := newCluster(t)
+	c.start(Config{})
+	unmirrored := deployment("web", pod("elsewhere.test/app:v1"))
+	require.Empty(t, c.warnings(review{path: "/warn", object: unmirrored}))
+	require.Contains(t, c.warnings(review{path: "/enforce", object: unmirrored}), "elsewhere.test/app:v1 was not checked")
+	require.Empty(t, c.warnings(review{path: "/enforce", object: deployment("gateway", pod("auto"))}))
+}
+
+func TestWebhookDoesNotCallAnUnreadableSecretADenial(t *testing.T) {
+	c := newCluster(t)
+	c.api.Break("secrets", k8stest.Forbidden)
+	c.api.Break("serviceaccounts", k8stest.Forbidden)
+	c.start(Config{})
+	for _, secrets := range []string{"imagePullSecrets: [{name: login}], ", ""} {
+		warning := c.warnings(review{path: "/enforce", object: deployment("web", secrets+pod("up.test/secret:v1"))})
+		require.Contains(t, warning, "was not checked")
+		require.Contains(t, warning, "the namespace team is not among Larder's secretNamespaces")
+		require.NotContains(t, warning, "denied")
+	}
+}
+
+func TestWebhookWarnsOfAMalformedSecretEvenForAPublicImage(t *testing.T) {
+	c := newCluster(t)
+	c.applyMalformedSecret("login")
+	c.start(Config{})
+	web := deployment("web", "imagePullSecrets: [{name: login}], "+pod("up.test/app:v1"))
+	require.Contains(t, c.warnings(review{path: "/warn", object: web}), "the kubelet will fail every pull")
+}
+
+func TestWebhookChecksADebugContainerOfAWorkloadsPod(t *testing.T) {
+	c := newCluster(t)
+	c.start(Config{})
+	before := ownedPod("web-1", "ReplicaSet", "u", pod("up.test/app:gone"))
+	debug := `ephemeralContainers: [{name: shell, image: "up.test/app:typo"}], `
+	after := ownedPod("web-1", "ReplicaSet", "u", debug+pod("up.test/app:gone"))
+	response := c.ask(c.controller.Webhook(), review{path: "/enforce", object: after, old: before})
+	require.False(t, response.Allowed)
+	require.Contains(t, response.Result.Message, `ephemeral container "shell": up.test/app:typo: manifest-unknown`)
+	require.NotContains(t, response.Result.Message, "gone")
+}
+
+func TestMistypedAdmissionLabelIsPointedOut(t *testing.T) {
+	c := newCluster(t)
+	c.applyNamespace(team, "larder.dev/admission: Enforce")
+	c.applyNamespace("fine", "larder.dev/admission: warn")
+	c.start(Config{Admission: true})
+	const want = "the namespace team has the label larder.dev/admission=Enforce, which only warns"
+	c.awaitWarning(want)
+	require.Len(t, c.controller.Warnings(), 1)
+	require.Contains(t, c.warnings(review{path: "/warn", object: deployment("web", pod("up.test/app:v1"))}), want)
+
+	namespace := `{apiVersion: v1, kind: Namespace, metadata: {name: team, labels: {larder.dev/admission: Enforce}}}`
+	require.Contains(t, c.warnings(review{path: "/namespace", object: namespace}), want)
 }

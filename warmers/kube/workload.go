@@ -1,7 +1,6 @@
 package kube
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
@@ -16,11 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/larder/larder/registry/oci"
-	"github.com/larder/larder/warmers/imagelist"
 	"github.com/larder/larder/warmers/kube/internal/k8s"
 	"github.com/larder/larder/warmers/kube/internal/placement"
-	"github.com/larder/larder/warmers/preflight"
 )
 
 // workload is what an object asks nodes to pull.
@@ -32,17 +28,11 @@ type workload struct {
 	revision int64
 	running  bool // it is a revision that has pods, or one of those pods
 
-	images    []mention
-	secrets   []string
+	images  []mention
+	secrets []string
+	// account is the service account, and is empty for a custom kind.
 	account   string
-	placement placement.Terms
-}
-
-// mention is an image, and where in a workload it stands.
-type mention struct {
-	imagelist.Image
-	where    string
-	inferred bool
+	placement placement.Pod
 }
 
 func apps(resource string) k8s.Resource {
@@ -71,44 +61,63 @@ var (
 	}
 )
 
-// workloadOf has no images for an object that has ended, or that only repeats what its owner says.
-func workloadOf(object *unstructured.Unstructured) workload {
-	w := workload{object: k8s.Reference(object), labels: object.GetLabels()}
+// workloadOf returns nil for an object that has ended, or that only repeats another.
+func workloadOf(object *unstructured.Unstructured) *workload {
+	w := &workload{object: k8s.Reference(object), labels: object.GetLabels()}
 	path, builtIn := podSpecs[w.object.APIVersion+" "+w.object.Kind]
-	owner := metav1.GetControllerOf(object)
-	if builtIn && owner != nil && podSpecs[owner.APIVersion+" "+owner.Kind] != nil {
-		w.owner = owner.UID
-		w.revision = revisionOf(object)
-		pods, _, _ := unstructured.NestedInt64(object.Object, "status", "replicas")
-		w.running = pods > 0 || w.object.Kind == "Pod" && (owner.Kind == "StatefulSet" || owner.Kind == "DaemonSet")
+	if _, copied := w.labels["olm.copiedFrom"]; copied {
+		return nil
 	}
-
-	_, copied := w.labels["olm.copiedFrom"]
-	repeatsOwner := w.owner != "" && w.revision == 0 && !w.running
-	finished := w.owner == "" && builtIn && ended(object)
-	if copied || repeatsOwner || finished {
-		return workload{}
-	}
-
-	var content []byte
 	if !builtIn {
-		content, _ = object.MarshalJSON() // It came as JSON.
+		content, _ := object.MarshalJSON() // It came as JSON.
 		w.images = mentions(content, nil)
 		w.secrets = secretsIn(content)
 		return w
 	}
+
+	w.owner = builtInOwner(object)
+	if w.owner != "" {
+		w.revision = revisionOf(object)
+		pods, _, _ := unstructured.NestedInt64(object.Object, "status", "replicas")
+		w.running = pods > 0 || w.object.Kind == "Pod"
+	}
+	switch {
+	case w.revision == 0 && ended(object):
+		return nil
+	case w.owner != "" && w.revision == 0 && !w.running:
+		// A CronJob's Job adds no image, but leads from its pods to the CronJob.
+		return &workload{object: w.object, owner: w.owner}
+	}
+	w.readPod(object, path)
+	return w
+}
+
+// builtInOwner is empty unless a built-in workload controls the object.
+func builtInOwner(object *unstructured.Unstructured) types.UID {
+	owner := metav1.GetControllerOfNoCopy(object)
+	if owner == nil || podSpecs[owner.APIVersion+" "+owner.Kind] == nil {
+		return ""
+	}
+	return owner.UID
+}
+
+func (w *workload) readPod(object *unstructured.Unstructured, path []string) {
 	spec, _, _ := unstructured.NestedFieldNoCopy(object.Object, path...)
-	content, _ = json.Marshal(spec)
+	content, _ := json.Marshal(spec)
 	var pod corev1.PodSpec
 	_ = json.Unmarshal(content, &pod) // The API server has validated it.
 	w.images = mentions(fmt.Appendf(nil, `{"apiVersion": "v1", "kind": "Pod", "spec": %s}`, content), &pod)
 	w.secrets = namesOf(pod.ImagePullSecrets)
 	w.account = cmp.Or(pod.ServiceAccountName, "default")
-	w.placement = placement.TermsOf(pod)
-	if w.owner != "" && w.object.Kind == "Pod" { // There may be one on every node, so little of it is kept.
-		w = workload{object: corev1.ObjectReference{Kind: "Pod"}, owner: w.owner, running: true, images: w.images}
+
+	w.placement = placement.Of(pod)
+	if w.object.Kind == "DaemonSet" {
+		w.placement = placement.OfDaemonSet(pod)
 	}
-	return w
+	// Another controller may start its pod anew elsewhere.
+	if owner := metav1.GetControllerOfNoCopy(object); w.object.Kind != "Pod" || owner == nil || owner.Kind == "Node" {
+		w.placement.OnlyNode = pod.NodeName
+	}
 }
 
 var secretsField = regexp.MustCompile(`"imagePullSecrets":(\[[^\]]*\])`)
@@ -149,38 +158,4 @@ func ended(object *unstructured.Unstructured) bool {
 		return replicas == 0 && metav1.GetControllerOf(object) != nil
 	}
 	return object.GetKind() == "ControllerRevision"
-}
-
-func mentions(object []byte, pod *corev1.PodSpec) (found []mention) {
-	var list imagelist.List
-	_ = list.Read("", bytes.NewReader(object)) // It is JSON, and smaller than the limit.
-	images, _ := preflight.Pulled(&list)
-	for _, image := range images {
-		m := mention{Image: imagelist.Image{Reference: image.Reference, Invalid: image.Invalid}, where: "image"}
-		m.inferred = !slices.ContainsFunc(image.Sources, func(s imagelist.Source) bool { return !s.Inferred })
-		if name := containerWith(pod, image); name != "" {
-			m.where = fmt.Sprintf("container %q", name)
-		} else if m.inferred {
-			m.where = "what looks like an image"
-		}
-		found = append(found, m)
-	}
-	return found
-}
-
-func containerWith(pod *corev1.PodSpec, image imagelist.Image) string {
-	if pod == nil {
-		return ""
-	}
-	for _, container := range slices.Concat(pod.Containers, pod.InitContainers) {
-		ref, _ := oci.ParseReference(container.Image)
-		if ref.String() == image.Reference || container.Image == image.Reference {
-			return container.Name
-		}
-	}
-	return ""
-}
-
-func (m mention) explain(r preflight.Result) string {
-	return fmt.Sprintf("%s: %s: %s: %s", m.where, m.Reference, r.Verdict, r.Detail)
 }

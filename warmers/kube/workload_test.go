@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"testing"
@@ -25,7 +26,7 @@ func TestWhatAWorkloadAsksFor(t *testing.T) {
 	for _, test := range []struct{ object, want string }{
 		{`"v1", "kind": "Pod", "spec": ` + pod, all},
 		{`"v1", "kind": "Pod", "status": {"phase": "Succeeded"}, "spec": ` + pod, "[]"},
-		{`"v1", "kind": "Pod", ` + owned(`apps/v1", "kind": "ReplicaSet"`) + `"spec": ` + pod, "[]"},
+		{`"v1", "kind": "Pod", ` + owned(`apps/v1", "kind": "ReplicaSet"`) + `"spec": ` + pod, all},
 		{`"v1", "kind": "Pod", ` + owned(`db.test/v1", "kind": "Database"`) + `"spec": ` + pod, all},
 		{`"apps/v1", "kind": "StatefulSet", "spec": ` + template, all},
 		{`"batch/v1", "kind": "CronJob", "spec": {"jobTemplate": {"spec": ` + template + `}}`, all},
@@ -34,7 +35,7 @@ func TestWhatAWorkloadAsksFor(t *testing.T) {
 		{`"x.test/v1", "kind": "Bundle", "spec": ` + template, custom},
 		{`"x.test/v1", "kind": "Bundle", ` + copied + `"spec": ` + template, "[]"},
 	} {
-		w := workloadIn([]byte(`{"apiVersion": ` + test.object + `}`))
+		w := cmp.Or(workloadIn([]byte(`{"apiVersion": `+test.object+`}`)), new(workload))
 		var got []string
 		for _, m := range w.images {
 			got = append(got, m.where+" "+m.Reference)
@@ -44,14 +45,14 @@ func TestWhatAWorkloadAsksFor(t *testing.T) {
 }
 
 func TestRevisionThatStillRunsIsKeptBehindTwoBadOnes(t *testing.T) {
-	revision := func(n int64, running bool) workload {
+	revision := func(n int64, running bool) *workload {
 		image := imagelist.Image{Reference: fmt.Sprint("v", n)}
-		return workload{revision: n, running: running, images: []mention{{Image: image}}}
+		return &workload{revision: n, running: running, images: []mention{{Image: image}}}
 	}
 	var got []string
-	revisions := []workload{revision(1, false), revision(2, true), revision(3, false), revision(4, true)}
+	revisions := []*workload{revision(1, false), revision(2, true), revision(3, false), revision(4, true)}
 	for _, w := range earlier(revision(4, false), revisions) {
 		got = append(got, w.images[0].where+w.images[0].Reference)
 	}
-	require.Equal(t, []string{"v2", previousRevision + "v3"}, got)
+	require.Equal(t, []string{"v2", "the previous revision's v3"}, got)
 }

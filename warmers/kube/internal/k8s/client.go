@@ -104,6 +104,15 @@ func Get[T any](ctx context.Context, c *Client, r Resource, namespace, name stri
 
 // Create makes an object, which must state its kind.
 func Create[T any](ctx context.Context, c *Client, r Resource, namespace string, value T) error {
+	return create(ctx, c, r, namespace, value, metav1.CreateOptions{})
+}
+
+// TryCreate has a cluster-wide object go through admission, and stores nothing.
+func (c *Client) TryCreate(ctx context.Context, r Resource, object metav1.PartialObjectMetadata) error {
+	return create(ctx, c, r, "", object, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+}
+
+func create[T any](ctx context.Context, c *Client, r Resource, namespace string, value T, options metav1.CreateOptions) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&value)
@@ -111,7 +120,7 @@ func Create[T any](ctx context.Context, c *Client, r Resource, namespace string,
 		return err
 	}
 	object := &unstructured.Unstructured{Object: content}
-	_, err = c.api.Resource(r).Namespace(namespace).Create(ctx, object, metav1.CreateOptions{})
+	_, err = c.api.Resource(r).Namespace(namespace).Create(ctx, object, options)
 	return err
 }
 

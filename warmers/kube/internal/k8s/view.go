@@ -151,6 +151,14 @@ func (v *View[T]) Synced() bool { return v.informer.HasSynced() || v.absent.Load
 // Failure says why the view is not current, or is empty.
 func (v *View[T]) Failure() string { return *cmp.Or(v.failure.Load(), new("")) }
 
+// Get returns the value of one object, or the zero value. The key is NAMESPACE/NAME, or a name alone.
+func (v *View[T]) Get(key string) (value T) {
+	if object, found, _ := v.informer.GetStore().GetByKey(key); found {
+		return object.(*extracted[T]).value
+	}
+	return value
+}
+
 // Items are in no order. The caller must not change them.
 func (v *View[T]) Items() (items []T) {
 	for _, object := range v.informer.GetStore().List() {

@@ -49,6 +49,8 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 	}
 
 	switch {
+	case r.URL.Query().Has("dryRun"):
+		s.dryRun(w, body)
 	case r.Method == http.MethodPost:
 		s.create(w, k, body)
 	case r.Method == http.MethodPatch:
@@ -133,6 +135,18 @@ func (s *Server) create(w http.ResponseWriter, k key, body []byte) {
 	s.put(k, object)
 	w.WriteHeader(http.StatusCreated)
 	send(w, object)
+}
+
+func (s *Server) dryRun(w http.ResponseWriter, body []byte) {
+	denial := s.denial.Load()
+	if denial == nil {
+		send(w, json.RawMessage(body))
+		return
+	}
+	w.WriteHeader(http.StatusForbidden)
+	status := metav1.Status{Status: metav1.StatusFailure, Code: http.StatusForbidden, Message: *denial}
+	status.TypeMeta = metav1.TypeMeta{APIVersion: "v1", Kind: "Status"}
+	send(w, status)
 }
 
 // patch changes only the status through the subresource, and only the rest without it.

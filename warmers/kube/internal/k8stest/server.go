@@ -15,6 +15,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -57,6 +58,7 @@ type Server struct {
 
 	t       testing.TB
 	stopped chan struct{}
+	denial  atomic.Pointer[string]
 
 	mu           sync.Mutex
 	objects      map[key]*unstructured.Unstructured // replaced, never changed in place
@@ -134,6 +136,9 @@ func (s *Server) Break(resource string, fault Fault) (lift func()) {
 	s.setFault(resource, fault)
 	return func() { s.setFault(resource, 0) }
 }
+
+// DenyDryRuns has each dry run fail with a message, as a webhook would.
+func (s *Server) DenyDryRuns(message string) { s.denial.Store(&message) }
 
 // RefuseWatchLists makes the server one of those that cannot stream a list, so that clients ask for pages.
 func (s *Server) RefuseWatchLists() {

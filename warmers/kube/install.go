@@ -1,0 +1,128 @@
+package kube
+
+import (
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/larder/larder/internal/pause"
+	"github.com/larder/larder/warmers"
+	"github.com/larder/larder/warmers/kube/internal/assess"
+	"github.com/larder/larder/warmers/kube/internal/k8s"
+)
+
+// installViews show Larder's own objects. They are nil unless the install has a name and the cluster's scope.
+type installViews struct {
+	mirror, agents *k8s.View[ownWorkload]
+	agentPods      *k8s.View[assess.AgentPod]
+	nodeReports    *k8s.View[k8s.NodeReport]
+}
+
+type ownWorkload struct {
+	workload     *workload
+	scaledToZero bool
+}
+
+func (c *Controller) agentsName() string { return c.Install + "-agent" }
+
+func (c *Controller) watchInstall() {
+	own := c.client.Namespace
+	pods := k8s.Query{Resource: k8s.Pods, Namespace: own, Labels: "app.kubernetes.io/component=agent"}
+	c.views.install = installViews{
+		mirror:      watch(c, k8s.Query{Resource: apps("statefulsets"), Namespace: own, Name: c.Install}, ownWorkloadOf),
+		agents:      watch(c, k8s.Query{Resource: k8s.DaemonSets, Namespace: own, Name: c.agentsName()}, ownWorkloadOf),
+		agentPods:   watchForReports(c, pods, c.agentPodOf),
+		nodeReports: watchForReports(c, k8s.Query{Resource: k8s.NodeMirrors}, k8s.NodeReportOf),
+	}
+	c.running.GoRestarting(c.ctx, c.publishCoverage)
+	c.running.GoRestarting(c.ctx, c.publishNodes)
+	if c.Admission {
+		c.running.GoRestarting(c.ctx, c.probeWebhook)
+	}
+}
+
+func ownWorkloadOf(object *unstructured.Unstructured) ownWorkload {
+	replicas, stated, _ := unstructured.NestedInt64(object.Object, "spec", "replicas")
+	return ownWorkload{workload: workloadOf(object), scaledToZero: stated && replicas == 0}
+}
+
+// agentPodOf gives no node for a pod that is not one of the agents, or has yet to be scheduled.
+func (c *Controller) agentPodOf(object *unstructured.Unstructured) assess.AgentPod {
+	if owner := metav1.GetControllerOfNoCopy(object); owner == nil || owner.Name != c.agentsName() {
+		return assess.AgentPod{}
+	}
+	pod, _ := k8s.Decode[corev1.Pod](object) // The API server has validated it.
+	agent := assess.AgentPod{Name: pod.Name, Node: pod.Spec.NodeName, Trouble: string(pod.Status.Phase)}
+	for _, container := range pod.Status.ContainerStatuses {
+		agent.Running = container.State.Running != nil
+		if waiting := container.State.Waiting; waiting != nil {
+			agent.Trouble = waiting.Reason
+		}
+	}
+	return agent
+}
+
+func (c *Controller) scaledToZero() bool {
+	view := c.views.install.mirror
+	return view != nil && view.Get(c.client.Namespace+"/"+c.Install).scaledToZero
+}
+
+// lastReportWithin leaves time for the rest of the shutdown.
+const lastReportWithin = 8 * time.Second
+
+// awaitLastReport lets a Larder that is scaled to zero say so on its objects before it ends.
+func (c *Controller) awaitLastReport() {
+	if !c.scaledToZero() {
+		return
+	}
+	defer time.AfterFunc(lastReportWithin, c.stop).Stop()
+	c.reportDue.Store(true)
+	asked := time.Now()
+	pause.Until(c.ctx, c.loopEvery/10, func() bool { return c.looped.Load().After(asked) })
+	_ = c.putCoverage(c.coverageSummary()) // Its age shows in any case.
+}
+
+func (c *Controller) ownList() warmers.Key {
+	return warmers.Key{Source: warmers.FromCluster, Namespace: c.client.Namespace, Name: ownPrefix + c.Install}
+}
+
+// declareOwnImages pins the images that a new node needs before it has the mirror. Unlike
+// discovered ones, they are subject to no selector and no budget.
+func (c *Controller) declareOwnImages() {
+	var parts []ownWorkload
+	if views := c.views.install; views.mirror != nil {
+		if !views.mirror.Synced() || !views.agents.Synced() {
+			return
+		}
+		parts = slices.Concat(views.mirror.Items(), views.agents.Items())
+	}
+
+	var references, platforms, secrets []string
+	for _, part := range parts {
+		for _, m := range c.pulledBy(part.workload).images {
+			if c.mirrors(m) {
+				references = append(references, m.Reference)
+			}
+		}
+		platforms = append(platforms, part.workload.placement.Terms.Platforms(c.Platforms, c.nodeLabels())...)
+		secrets = append(secrets, part.workload.secrets...)
+	}
+	c.ownSecrets = sortedSet(secrets)
+
+	wanted := map[warmers.Key]warmers.Spec{}
+	if len(references) > 0 {
+		wanted[c.ownList()] = warmers.Spec{Images: listOf(references), Platforms: sortedSet(platforms), PullSecrets: c.ownSecrets}
+	}
+	owned := func(key warmers.Key) bool { return prefixOf(key) == ownPrefix }
+	for _, err := range c.lists.Declare(warmers.FromCluster, owned, wanted) {
+		c.Log.Warn("Larder's own images cannot be pinned", "cause", err)
+	}
+}
+
+func sortedSet(names []string) []string {
+	slices.Sort(names)
+	return slices.Compact(names)
+}
