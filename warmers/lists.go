@@ -65,7 +65,7 @@ func (w *Warmer) HasSpec(key Key, revision int64, spec Spec) bool {
 }
 
 // Find returns the list that fits a key, whose source and namespace may be left
-// empty. The API's list comes first.
+// empty. The API's list comes first. If several others fit, that is an error.
 func (w *Warmer) Find(partial Key) (Key, error) {
 	_ = w.replicas.CatchUp(w.ctx) // Without Redis, this replica's own lists are the answer.
 	key, err := w.lists.Find(lists.Key(partial))

@@ -17,6 +17,7 @@ import (
 	"github.com/larder/larder/registry/upstream"
 	"github.com/larder/larder/storage"
 	"github.com/larder/larder/warmers"
+	"github.com/larder/larder/warmers/internal/lists"
 )
 
 // Prefix starts every route.
@@ -155,6 +156,7 @@ func statusOf(err error) int {
 	case errors.Is(err, warmers.ErrConflict):
 		return http.StatusPreconditionFailed
 	case errors.Is(err, warmers.ErrTooManyLists),
+		errors.Is(err, lists.ErrAmbiguous),
 		errors.Is(err, warmers.ErrPinned),
 		errors.Is(err, warmers.ErrNotReady):
 		return http.StatusConflict

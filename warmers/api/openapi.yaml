@@ -77,7 +77,7 @@ paths:
     delete:
       operationId: deleteList
       summary: Remove a list and release its pins
-      parameters: [*ifMatch]
+      parameters: [*source, *namespace, *ifMatch]
       responses: {"204": {description: It is gone.}, default: *problem}
   /warmlists/{name}/refresh:
     post:
@@ -144,7 +144,7 @@ components:
     token: {type: http, scheme: bearer}
   parameters:
     name: {name: name, in: path, required: true, schema: {type: string}}
-    source: {name: source, in: query, description: "Picks among lists of one name; the API's comes first.", schema: {type: string}}
+    source: {name: source, in: query, description: "Picks among lists of one name. A bare name means the API's list, if there is one. Any other name that fits several lists is 409.", schema: {type: string}}
     namespace: {name: namespace, in: query, description: "The same; for a file, its folder.", schema: {type: string}}
     platform: {name: platform, in: query, schema: *strings}
     credentials: {name: credentials, in: query, description: Names from the server's configuration., schema: *strings}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/storage"
+	"github.com/larder/larder/warmers/internal/lists"
 )
 
 // ErrPinned is the error for purging an image that a list declares.
@@ -94,7 +95,7 @@ func (c *Catalog) unpin(image oci.Reference) error {
 	for _, list := range c.Lists.Lists() {
 		for reference, pin := range c.Pins.OfList(list) {
 			if keepsImage(reference, pin) {
-				return fmt.Errorf("%w: take %s off the list %q first", ErrPinned, reference, list.Name)
+				return fmt.Errorf("%w: take %s off the list %q first", ErrPinned, reference, lists.FullName(list.Key))
 			}
 		}
 	}

@@ -31,6 +31,14 @@ func ID(key Key) string {
 	return key.Source + strconv.Quote(key.Namespace) + strconv.Quote(key.Name)
 }
 
+// FullName spells a key for people, as NAME or NAMESPACE/NAME.
+func FullName(key Key) string {
+	if key.Namespace == "" {
+		return key.Name
+	}
+	return key.Namespace + "/" + key.Name
+}
+
 // Compare orders keys by name. Of lists with the same name, the API's comes first.
 func Compare(a, b Key) int {
 	if a.Name != b.Name {

@@ -234,3 +234,21 @@ func TestFindPrefersTheListOfTheAPI(t *testing.T) {
 	_, err := editor.Store.Find(Key{Name: "base", Namespace: "elsewhere"})
 	require.Equal(t, oci.NotFound, oci.KindOf(err))
 }
+
+func TestFindRefusesANameThatFitsSeveralLists(t *testing.T) {
+	editor, _ := newEditor(t, 1<<30)
+	shop := Key{Source: FromCluster, Namespace: "shop", Name: "base"}
+	shared := Key{Source: FromCluster, Name: "base"}
+	for _, key := range []Key{shop, shared} {
+		put(t, editor, key, specOf("a"))
+	}
+	_, err := editor.Store.Find(Key{Name: "base"})
+	require.ErrorIs(t, err, ErrAmbiguous)
+	require.ErrorContains(t, err, "base (cluster), shop/base (cluster)")
+
+	for partial, want := range map[Key]Key{{Name: "base", Namespace: "shop"}: shop, shared: shared} {
+		found, err := editor.Store.Find(partial)
+		require.NoError(t, err)
+		require.Equal(t, want, found)
+	}
+}

@@ -78,24 +78,6 @@ func (s *Store) Lists() []Record {
 	return slices.DeleteFunc(s.Records(), func(r Record) bool { return !r.Exists() })
 }
 
-// Find completes a key whose source and namespace may be empty.
-func (s *Store) Find(partial Key) (Key, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	var found []Key
-	for key, record := range s.records {
-		sameSource := partial.Source == "" || partial.Source == key.Source
-		sameNamespace := partial.Namespace == "" || partial.Namespace == key.Namespace
-		if key.Name == partial.Name && sameSource && sameNamespace && record.Exists() {
-			found = append(found, key)
-		}
-	}
-	if len(found) == 0 {
-		return Key{}, NotFound(partial.Name)
-	}
-	return slices.MinFunc(found, Compare), nil
-}
-
 // Replace saves next if the list is still at the version current, and reports whether it was.
 func (s *Store) Replace(current, next Record) (replaced bool, err error) {
 	unlock := s.lock(next.Key)

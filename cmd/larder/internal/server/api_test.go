@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"net/url"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
@@ -14,6 +16,7 @@ import (
 
 	"github.com/larder/larder/internal/rig"
 	"github.com/larder/larder/registry/registrytest"
+	"github.com/larder/larder/warmers"
 	"github.com/larder/larder/warmers/api"
 	"github.com/larder/larder/warmers/preflight"
 )
@@ -88,6 +91,25 @@ func TestBadAPIRequestsNameTheirCause(t *testing.T) {
 	} {
 		require.Contains(t, call[api.Problem](t, s, c.request, c.body, c.status).Detail, c.says)
 	}
+}
+
+func TestBareNameMeansTheListOfTheAPIOrTheOnlyOne(t *testing.T) {
+	first := filepath.Join(t.TempDir(), "base")
+	second := filepath.Join(t.TempDir(), "base")
+	for _, path := range []string{first, second} {
+		require.NoError(t, os.WriteFile(path, []byte("up.test/app:v1"), 0o600))
+	}
+	s := warming(t, "--warm-file="+first, "--warm-file="+second)
+
+	problem := call[api.Problem](t, s, "GET warmlists/base", "", http.StatusConflict)
+	require.Contains(t, problem.Detail, first)
+	require.Contains(t, problem.Detail, second)
+	chosen := s.now(t, "base?namespace="+url.QueryEscape(filepath.Dir(second)))
+	require.Equal(t, filepath.Dir(second), chosen.Namespace)
+
+	s.put(t, "base", "app:v1")
+	require.Equal(t, warmers.FromAPI, s.now(t, "base").Source)
+	call[api.Problem](t, s, "GET warmlists/base?source=file", "", http.StatusConflict)
 }
 
 func TestAPIOnLoopbackRefusesBrowsersFromElsewhere(t *testing.T) {
