@@ -5,12 +5,9 @@ package shared
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/url"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -18,7 +15,6 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/logging"
 
-	"github.com/larder/larder/internal/text"
 	"github.com/larder/larder/registry/oci"
 )
 
@@ -27,13 +23,6 @@ const (
 	pullTimeout = 400 * time.Millisecond
 	editTimeout = 3 * time.Second
 )
-
-// RedisConfig says where Redis is.
-type RedisConfig struct {
-	URL, PasswordFile, CAFile string
-	// Prefix keeps apart the fleets that share one Redis.
-	Prefix string
-}
 
 // Redis is slow after a call has timed out: the calls that pulls make then fail at once.
 // It is down after any other failure, or a longer silence: every call then fails at once.
@@ -57,86 +46,12 @@ var quietLibrary = sync.OnceFunc(logging.Disable)
 // NewRedis checks the configuration. It contacts nobody.
 func NewRedis(c RedisConfig, log *slog.Logger) (*Redis, error) {
 	quietLibrary()
-	options, err := parseRedisURL(c.URL)
+	options, err := c.clientOptions()
 	if err != nil {
-		return nil, fmt.Errorf("--redis-url: %w", err)
+		return nil, err
 	}
-	if c.PasswordFile != "" {
-		options.Password, err = text.ReadSecret(c.PasswordFile)
-		if err != nil {
-			return nil, fmt.Errorf("--redis-password-file: %w", err)
-		}
-	}
-	if c.CAFile != "" {
-		if options.TLSConfig == nil {
-			return nil, errors.New("--redis-ca needs a --redis-url that starts with rediss")
-		}
-		options.TLSConfig.RootCAs, err = text.ReadCertPool(c.CAFile)
-		if err != nil {
-			return nil, fmt.Errorf("--redis-ca %w", err)
-		}
-	}
-
-	options.ContextTimeoutEnabled = true
-	options.Protocol = 2
-	options.DisableIdentity = true
-	options.MaxRetries = 1
-	options.DialerRetries = 1
 	// The braces put all keys in one slot of a cluster, so that a script may touch several.
 	return &Redis{client: redis.NewUniversalClient(options), prefix: "{" + c.Prefix + "}:1:", log: log}, nil
-}
-
-func parseRedisURL(raw string) (*redis.UniversalOptions, error) {
-	u, err := url.Parse(raw)
-	if err != nil || u.Host == "" { // The parser's error would quote the password.
-		return nil, errors.New("it must look like redis[s][+sentinel|+cluster]://[USER:PASSWORD@]HOST[:PORT][/DB]")
-	}
-	var options redis.UniversalOptions
-	var secure *tls.Config
-	scheme, layout, _ := strings.Cut(u.Scheme, "+")
-	u.Scheme = scheme
-	switch layout {
-	case "":
-		o, err := redis.ParseURL(u.String())
-		if err != nil {
-			return nil, err
-		}
-		options = redis.UniversalOptions{Addrs: []string{o.Addr}, Username: o.Username, Password: o.Password, DB: o.DB}
-		secure = o.TLSConfig
-	case "cluster":
-		o, err := redis.ParseClusterURL(u.String())
-		if err != nil {
-			return nil, err
-		}
-		options = redis.UniversalOptions{
-			Addrs:         o.Addrs,
-			Username:      o.Username,
-			Password:      o.Password,
-			IsClusterMode: true,
-		}
-		secure = o.TLSConfig
-	case "sentinel":
-		o, err := redis.ParseFailoverURL(u.String())
-		if err != nil || o.MasterName == "" {
-			return nil, cmp.Or(err, errors.New("a Sentinel URL needs ?master_name=NAME"))
-		}
-		options = redis.UniversalOptions{
-			Addrs:            o.SentinelAddrs,
-			MasterName:       o.MasterName,
-			DB:               o.DB,
-			Username:         o.Username,
-			Password:         o.Password,
-			SentinelUsername: o.SentinelUsername,
-			SentinelPassword: o.SentinelPassword,
-		}
-		secure = o.TLSConfig
-	default:
-		return nil, fmt.Errorf("%q is neither sentinel nor cluster", layout)
-	}
-	if secure != nil {
-		options.TLSConfig = &tls.Config{MinVersion: tls.VersionTLS12} // With no name, each server is held to its own.
-	}
-	return &options, nil
 }
 
 // Close ends the connections.
