@@ -48,6 +48,12 @@ func (w *Warmer) Export(ctx context.Context, key Key) (func(io.Writer) error, er
 	return w.catalog.Export(ctx, status)
 }
 
+// ExportImage checks that a cached image is public, and complete for at least one
+// platform. It returns the function that writes the image as a layout.
+func (w *Warmer) ExportImage(ctx context.Context, ref oci.Reference) (func(io.Writer) error, error) {
+	return w.catalog.ExportImage(ctx, ref)
+}
+
 // Import stores the images of a layout and makes a list of them. Unless every
 // one turns out complete, no list and no tag changes.
 func (w *Warmer) Import(ctx context.Context, key Key, stream io.Reader) error {

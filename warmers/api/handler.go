@@ -17,6 +17,7 @@ import (
 	"github.com/larder/larder/registry/upstream"
 	"github.com/larder/larder/storage"
 	"github.com/larder/larder/warmers"
+	"github.com/larder/larder/warmers/internal/catalog"
 	"github.com/larder/larder/warmers/internal/lists"
 )
 
@@ -92,6 +93,7 @@ func (h handler) routes() []route {
 		{http.MethodPost, "warmlists/{name}/import", h.importList},
 		{http.MethodGet, "cache/images", h.getImages},
 		{http.MethodDelete, "cache/images", h.purgeImage},
+		{http.MethodGet, "cache/export", h.exportImage},
 		{http.MethodPost, "cache/verify", h.verify},
 	}
 }
@@ -157,6 +159,7 @@ func statusOf(err error) int {
 		return http.StatusPreconditionFailed
 	case errors.Is(err, warmers.ErrTooManyLists),
 		errors.Is(err, lists.ErrAmbiguous),
+		errors.Is(err, catalog.ErrNotExportable),
 		errors.Is(err, warmers.ErrPinned),
 		errors.Is(err, warmers.ErrNotReady):
 		return http.StatusConflict

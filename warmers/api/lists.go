@@ -122,23 +122,6 @@ func (h handler) deleteList(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
-func (h handler) exportList(w http.ResponseWriter, r *http.Request) error {
-	key, err := h.find(r)
-	if err != nil {
-		return err
-	}
-	write, err := h.lists.Export(r.Context(), key)
-	if err != nil {
-		return err
-	}
-	w.Header().Set("Content-Type", "application/x-tar")
-	if err := write(w); err != nil {
-		h.log.Error("an export broke off", "list", key.Name, "cause", err)
-		panic(http.ErrAbortHandler) // It must not look complete.
-	}
-	return nil
-}
-
 func (h handler) importList(w http.ResponseWriter, r *http.Request) error {
 	key, err := warmers.APIKey(r.PathValue("name"))
 	if err == nil {

@@ -125,6 +125,15 @@ paths:
             application/json:
               schema: {type: object, required: [reference, freed], properties: {reference: {type: string}, freed: &bytes {type: integer, format: int64}}}
         default: *problem
+  /cache/export:
+    get:
+      operationId: exportImage
+      summary: One cached image, listed or not, as a tar of an OCI layout
+      description: The image must be public, and complete for at least one platform. No upstream is asked.
+      parameters: [{name: reference, in: query, required: true, schema: {type: string}}]
+      responses:
+        "200": {description: The layout., content: *tar}
+        default: *problem
   /cache/verify:
     post:
       operationId: verify

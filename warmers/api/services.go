@@ -29,6 +29,7 @@ type listService interface {
 type cacheService interface {
 	Images(ctx context.Context) []warmers.CachedImage
 	Purge(ctx context.Context, ref oci.Reference) (int64, error)
+	ExportImage(ctx context.Context, ref oci.Reference) (func(io.Writer) error, error)
 	Verify(ctx context.Context) (storage.Verification, error)
 }
 
