@@ -11,18 +11,24 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/larder/larder/warmers"
 	"github.com/larder/larder/warmers/api"
 	"github.com/larder/larder/warmers/layout"
 )
 
 func newCacheExport() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "export NAME DIR|FILE.tar|-",
+		Use:   "export [NAMESPACE/]NAME DIR|FILE.tar|-",
 		Short: "Save a ready list's images as an OCI layout",
 		Args:  argumentCount(2, 2),
 	}
+	finder := addSourceFlag(cmd)
 	return withClient(cmd, func(client api.Client, args []string) error {
-		stream, err := client.Export(cmd.Context(), args[0])
+		key, err := finder.find(cmd.Context(), client, args[0])
+		if err != nil {
+			return err
+		}
+		stream, err := client.ExportByKey(cmd.Context(), key)
 		if err != nil {
 			return err
 		}
@@ -89,6 +95,9 @@ func newCacheImport() *cobra.Command {
 	}
 	output := addFormatFlag(cmd)
 	return withClient(cmd, func(client api.Client, args []string) error {
+		if _, err := warmers.APIKey(args[0]); err != nil {
+			return err
+		}
 		stream := cmd.InOrStdin()
 		finish := func() error { return nil }
 		if args[1] != "-" {

@@ -44,7 +44,7 @@ func newRoot() *cobra.Command {
 		Use:   "larder",
 		Short: "An in-cluster OCI registry mirror",
 		Long: "An in-cluster OCI registry mirror.\n\n" +
-			"Every flag is also a LARDER_* variable and a key in the --config file.",
+			"Every setting is a flag, a LARDER_* variable and a key in the --config file.",
 		Version:       server.Version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
@@ -88,16 +88,27 @@ func resolveSettings(cmd *cobra.Command, upstreams *server.UpstreamSettings) err
 	return err
 }
 
+// settingNames lists the flags that are also variables and keys in the file.
 func settingNames(cmd *cobra.Command) (names []string) {
+	for _, flag := range ownFlags(cmd) {
+		if server.IsSetting(flag) {
+			names = append(names, flag.Name)
+		}
+	}
+	return names
+}
+
+// ownFlags lists the flags of a command and its subcommands, except those that cobra adds.
+func ownFlags(cmd *cobra.Command) (flags []*pflag.Flag) {
 	cmd.LocalFlags().VisitAll(func(f *pflag.Flag) {
 		if f.Annotations[cobra.FlagSetByCobraAnnotation] == nil {
-			names = append(names, f.Name)
+			flags = append(flags, f)
 		}
 	})
 	for _, sub := range cmd.Commands() {
 		if sub.Name() != "completion" {
-			names = append(names, settingNames(sub)...)
+			flags = append(flags, ownFlags(sub)...)
 		}
 	}
-	return names
+	return flags
 }

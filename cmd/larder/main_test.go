@@ -24,8 +24,8 @@ func TestManualNamesEveryFlag(t *testing.T) {
 			manual.Write(content)
 		}
 	}
-	for _, name := range settingNames(newRoot()) {
-		require.True(t, strings.Contains(manual.String(), "`--"+name), "--%s is not in the manual", name)
+	for _, flag := range ownFlags(newRoot()) {
+		require.True(t, strings.Contains(manual.String(), "`--"+flag.Name), "--%s is not in the manual", flag.Name)
 	}
 }
 

@@ -105,6 +105,10 @@ func serve(ts *testscript.TestScript, _ bool, args []string) {
 		settings.AdminTokenFile = ts.MkAbs(settings.AdminTokenFile)
 	}
 
+	for i, path := range settings.WarmFiles {
+		settings.WarmFiles[i] = ts.MkAbs(path)
+	}
+
 	ctx, stop := context.WithCancel(context.Background())
 	s, err := server.New(ctx, settings, io.Discard)
 	ts.Defer(stop)

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -17,14 +18,24 @@ import (
 
 func newStatus() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "status [NAME]",
+		Use:   "status [[NAMESPACE/]NAME]",
 		Short: "Show a server's lists and upstreams, or one list's images",
-		Args:  argumentCount(0, 1),
+		Args: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 0 && cmd.Flags().Changed("source") {
+				return errors.New("--source needs the name of a list")
+			}
+			return argumentCount(0, 1)(cmd, args)
+		},
 	}
 	output := addFormatFlag(cmd)
+	finder := addSourceFlag(cmd)
 	return withClient(cmd, func(client api.Client, args []string) error {
 		if len(args) == 1 {
-			status, err := client.List(cmd.Context(), args[0], 0)
+			key, err := finder.find(cmd.Context(), client, args[0])
+			if err != nil {
+				return err
+			}
+			status, err := client.ListByKey(cmd.Context(), key, 0)
 			if err != nil {
 				return err
 			}
@@ -59,7 +70,7 @@ func describeLists(lists []warmers.Status) string {
 	if len(lists) == 0 {
 		return "no warm lists\n"
 	}
-	rows := [][]string{{"LIST", "SOURCE", "WARM", "BROKEN UPSTREAM", "CHECKED", "STATE"}}
+	rows := [][]string{{"NAMESPACE", "LIST", "SOURCE", "WARM", "BROKEN UPSTREAM", "CHECKED", "STATE"}}
 	for _, list := range lists {
 		var warm, broken int
 		for _, image := range list.Images {
@@ -71,6 +82,7 @@ func describeLists(lists []warmers.Status) string {
 			}
 		}
 		rows = append(rows, []string{
+			cmp.Or(list.Namespace, "-"),
 			list.Name,
 			list.Source,
 			fmt.Sprintf("%d/%d", warm, len(list.Images)),

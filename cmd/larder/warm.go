@@ -53,6 +53,9 @@ func newWarm() *cobra.Command {
 
 func (w *warmCommand) run(client api.Client, args []string) error {
 	name, sources := args[0], args[1:]
+	if _, err := warmers.APIKey(name); err != nil {
+		return err
+	}
 	if err := w.read(w.cmd, sources, true); err != nil {
 		return err
 	}
@@ -106,7 +109,7 @@ func awaitList(
 	// A long list's status is large, so it is asked for less often.
 	every := 250*time.Millisecond + time.Duration(len(status.Images))*200*time.Microsecond
 	for progress.show(status); status.State == warmers.Warming; progress.show(status) {
-		next, err := client.List(ctx, status.Name, every)
+		next, err := client.ListByKey(ctx, status.Key, every)
 		_, refused := errors.AsType[*api.Problem](err)
 		switch {
 		case ctx.Err() != nil:
@@ -165,7 +168,7 @@ func printList(cmd *cobra.Command, status warmers.Status, format string) error {
 		cells := []string{string(image.State), cmp.Or(string(image.Verdict), "-"), sizeText(image.Size)}
 		rows[i] = tableRow{Result: image.Result, cells: cells}
 	}
-	footer := fmt.Sprintf("\nlist %s is %s\n", printable(status.Name), describeState(status))
+	footer := fmt.Sprintf("\nlist %s is %s\n", fullName(status.Key), describeState(status))
 	return printText(cmd, imageTable([]string{"STATE", "VERDICT", "SIZE"}, rows)+footer)
 }
 

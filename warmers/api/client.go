@@ -62,6 +62,18 @@ func call[T any](ctx context.Context, c Client, method, path string, body io.Rea
 
 func listPath(name string) string { return "warmlists/" + url.PathEscape(name) }
 
+// keyQuery tells a list from the others of its name.
+func keyQuery(key warmers.Key) url.Values {
+	query := url.Values{}
+	if key.Source != "" {
+		query.Set("source", key.Source)
+	}
+	if key.Namespace != "" {
+		query.Set("namespace", key.Namespace)
+	}
+	return query
+}
+
 // PutList creates or replaces a list.
 func (c Client) PutList(ctx context.Context, name string, request Request) (warmers.Status, error) {
 	body, err := json.Marshal(request)
@@ -73,7 +85,14 @@ func (c Client) PutList(ctx context.Context, name string, request Request) (warm
 
 // List returns a list as soon as it is not warming, or wait has passed.
 func (c Client) List(ctx context.Context, name string, wait time.Duration) (warmers.Status, error) {
-	return call[warmers.Status](ctx, c, http.MethodGet, listPath(name)+"?wait="+url.QueryEscape(wait.String()), nil)
+	return c.ListByKey(ctx, warmers.Key{Name: name}, wait)
+}
+
+// ListByKey is List for a list of any source and namespace.
+func (c Client) ListByKey(ctx context.Context, key warmers.Key, wait time.Duration) (warmers.Status, error) {
+	query := keyQuery(key)
+	query.Set("wait", wait.String())
+	return call[warmers.Status](ctx, c, http.MethodGet, listPath(key.Name)+"?"+query.Encode(), nil)
 }
 
 // Lists returns every list.
@@ -103,7 +122,12 @@ func (c Client) Verify(ctx context.Context) (storage.Verification, error) {
 
 // Export returns a list's images in the stream form of a layout.
 func (c Client) Export(ctx context.Context, name string) (io.ReadCloser, error) {
-	return c.do(ctx, http.MethodGet, listPath(name)+"/export", nil)
+	return c.ExportByKey(ctx, warmers.Key{Name: name})
+}
+
+// ExportByKey is Export for a list of any source and namespace.
+func (c Client) ExportByKey(ctx context.Context, key warmers.Key) (io.ReadCloser, error) {
+	return c.do(ctx, http.MethodGet, listPath(key.Name)+"/export?"+keyQuery(key).Encode(), nil)
 }
 
 // Import sends the stream form of a layout, whose images become the list.

@@ -19,6 +19,17 @@ import (
 // ConfigFlag names the configuration file.
 const ConfigFlag = "config"
 
+const commandLineOnly = "larder_command_line_only"
+
+// MarkCommandLineOnly is for a flag that says what a command acts on, as an argument does.
+// A variable or a key that was left lying about must not change that.
+func MarkCommandLineOnly(flags *pflag.FlagSet, name string) {
+	_ = flags.SetAnnotation(name, commandLineOnly, []string{"true"}) // The flag exists.
+}
+
+// IsSetting reports whether a flag is also a variable and a key in the file.
+func IsSetting(flag *pflag.Flag) bool { return flag.Annotations[commandLineOnly] == nil }
+
 // Resolve gives each flag that the command line left out its value from the
 // environment, or else from the configuration file, whose sections it returns.
 // One file serves all commands, so it may hold any of allKeys.
