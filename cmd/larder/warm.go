@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/larder/larder/cmd/larder/internal/server"
 	"github.com/larder/larder/warmers"
 	"github.com/larder/larder/warmers/api"
 	"github.com/larder/larder/warmers/imagelist"
@@ -24,18 +25,23 @@ type warmCommand struct {
 	timeout time.Duration
 	strict  bool
 	output  *format
+	delete  bool
+	finder  *listFinder
 }
 
 func newWarm() *cobra.Command {
 	w := warmCommand{cmd: &cobra.Command{
 		Use:   "warm NAME REF|FILE|DIR|-...",
 		Short: "Send a warm list, and wait until it is ready or has failed",
-		Long: "Send a warm list, replacing any of that name, and wait until it is ready or has failed.\n\n" +
+		Long: "Send a warm list, replacing any of that name, and wait until it is ready or has failed.\n" +
+			"With --delete and only a name, remove that list.\n\n" +
 			"Exit status: 0 ready; 1 an image is broken or does not fit; 2 wrong call or unreadable input; " +
 			"3 inconclusive, or not finished in time.",
-		Example: "  helm template . | larder warm release -\n  larder warm base nginx:1.27 redis:7 --platform all",
-		Args:    argumentCount(2, math.MaxInt),
+		Example: "  helm template . | larder warm release -\n" +
+			"  larder warm base nginx:1.27 redis:7 --platform all\n" +
+			"  larder warm --delete base",
 	}}
+	w.cmd.Args = w.checkArguments
 	flags := w.cmd.Flags()
 	w.addFlags(w.cmd)
 	flags.StringSliceVar(&w.request.Platforms, "platform", nil,
@@ -48,11 +54,43 @@ func newWarm() *cobra.Command {
 		"how long to wait; the server goes on warming after that; 0s for no limit")
 	flags.BoolVar(&w.strict, "strict", false, "also fail on an image that is held, but gone upstream")
 	w.output = addFormatFlag(w.cmd)
+	flags.BoolVar(&w.delete, "delete", false, "remove the list, and release its pins")
+	server.MarkCommandLineOnly(flags, "delete")
+	w.finder = addSourceFlag(w.cmd)
 	return withClient(w.cmd, w.run)
 }
 
+func (w *warmCommand) checkArguments(cmd *cobra.Command, args []string) error {
+	switch {
+	case w.delete && len(args) != 1:
+		return fmt.Errorf("usage: %s --delete NAME", cmd.CommandPath())
+	case w.delete:
+		return nil
+	case w.finder.source != "" && w.finder.source != warmers.FromAPI:
+		return errors.New("a list that is sent always has the source api")
+	}
+	return argumentCount(2, math.MaxInt)(cmd, args)
+}
+
 func (w *warmCommand) run(client api.Client, args []string) error {
-	name, sources := args[0], args[1:]
+	if w.delete {
+		return w.deleteList(client, args[0])
+	}
+	return w.sendList(client, args[0], args[1:])
+}
+
+func (w *warmCommand) deleteList(client api.Client, name string) error {
+	key, err := w.finder.find(w.cmd.Context(), client, name)
+	if err != nil {
+		return err
+	}
+	if err := client.DeleteList(w.cmd.Context(), key); err != nil {
+		return err
+	}
+	return printResult(w.cmd, w.output, key, "deleted the list "+fullName(key)+"\n")
+}
+
+func (w *warmCommand) sendList(client api.Client, name string, sources []string) error {
 	if _, err := warmers.APIKey(name); err != nil {
 		return err
 	}

@@ -95,6 +95,15 @@ func (c Client) ListByKey(ctx context.Context, key warmers.Key, wait time.Durati
 	return call[warmers.Status](ctx, c, http.MethodGet, listPath(key.Name)+"?"+query.Encode(), nil)
 }
 
+// DeleteList removes a list of the API, and releases its pins.
+func (c Client) DeleteList(ctx context.Context, key warmers.Key) error {
+	answer, err := c.do(ctx, http.MethodDelete, listPath(key.Name)+"?"+keyQuery(key).Encode(), nil)
+	if err != nil {
+		return err
+	}
+	return answer.Close()
+}
+
 // Lists returns every list.
 func (c Client) Lists(ctx context.Context) (Lists, error) {
 	return call[Lists](ctx, c, http.MethodGet, "warmlists", nil)
