@@ -11,34 +11,66 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/larder/larder/cmd/larder/internal/server"
 	"github.com/larder/larder/warmers"
 	"github.com/larder/larder/warmers/api"
 	"github.com/larder/larder/warmers/layout"
 )
 
+type exportCommand struct {
+	cmd    *cobra.Command
+	image  string
+	finder *listFinder
+}
+
 func newCacheExport() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "export [NAMESPACE/]NAME DIR|FILE.tar|-",
-		Short: "Save a ready list's images as an OCI layout",
-		Args:  argumentCount(2, 2),
+	e := exportCommand{cmd: &cobra.Command{
+		Use:   "export {[NAMESPACE/]NAME | --image REF} DIR|FILE.tar|-",
+		Short: "Save a ready list's images, or one cached image, as an OCI layout",
+		Example: "  larder cache export release release.tar\n" +
+			"  larder cache export --image quay.io/team/app:v1 app.tar",
+	}}
+	e.cmd.Args = e.checkArguments
+	e.cmd.Flags().StringVar(&e.image, "image", "", "`reference` of one cached image to save, in place of a list")
+	server.MarkCommandLineOnly(e.cmd.Flags(), "image")
+	e.finder = addSourceFlag(e.cmd)
+	return withClient(e.cmd, e.run)
+}
+
+func (e *exportCommand) checkArguments(cmd *cobra.Command, args []string) error {
+	switch {
+	case e.image == "":
+		return argumentCount(2, 2)(cmd, args)
+	case e.finder.source != "":
+		return errors.New("--source chooses a list, so it does not go with --image")
 	}
-	finder := addSourceFlag(cmd)
-	return withClient(cmd, func(client api.Client, args []string) error {
-		key, err := finder.find(cmd.Context(), client, args[0])
-		if err != nil {
-			return err
-		}
-		stream, err := client.ExportByKey(cmd.Context(), key)
-		if err != nil {
-			return err
-		}
-		defer stream.Close() //nolint:errcheck // Only read.
-		if args[1] == "-" {
-			_, err = io.Copy(cmd.OutOrStdout(), stream)
-			return err
-		}
-		return saveLayout(stream, filepath.Clean(args[1]))
-	})
+	return argumentCount(1, 1)(cmd, args)
+}
+
+func (e *exportCommand) run(client api.Client, args []string) error {
+	stream, err := e.open(client, args)
+	if err != nil {
+		return err
+	}
+	defer stream.Close() //nolint:errcheck // Only read.
+	destination := args[len(args)-1]
+	if destination == "-" {
+		_, err = io.Copy(e.cmd.OutOrStdout(), stream)
+		return err
+	}
+	return saveLayout(stream, filepath.Clean(destination))
+}
+
+func (e *exportCommand) open(client api.Client, args []string) (io.ReadCloser, error) {
+	ctx := e.cmd.Context()
+	if e.image != "" {
+		return client.ExportImage(ctx, e.image)
+	}
+	key, err := e.finder.find(ctx, client, args[0])
+	if err != nil {
+		return nil, err
+	}
+	return client.ExportByKey(ctx, key)
 }
 
 // saveLayout writes aside and then renames, so that a broken export leaves nothing that looks complete.

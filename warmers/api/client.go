@@ -139,6 +139,11 @@ func (c Client) ExportByKey(ctx context.Context, key warmers.Key) (io.ReadCloser
 	return c.do(ctx, http.MethodGet, listPath(key.Name)+"/export?"+keyQuery(key).Encode(), nil)
 }
 
+// ExportImage returns one cached image in the stream form of a layout.
+func (c Client) ExportImage(ctx context.Context, reference string) (io.ReadCloser, error) {
+	return c.do(ctx, http.MethodGet, "cache/export?reference="+url.QueryEscape(reference), nil)
+}
+
 // Import sends the stream form of a layout, whose images become the list.
 func (c Client) Import(ctx context.Context, name string, stream io.Reader) (warmers.Status, error) {
 	return call[warmers.Status](ctx, c, http.MethodPost, listPath(name)+"/import", stream)
