@@ -1,6 +1,7 @@
 package api
 
 import (
+	"context"
 	"crypto/subtle"
 	"net"
 	"net/http"
@@ -8,12 +9,18 @@ import (
 	"strings"
 )
 
+// KubernetesTokenHeader carries a ServiceAccount's token, since the Kubernetes service proxy drops Authorization.
+const KubernetesTokenHeader = "X-Larder-Kubernetes-Token"
+
 // Access decides who may use the API. With no token it is open on loopback, and off elsewhere.
 type Access struct {
 	// Loopback is set if the listener is on a loopback address.
 	Loopback bool
 	// Token, if set, gives the bearer token. It is asked for each request, so it can be rotated.
 	Token func() (string, error)
+	// Kubernetes, if set, decides on each request that has a [KubernetesTokenHeader]. It refuses
+	// with a [*Problem]. A caller that is not an admin may only read, and may not export.
+	Kubernetes func(ctx context.Context, token string) (admin bool, err error)
 }
 
 func (a Access) guard(serve func(http.ResponseWriter, *http.Request) error) http.Handler {
@@ -32,8 +39,12 @@ func (a Access) guard(serve func(http.ResponseWriter, *http.Request) error) http
 
 func (a Access) admit(w http.ResponseWriter, r *http.Request) error {
 	switch {
+	case a.Kubernetes != nil && r.Header.Get(KubernetesTokenHeader) != "":
+		return a.checkAccount(r)
 	case a.Token != nil:
 		return a.checkToken(w, r)
+	case a.Kubernetes != nil && !a.Loopback:
+		return problemf(http.StatusUnauthorized, "on this address the API needs a token in %s", KubernetesTokenHeader)
 	case !a.Loopback:
 		return problemf(http.StatusForbidden,
 			"the API is off: on an address other than loopback it needs --admin-token-file")
@@ -42,6 +53,20 @@ func (a Access) admit(w http.ResponseWriter, r *http.Request) error {
 		return problemf(http.StatusForbidden, "the Host %.200q is not a loopback name", r.Host)
 	case crossSite(r):
 		return problemf(http.StatusForbidden, "requests from other sites are refused")
+	}
+	return nil
+}
+
+func (a Access) checkAccount(r *http.Request) error {
+	admin, err := a.Kubernetes(r.Context(), r.Header.Get(KubernetesTokenHeader))
+	if err != nil || admin {
+		return err
+	}
+	reads := r.Method == http.MethodGet || r.Method == http.MethodHead
+	// The route decides, not the path: a list can be named export.
+	exports := strings.HasSuffix(r.Pattern, "/export")
+	if !reads || exports {
+		return problemf(http.StatusForbidden, "the reader account may only read; changes and exports need the admin account")
 	}
 	return nil
 }

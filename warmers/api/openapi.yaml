@@ -4,7 +4,7 @@ info:
   version: "1"
   description: Warm lists, checks and the cache. Later releases may add fields to any answer.
 servers: [{url: /api/v1}]
-security: [{}, {token: []}]
+security: [{}, {token: []}, {kubernetesToken: []}]
 paths:
   /openapi.json:
     get:
@@ -151,6 +151,11 @@ paths:
 components:
   securitySchemes:
     token: {type: http, scheme: bearer}
+    kubernetesToken:
+      type: apiKey
+      in: header
+      name: X-Larder-Kubernetes-Token
+      description: A token of the reader or the admin ServiceAccount. The reader may only GET, and may not export.
   parameters:
     name: {name: name, in: path, required: true, schema: {type: string}}
     source: {name: source, in: query, description: "Picks among lists of one name. A bare name means the API's list, if there is one. Any other name that fits several lists is 409.", schema: {type: string}}

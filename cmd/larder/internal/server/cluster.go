@@ -10,8 +10,10 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/larder/larder/cmd/larder/internal/accounts"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/warmers"
+	"github.com/larder/larder/warmers/api"
 	"github.com/larder/larder/warmers/kube"
 )
 
@@ -28,6 +30,9 @@ type clusterSettings struct {
 	webhookConfiguration string
 	webhookTLS           tlsSettings
 	ephemeral            bool
+
+	readerAccount string
+	adminAccount  string
 }
 
 func addKubeconfigFlags(flags *pflag.FlagSet, kubeconfig, prePull *string) {
@@ -63,6 +68,10 @@ func (s *clusterSettings) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&s.webhookConfiguration, "webhook-configuration", "",
 		"`name` of the webhook configuration that is to trust the generated certificate")
 	s.webhookTLS.addFlags(flags, "webhook-", "webhook")
+	flags.StringVar(&s.readerAccount, "reader-account", "",
+		"`name` of the ServiceAccount whose tokens may read the admin API")
+	flags.StringVar(&s.adminAccount, "admin-account", "",
+		"`name` of the ServiceAccount whose tokens may use all of the admin API")
 	flags.BoolVar(&s.ephemeral, "ephemeral", false, "have the status warn that the data folder goes with the pod")
 }
 
@@ -74,6 +83,10 @@ func (s *clusterSettings) check() error {
 		return fmt.Errorf("--kubernetes must be off, namespace or cluster, not %q", s.mode)
 	case needsKubernetes && !s.on():
 		return errors.New("discovery, ImageCaches, pre-pulling, the generated Secret and the webhook need --kubernetes")
+	case s.hasAccounts() && !s.on():
+		return errors.New("--reader-account and --admin-account need --kubernetes")
+	case s.hasAccounts() && s.readerAccount == s.adminAccount:
+		return errors.New("--reader-account and --admin-account must differ")
 	case s.webhookListen != "" && s.generatedSecret == "" && s.webhookTLS.cert == "":
 		return errors.New("the webhook needs --webhook-tls-cert or --generated-secret")
 	case s.expiry < 0:
@@ -83,6 +96,8 @@ func (s *clusterSettings) check() error {
 }
 
 func (s *clusterSettings) on() bool { return s.mode == "namespace" || s.mode == "cluster" }
+
+func (s *clusterSettings) hasAccounts() bool { return s.readerAccount != "" || s.adminAccount != "" }
 
 // wireWarmer also starts the controller, since each needs the other.
 func (s *Server) wireWarmer(ctx context.Context, p *parts) (err error) {
@@ -146,8 +161,32 @@ func (s *Server) wireWebhook(ctx context.Context, p *parts) error {
 	if cluster.webhookTLS.cert == "" {
 		cluster.webhookTLS.generated = p.generated.Certificate
 	}
-	handler := cluster.webhookTLS.requireClient(p.controller.Webhook())
-	hook, err := s.listen(ctx, "--webhook-listen", cluster.webhookListen, cluster.webhookTLS, handler)
+	p.webhook.Handle("/", cluster.webhookTLS.requireClient(p.controller.Webhook()))
+	hook, err := s.listen(ctx, "--webhook-listen", cluster.webhookListen, cluster.webhookTLS, p.webhook)
 	s.others = append(s.others, hook)
 	return err
+}
+
+// wireAccounts lets the reader and admin accounts into the API, on the admin listener and the webhook's.
+func (s *Server) wireAccounts(p *parts, config *api.Config) error {
+	cluster := s.settings.cluster
+	if !cluster.hasAccounts() {
+		return nil
+	}
+	checker, err := accounts.New(accounts.Config{
+		Kubeconfig: cluster.config.Kubeconfig,
+		Reader:     cluster.readerAccount,
+		Admin:      cluster.adminAccount,
+	})
+	if err != nil {
+		return fmt.Errorf("--reader-account and --admin-account: %w", err)
+	}
+	config.Access.Kubernetes = checker.Check
+
+	// In a private cluster the control plane can reach only the webhook's port. Its
+	// service proxy has no client certificate, so none is asked for.
+	onWebhook := *config
+	onWebhook.Access = api.Access{Kubernetes: checker.Check}
+	p.webhook.Handle(api.Prefix, api.NewHandler(onWebhook))
+	return nil
 }

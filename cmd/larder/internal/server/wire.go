@@ -36,10 +36,11 @@ type parts struct {
 	controller *kube.Controller // nil outside Kubernetes
 	generated  *kube.Generated
 	admin      *http.ServeMux
+	webhook    *http.ServeMux
 }
 
 func (s *Server) wire(ctx context.Context) error {
-	p := &parts{activity: registry.NewActivity(), admin: http.NewServeMux()}
+	p := &parts{activity: registry.NewActivity(), admin: http.NewServeMux(), webhook: http.NewServeMux()}
 	steps := []func(context.Context, *parts) error{
 		s.wireTelemetry,
 		s.wireUpstreams,
@@ -160,6 +161,9 @@ func (s *Server) wireAdminAPI(_ context.Context, p *parts) error {
 		Access:    s.adminAccess(p),
 		Warnings:  func() []string { return s.warnings(p) },
 	}
+	if err := s.wireAccounts(p, &config); err != nil {
+		return err
+	}
 	p.admin.Handle(api.Prefix, s.settings.access.adminTLS.requireClient(api.NewHandler(config)))
 	return nil
 }
@@ -171,7 +175,7 @@ func (s *Server) adminAccess(p *parts) api.Access {
 		access.Token = func() (string, error) { return text.ReadSecret(s.settings.AdminTokenFile) }
 	case p.generated != nil:
 		access.Token = p.generated.Token
-	case !access.Loopback:
+	case !access.Loopback && !s.settings.cluster.hasAccounts():
 		s.log.Warn("the admin API is off: on this address it needs --admin-token-file")
 	}
 	return access
