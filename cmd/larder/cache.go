@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/larder/larder/cmd/larder/internal/cluster"
 	"github.com/larder/larder/warmers/api"
 )
 
@@ -28,7 +29,7 @@ func newCache() *cobra.Command {
 func newCacheList() *cobra.Command {
 	cmd := &cobra.Command{Use: "ls", Short: "List the cached images", Args: cobra.NoArgs}
 	output := addFormatFlag(cmd)
-	return withClient(cmd, func(client api.Client, _ []string) error {
+	return withClient(cmd, cluster.Reader, func(client api.Client, _ []string) error {
 		cached, err := client.Images(cmd.Context())
 		if err != nil {
 			return err
@@ -54,7 +55,7 @@ func newCacheRemove() *cobra.Command {
 		Args:  argumentCount(1, math.MaxInt),
 	}
 	output := addFormatFlag(cmd)
-	return withClient(cmd, func(client api.Client, args []string) error {
+	return withClient(cmd, cluster.Admin, func(client api.Client, args []string) error {
 		for _, reference := range args {
 			purged, err := client.Purge(cmd.Context(), reference)
 			if err == nil {
@@ -76,7 +77,7 @@ func newCacheVerify() *cobra.Command {
 		Args:  cobra.NoArgs,
 	}
 	output := addFormatFlag(cmd)
-	return withClient(cmd, func(client api.Client, _ []string) (verdict error) {
+	return withClient(cmd, cluster.Admin, func(client api.Client, _ []string) (verdict error) {
 		result, err := client.Verify(cmd.Context())
 		if err != nil {
 			return err

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/larder/larder/cmd/larder/internal/cluster"
 	"github.com/larder/larder/cmd/larder/internal/server"
 	"github.com/larder/larder/warmers"
 	"github.com/larder/larder/warmers/api"
@@ -34,7 +35,7 @@ func newCacheExport() *cobra.Command {
 	e.cmd.Flags().StringVar(&e.image, "image", "", "`reference` of one cached image to save, in place of a list")
 	server.MarkCommandLineOnly(e.cmd.Flags(), "image")
 	e.finder = addSourceFlag(e.cmd)
-	return withClient(e.cmd, e.run)
+	return withClient(e.cmd, cluster.Admin, e.run)
 }
 
 func (e *exportCommand) checkArguments(cmd *cobra.Command, args []string) error {
@@ -126,7 +127,7 @@ func newCacheImport() *cobra.Command {
 		Args:  argumentCount(2, 2),
 	}
 	output := addFormatFlag(cmd)
-	return withClient(cmd, func(client api.Client, args []string) error {
+	return withClient(cmd, cluster.Admin, func(client api.Client, args []string) error {
 		if _, err := warmers.APIKey(args[0]); err != nil {
 			return err
 		}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"crypto/tls"
 	"fmt"
 	"net/http"
@@ -13,6 +14,9 @@ import (
 	"github.com/larder/larder/warmers/api"
 )
 
+// localAddress is where larder serve listens by default. Tests move it.
+var localAddress = "127.0.0.1:5001"
+
 // directSettings say how to call a server's admin listener.
 type directSettings struct {
 	address   string
@@ -23,15 +27,18 @@ type directSettings struct {
 }
 
 func (d *directSettings) addFlags(flags *pflag.FlagSet) {
-	flags.StringVar(&d.address, "server", "http://127.0.0.1:5001", "`URL` of the admin listener")
+	flags.StringVar(&d.address, "server", "",
+		"`URL` of the admin listener (default: "+localAddress+" if it answers, or else through the kubeconfig)")
 	flags.StringVar(&d.tokenFile, "token-file", "", "`file` with the admin API's bearer token")
 	flags.StringVar(&d.ca, "server-ca", "", "CA `file` of an https server")
 	flags.StringVar(&d.cert, "client-cert", "", "certificate `file`, for a server that asks for one")
 	flags.StringVar(&d.key, "client-key", "", "`file` with that certificate's key")
 }
 
+func (d directSettings) given() bool { return d != directSettings{} }
+
 func (d directSettings) client() (client api.Client, err error) {
-	client.Server = d.address
+	client.Server = cmp.Or(d.address, localAddress)
 	if !strings.Contains(client.Server, "://") {
 		client.Server = "http://" + client.Server
 	}

@@ -11,7 +11,13 @@ import (
 )
 
 // TestMain puts this test binary on the PATH as larder.
-func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"larder": main}) }
+func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"larder": mainInTest}) }
+
+// mainInTest keeps the commands away from a server that this machine may be running.
+func mainInTest() {
+	localAddress = os.Getenv("TEST_LOCAL_ADDRESS")
+	main()
+}
 
 func TestManualNamesEveryFlag(t *testing.T) {
 	pages, err := os.ReadDir("../../docs")

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -14,18 +15,20 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 	"github.com/spf13/pflag"
 
+	"github.com/larder/larder/cmd/larder/internal/clustertest"
 	"github.com/larder/larder/cmd/larder/internal/server"
 	"github.com/larder/larder/internal/rig"
 	"github.com/larder/larder/registry/registrytest"
 )
 
-// Each script has an upstream, up.test, and can reach no other.
+// Each script has an upstream, up.test, and can reach no other. It has no home folder, and so no kubeconfig.
 func TestScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{
 		Dir:                 "testdata",
 		RequireExplicitExec: true,
 		Setup:               func(env *testscript.Env) error { return setUpScript(t, env) },
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
+			"cluster":  changeCluster,
 			"exits":    exits,
 			"serve":    serve,
 			"upstream": changeUpstream,
@@ -40,6 +43,8 @@ func setUpScript(t *testing.T, env *testscript.Env) error {
 	}
 	env.Defer(up.Stop)
 	env.Values["upstream"] = up
+	env.Values["cluster"] = &scriptCluster{t: t}
+	env.Setenv("TEST_LOCAL_ADDRESS", rig.ReservedAddress(t))
 	env.Setenv("GORACE", "atexit_sleep_ms=0")
 	env.Setenv("LARDER_NO_BUILT_IN_UPSTREAMS", "true")
 	env.Setenv("LARDER_UPSTREAM", "up.test="+up.URL)
@@ -92,6 +97,35 @@ func changeUpstream(ts *testscript.TestScript, _ bool, args []string) {
 	default:
 		ts.Fatalf("unknown: upstream %s", strings.Join(args, " "))
 	}
+}
+
+// changeCluster is the cluster command. Starting one sets $SERVER_CONFIG, and $USER_CONFIG, whose user is the admin.
+func changeCluster(ts *testscript.TestScript, _ bool, args []string) {
+	shared := ts.Value("cluster").(*scriptCluster)
+	switch args[0] {
+	case "start": // NAMESPACE-OF-THE-SERVER
+		shared.fake = clustertest.Start(shared.t)
+		ts.Setenv("SERVER_CONFIG", shared.fake.Kubeconfig(clustertest.Server, args[1]))
+		ts.Setenv("USER_CONFIG", shared.fake.Kubeconfig(clustertest.Admin, "team"))
+	case "install": // NAMESPACE NAME ADDRESS
+		shared.fake.Add(clustertest.Install{Namespace: args[1], Name: args[2], Endpoint: args[3]})
+	case "install-old": // NAMESPACE NAME
+		shared.fake.Add(clustertest.Install{Namespace: args[1], Name: args[2], Old: true})
+	case "issued": // ACCOUNT...
+		if issued := shared.fake.Issued(); !slices.Equal(issued, args[1:]) {
+			ts.Fatalf("tokens were issued for %v", issued)
+		}
+	case "stop":
+		shared.fake.Stop()
+	default:
+		ts.Fatalf("unknown: cluster %s", strings.Join(args, " "))
+	}
+}
+
+// scriptCluster holds the cluster of a script, once that has started one.
+type scriptCluster struct {
+	t    *testing.T
+	fake *clustertest.Cluster
 }
 
 // serve FLAG... starts a server with an empty cache, which later commands then call.

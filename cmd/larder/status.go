@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/larder/larder/cmd/larder/internal/cluster"
 	"github.com/larder/larder/registry/peers"
 	"github.com/larder/larder/registry/upstream"
 	"github.com/larder/larder/warmers"
@@ -29,7 +30,7 @@ func newStatus() *cobra.Command {
 	}
 	output := addFormatFlag(cmd)
 	finder := addSourceFlag(cmd)
-	return withClient(cmd, func(client api.Client, args []string) error {
+	return withClient(cmd, cluster.Reader, func(client api.Client, args []string) error {
 		if len(args) == 1 {
 			key, err := finder.find(cmd.Context(), client, args[0])
 			if err != nil {

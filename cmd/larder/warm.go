@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/larder/larder/cmd/larder/internal/cluster"
 	"github.com/larder/larder/cmd/larder/internal/server"
 	"github.com/larder/larder/warmers"
 	"github.com/larder/larder/warmers/api"
@@ -57,7 +58,7 @@ func newWarm() *cobra.Command {
 	flags.BoolVar(&w.delete, "delete", false, "remove the list, and release its pins")
 	server.MarkCommandLineOnly(flags, "delete")
 	w.finder = addSourceFlag(w.cmd)
-	return withClient(w.cmd, w.run)
+	return withClient(w.cmd, cluster.Admin, w.run)
 }
 
 func (w *warmCommand) checkArguments(cmd *cobra.Command, args []string) error {
@@ -148,11 +149,10 @@ func awaitList(
 	every := 250*time.Millisecond + time.Duration(len(status.Images))*200*time.Microsecond
 	for progress.show(status); status.State == warmers.Warming; progress.show(status) {
 		next, err := client.ListByKey(ctx, status.Key, every)
-		_, refused := errors.AsType[*api.Problem](err)
 		switch {
 		case ctx.Err() != nil:
 			return status, nil // The caller reports what is known so far.
-		case refused:
+		case isFinal(err):
 			return status, err
 		case err != nil:
 			time.Sleep(every) // The list is durable, so a server that restarts takes it up again.
