@@ -50,7 +50,8 @@ dist: ## Build the archives, the packaged chart and their checksums
 	  os=$${platform%/*} arch=$${platform#*/} stage=$$(mktemp -d); \
 	  CGO_ENABLED=0 GOOS=$$os GOARCH=$$arch go build -trimpath -ldflags '$(LDFLAGS)' -o $$stage/larder ./cmd/larder; \
 	  cp LICENSE README.md $$stage; \
-	  tar -czf $(DIST)/larder_$(VERSION)_$${os}_$$arch.tar.gz -C $$stage larder LICENSE README.md; \
+	  ln -s larder $$stage/kubectl-larder; \
+	  tar -czf $(DIST)/larder_$(VERSION)_$${os}_$$arch.tar.gz -C $$stage larder kubectl-larder LICENSE README.md; \
 	  rm -r $$stage; \
 	done
 	$(TOOLS) helm package deploy/helm/larder --destination $(DIST) $(if $(RELEASE),--version $(RELEASE) --app-version $(RELEASE))

@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"math"
 	"strings"
@@ -18,8 +17,8 @@ func newCache() *cobra.Command {
 		Use:   "cache",
 		Short: "Look into a server's cache, and carry images in and out",
 		Args:  cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error {
-			return errors.New("usage: larder cache ls|rm|verify|export|import")
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return fmt.Errorf("usage: %s ls|rm|verify|export|import", cmd.CommandPath())
 		},
 	}
 	cmd.AddCommand(newCacheList(), newCacheRemove(), newCacheVerify(), newCacheExport(), newCacheImport())

@@ -44,7 +44,7 @@ func (c *connection) open() (api.Client, error) {
 			"so they do not go with --context, --namespace or --kubeconfig")
 	case namesServer:
 		return c.direct.client()
-	case namesCluster:
+	case namesCluster, runsAsPlugin(c.cmd):
 		return c.openInstall()
 	case c.direct.given(), listens(c.cmd.Context(), localAddress), !c.cluster.HasKubeconfig():
 		return c.direct.client()

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"strconv"
 	"syscall"
 
@@ -30,7 +31,11 @@ func (c exitCode) Error() string { return "exit status " + strconv.Itoa(int(c)) 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // A second signal ends the program at once.
-	err := newRoot().ExecuteContext(ctx)
+	root := newRoot()
+	if filepath.Base(os.Args[0]) == pluginFile {
+		presentAsPlugin(root)
+	}
+	err := root.ExecuteContext(ctx)
 	code, explained := errors.AsType[exitCode](err)
 	if err != nil && !explained {
 		fmt.Fprintln(os.Stderr, "larder:", err)

@@ -10,8 +10,10 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// TestMain puts this test binary on the PATH as larder.
-func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"larder": mainInTest}) }
+// TestMain puts this test binary on the PATH under both of its names.
+func TestMain(m *testing.M) {
+	testscript.Main(m, map[string]func(){"larder": mainInTest, pluginFile: mainInTest})
+}
 
 // mainInTest keeps the commands away from a server that this machine may be running.
 func mainInTest() {
