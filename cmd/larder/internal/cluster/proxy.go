@@ -65,6 +65,10 @@ func (t proxyTransport) RoundTrip(request *http.Request) (*http.Response, error)
 		// Larder sends none, and the user's credentials would go wherever it led.
 		_ = response.Body.Close()
 		return nil, refusedf("%s answered with a redirect, which is not followed", t.install)
+	case response.StatusCode == http.StatusNotFound && isJSON:
+		// The proxy says so of a Service that has not been given any endpoints yet.
+		cause := fmt.Errorf("its Service has no endpoints, or is gone: %w", readStatus(response))
+		return nil, &UnreachableError{target: t.install.String(), cause: cause}
 	case response.StatusCode >= http.StatusBadRequest && isJSON:
 		return nil, t.install.explain(readStatus(response), t.role)
 	}

@@ -55,3 +55,15 @@ func TestRedirectIsNotFollowedWithTheUsersCredentials(t *testing.T) {
 	_, err := client.Status(t.Context())
 	require.ErrorContains(t, err, "redirect")
 }
+
+func TestServiceThatTheProxyDoesNotFindIsUnreachable(t *testing.T) {
+	_, client := connect(t, func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		w.WriteHeader(http.StatusNotFound)
+		_, _ = w.Write([]byte(`{"kind": "Status", "message": "services \"mirror-admin\" not found"}`))
+	})
+	_, err := client.Status(t.Context())
+	var unreachable *UnreachableError
+	require.ErrorAs(t, err, &unreachable)
+	require.ErrorContains(t, err, `services "mirror-admin" not found`)
+}
