@@ -55,11 +55,17 @@ func (e *exportCommand) run(client api.Client, args []string) error {
 	}
 	defer stream.Close() //nolint:errcheck // Only read.
 	destination := args[len(args)-1]
-	if destination == "-" {
-		_, err = io.Copy(e.cmd.OutOrStdout(), stream)
-		return err
+	if destination != "-" {
+		return saveLayout(stream, filepath.Clean(destination))
 	}
-	return saveLayout(stream, filepath.Clean(destination))
+	if _, err := io.Copy(e.cmd.OutOrStdout(), stream); err != nil {
+		return brokenExport(err)
+	}
+	return nil
+}
+
+func brokenExport(cause error) error {
+	return fmt.Errorf("the export broke off; if the server ended it, its log says why: %w", cause)
 }
 
 func (e *exportCommand) open(client api.Client, args []string) (io.ReadCloser, error) {
@@ -95,7 +101,7 @@ func saveLayout(stream io.Reader, path string) error {
 		err = unpack(stream, draft, path)
 	}
 	if err != nil {
-		err = fmt.Errorf("the export broke off; if the server ended it, its log says why: %w", err)
+		err = brokenExport(err)
 	} else {
 		err = os.Rename(draft, path)
 	}
