@@ -43,10 +43,10 @@ var errRedisDown = oci.Errorf(oci.Overloaded, "Redis cannot be used")
 // The library would log every failed dial.
 var quietLibrary = sync.OnceFunc(logging.Disable)
 
-// NewRedis checks the configuration. It contacts nobody.
+// NewRedis checks the configuration. It does not wait for Redis.
 func NewRedis(c RedisConfig, log *slog.Logger) (*Redis, error) {
 	quietLibrary()
-	options, err := c.clientOptions()
+	options, err := c.clientOptions(log)
 	if err != nil {
 		return nil, err
 	}

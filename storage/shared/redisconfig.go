@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/url"
 	"strings"
 
@@ -20,8 +21,8 @@ type RedisConfig struct {
 	Prefix string
 }
 
-func (c RedisConfig) clientOptions() (*redis.UniversalOptions, error) {
-	options, err := parseRedisURL(c.URL)
+func (c RedisConfig) clientOptions(log *slog.Logger) (*redis.UniversalOptions, error) {
+	options, err := parseRedisURL(c.URL, log)
 	if err != nil {
 		return nil, fmt.Errorf("--redis-url: %w", err)
 	}
@@ -49,11 +50,23 @@ func (c RedisConfig) clientOptions() (*redis.UniversalOptions, error) {
 	return options, nil
 }
 
-func parseRedisURL(raw string) (*redis.UniversalOptions, error) {
+func parseRedisURL(raw string, log *slog.Logger) (*redis.UniversalOptions, error) {
 	u, err := url.Parse(raw)
 	if err != nil || u.Host == "" { // The parser's error would quote the password.
 		return nil, errors.New("it must look like redis[s][+sentinel|+cluster]://[USER:PASSWORD@]HOST[:PORT][/DB]")
 	}
+	options, err := parseRedisServers(*u)
+	if err != nil {
+		return nil, err
+	}
+	if err := applyURLOptions(options, u, log); err != nil {
+		return nil, err
+	}
+	return options, nil
+}
+
+// parseRedisServers has the library check the whole URL, and keeps where the servers are and how to log in.
+func parseRedisServers(u url.URL) (*redis.UniversalOptions, error) {
 	var options redis.UniversalOptions
 	var secure *tls.Config
 	scheme, layout, _ := strings.Cut(u.Scheme, "+")
@@ -64,7 +77,13 @@ func parseRedisURL(raw string) (*redis.UniversalOptions, error) {
 		if err != nil {
 			return nil, err
 		}
-		options = redis.UniversalOptions{Addrs: []string{o.Addr}, Username: o.Username, Password: o.Password, DB: o.DB}
+		options = redis.UniversalOptions{
+			Addrs:             []string{o.Addr},
+			DB:                o.DB,
+			Username:          o.Username,
+			Password:          o.Password,
+			AuthEmptyPassword: o.AuthEmptyPassword,
+		}
 		secure = o.TLSConfig
 	case "cluster":
 		o, err := redis.ParseClusterURL(u.String())
@@ -72,10 +91,11 @@ func parseRedisURL(raw string) (*redis.UniversalOptions, error) {
 			return nil, err
 		}
 		options = redis.UniversalOptions{
-			Addrs:         o.Addrs,
-			Username:      o.Username,
-			Password:      o.Password,
-			IsClusterMode: true,
+			Addrs:             o.Addrs,
+			Username:          o.Username,
+			Password:          o.Password,
+			AuthEmptyPassword: o.AuthEmptyPassword,
+			IsClusterMode:     true,
 		}
 		secure = o.TLSConfig
 	case "sentinel":
@@ -84,13 +104,15 @@ func parseRedisURL(raw string) (*redis.UniversalOptions, error) {
 			return nil, cmp.Or(err, errors.New("a Sentinel URL needs ?master_name=NAME"))
 		}
 		options = redis.UniversalOptions{
-			Addrs:            o.SentinelAddrs,
-			MasterName:       o.MasterName,
-			DB:               o.DB,
-			Username:         o.Username,
-			Password:         o.Password,
-			SentinelUsername: o.SentinelUsername,
-			SentinelPassword: o.SentinelPassword,
+			Addrs:                     o.SentinelAddrs,
+			MasterName:                o.MasterName,
+			DB:                        o.DB,
+			Username:                  o.Username,
+			Password:                  o.Password,
+			AuthEmptyPassword:         o.AuthEmptyPassword,
+			SentinelUsername:          o.SentinelUsername,
+			SentinelPassword:          o.SentinelPassword,
+			SentinelAuthEmptyPassword: o.SentinelAuthEmptyPassword,
 		}
 		secure = o.TLSConfig
 	default:

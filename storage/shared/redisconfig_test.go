@@ -35,7 +35,7 @@ func TestRedisURLs(t *testing.T) {
 			SentinelPassword: "outer",
 		},
 	} {
-		got, err := parseRedisURL(url)
+		got, err := parseRedisURL(url, discard)
 		require.NoError(t, err, url)
 		require.Equal(t, want, *got, url)
 	}
