@@ -2,6 +2,7 @@ package shared
 
 import (
 	"cmp"
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -31,6 +32,9 @@ func (c RedisConfig) clientOptions(log *slog.Logger) (*redis.UniversalOptions, e
 		if err != nil {
 			return nil, fmt.Errorf("--redis-password-file: %w", err)
 		}
+		if options.MasterName != "" && options.SentinelPassword == "" {
+			options.OnConnect = loginOnDemand(options.SentinelUsername, options.Password, options.OnConnect)
+		}
 	}
 	if c.CAFile != "" {
 		if options.TLSConfig == nil {
@@ -48,6 +52,26 @@ func (c RedisConfig) clientOptions(log *slog.Logger) (*redis.UniversalOptions, e
 	options.MaxRetries = 1
 	options.DialerRetries = 1
 	return options, nil
+}
+
+// loginOnDemand gives the password to a Sentinel that asks for one, and then runs next, if there is one.
+// The library would give it to every Sentinel, and one that needs no password may refuse it.
+func loginOnDemand(user, password string, next connectHook) connectHook {
+	return func(ctx context.Context, conn *redis.Conn) error {
+		err := conn.Ping(ctx).Err()
+		switch {
+		case redis.HasErrorPrefix(err, "NOAUTH") && user == "":
+			err = conn.Auth(ctx, password).Err()
+		case redis.HasErrorPrefix(err, "NOAUTH"):
+			err = conn.AuthACL(ctx, user, password).Err()
+		case isRefusal(err):
+			err = nil // No password is needed, though PING may be forbidden or renamed.
+		}
+		if err != nil || next == nil {
+			return err
+		}
+		return next(ctx, conn)
+	}
 }
 
 func parseRedisURL(raw string, log *slog.Logger) (*redis.UniversalOptions, error) {

@@ -3,10 +3,12 @@ package shared
 import (
 	"crypto/tls"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/alicebob/miniredis/v2"
+	resp "github.com/alicebob/miniredis/v2/server"
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
 
@@ -78,4 +80,55 @@ func TestRedisWithTLSAndAPasswordFile(t *testing.T) {
 
 	config.CAFile = tempFile(t, string(authority.PEM()))
 	require.Equal(t, []string{"a"}, beat(t, connect(t, config), "a", time.Minute).Members)
+}
+
+// startSentinel returns the address of a Sentinel that names master. Like Redis 5 it has no HELLO,
+// and so refuses a password if it needs none.
+func startSentinel(t *testing.T, master *miniredis.Miniredis, password string) string {
+	sentinel, err := resp.NewServer("127.0.0.1:0")
+	require.NoError(t, err)
+	t.Cleanup(sentinel.Close)
+	sentinel.SetPreHook(func(peer *resp.Peer, command string, args ...string) bool {
+		switch {
+		case command == "AUTH" && password != "" && strings.Join(args, " ") == password:
+			peer.Ctx = "logged in"
+			peer.WriteOK()
+		case command == "AUTH":
+			peer.WriteError("ERR invalid password")
+		case password != "" && peer.Ctx == nil:
+			peer.WriteError("NOAUTH Authentication required.")
+		case command == "SENTINEL" && args[0] == "get-master-addr-by-name":
+			peer.WriteStrings([]string{master.Host(), master.Port()})
+		default:
+			peer.WriteError("ERR unknown command")
+		}
+		return true
+	})
+	return sentinel.Addr().String()
+}
+
+func TestSentinelWithAPasswordFile(t *testing.T) {
+	for name, test := range map[string]struct{ needs, login, failure string }{
+		"the same password":           {needs: "secret"},
+		"no password":                 {},
+		"a password in the URL":       {needs: "other", login: ":other@"},
+		"a user in the URL":           {needs: "me secret", login: "me@"},
+		"a wrong password in the URL": {needs: "secret", login: ":other@", failure: "invalid password"},
+		"another password":            {needs: "other", failure: "invalid password"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			master := miniredis.RunT(t)
+			master.RequireAuth("secret")
+			client := connect(t, RedisConfig{
+				URL:          "redis+sentinel://" + test.login + startSentinel(t, master, test.needs) + "?master_name=main",
+				PasswordFile: tempFile(t, "secret\n"),
+			})
+			_, err := client.Beat(t.Context(), "a", time.Minute)
+			if test.failure != "" {
+				require.ErrorContains(t, err, test.failure)
+				return
+			}
+			require.NoError(t, err)
+		})
+	}
 }

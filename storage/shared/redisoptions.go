@@ -181,7 +181,7 @@ func nameConnection(name string, log *slog.Logger) connectHook {
 	})
 	return func(ctx context.Context, conn *redis.Conn) error {
 		err := conn.ClientSetName(ctx, name).Err()
-		if _, refused := errors.AsType[redis.Error](err); !refused {
+		if !isRefusal(err) {
 			return err
 		}
 		if !redis.HasErrorPrefix(err, "NOAUTH") { // The next command reports a missing password.
@@ -189,4 +189,10 @@ func nameConnection(name string, log *slog.Logger) connectHook {
 		}
 		return nil
 	}
+}
+
+// isRefusal tells an error that a server answered from a failure of the connection.
+func isRefusal(err error) bool {
+	var answer redis.Error
+	return errors.As(err, &answer)
 }
