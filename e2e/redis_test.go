@@ -101,3 +101,75 @@ func TestFailoverIsFollowedThroughASentinelWithAPassword(t *testing.T) {
 	})
 	f.awaitMembers(f.replicas...)
 }
+
+// tlsSettings have a server listen with TLS only, and with a certificate for one host.
+func tlsSettings(t *testing.T, port, host string) []string {
+	cert, key, err := authority.Issue(host)
+	require.NoError(t, err)
+	return []string{
+		"port 0",
+		"tls-port " + port,
+		"tls-cert-file " + rig.File(t, string(cert)),
+		"tls-key-file " + rig.File(t, string(key)),
+		"tls-ca-cert-file " + rig.File(t, string(authority.PEM())),
+		"tls-auth-clients no",
+		"tls-replication yes",
+	}
+}
+
+// startTLSRedis returns the port of a server that has a certificate for one host.
+func startTLSRedis(t *testing.T, host string, settings ...string) string {
+	port := freePort()
+	settings = append(settings, tlsSettings(t, port, host)...)
+	startRedis(t, "0", "--include", rig.File(t, strings.Join(settings, "\n")+"\n"))
+	return port
+}
+
+// startTLSCluster returns a URL that names localhost. That node has no slots, and announces the other by its address.
+func startTLSCluster(t *testing.T, announcedHost string) string {
+	// The client would replace an announced loopback address by any host of the URL other than localhost.
+	settings := []string{"cluster-enabled yes", "tls-cluster yes", "cluster-announce-ip 127.0.0.1"}
+	seed := startTLSRedis(t, "localhost", settings...)
+	shard := startTLSRedis(t, announcedHost, settings...)
+	cli := func(port string, command ...string) string {
+		ca := rig.File(t, string(authority.PEM()))
+		return run(t, append([]string{"redis-cli", "--tls", "--cacert", ca, "-p", port}, command...)...)
+	}
+	cli(shard, "cluster", "addslotsrange", "0", "16383")
+	cli(seed, "cluster", "meet", "127.0.0.1", shard)
+	for _, port := range []string{seed, shard} {
+		rig.Eventually(t, "the cluster is formed", func() bool {
+			return strings.Contains(cli(port, "cluster", "info"), "cluster_state:ok")
+		})
+	}
+	return "rediss+cluster://localhost:" + seed + "?pool_size=4"
+}
+
+// startTLSSentinel returns a URL that names localhost. The Sentinel announces the master by its address.
+func startTLSSentinel(t *testing.T, announcedHost string) string {
+	port := freePort()
+	startSentinel(t, startTLSRedis(t, announcedHost), tlsSettings(t, port, "localhost")...)
+	return "rediss+sentinel://localhost:" + port + "?master_name=main"
+}
+
+func TestTLSRedisThatAnnouncesAddresses(t *testing.T) {
+	t.Parallel()
+	for layout, start := range map[string]func(*testing.T, string) string{
+		"cluster":  startTLSCluster,
+		"sentinel": startTLSSentinel,
+	} {
+		t.Run(layout+" with a certificate for the URL's host", func(t *testing.T) {
+			t.Parallel()
+			requireSharedList(t, "--redis-url="+start(t, "localhost"))
+		})
+		t.Run(layout+" with a certificate for the address", func(t *testing.T) {
+			t.Parallel()
+			requireSharedList(t, "--redis-url="+start(t, "127.0.0.1"))
+		})
+		t.Run(layout+" with a certificate for another host", func(t *testing.T) {
+			t.Parallel()
+			url := start(t, "two.test") + "&skip_verify=true"
+			requireRedisFailure(t, "x509: cannot validate certificate for 127.0.0.1", "--redis-url="+url)
+		})
+	}
+}

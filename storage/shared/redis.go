@@ -50,8 +50,9 @@ func NewRedis(c RedisConfig, log *slog.Logger) (*Redis, error) {
 	if err != nil {
 		return nil, err
 	}
+	client := newRedisClient(options, c.verifiesNodeHost())
 	// The braces put all keys in one slot of a cluster, so that a script may touch several.
-	return &Redis{client: redis.NewUniversalClient(options), prefix: "{" + c.Prefix + "}:1:", log: log}, nil
+	return &Redis{client: client, prefix: "{" + c.Prefix + "}:1:", log: log}, nil
 }
 
 // Close ends the connections.

@@ -54,6 +54,16 @@ func (c RedisConfig) clientOptions(log *slog.Logger) (*redis.UniversalOptions, e
 	return options, nil
 }
 
+// verifiesNodeHost reads tls_verify_node_host, for which the library's options have no field.
+func (c RedisConfig) verifiesNodeHost() bool {
+	u, err := url.Parse(c.URL)
+	if err != nil {
+		return false
+	}
+	value := lastValue(u.Query(), "tls_verify_node_host")
+	return value == "true" || value == "1"
+}
+
 // loginOnDemand gives the password to a Sentinel that asks for one, and then runs next, if there is one.
 // The library would give it to every Sentinel, and one that needs no password may refuse it.
 func loginOnDemand(user, password string, next connectHook) connectHook {

@@ -21,9 +21,10 @@ const maxRedisConnections = 10_000
 
 // The options of a URL that take effect.
 var (
-	// serverOptions say where Redis is and how to log in. parseRedisServers applies them.
+	// serverOptions say where Redis is, how to verify it and how to log in. They are applied elsewhere.
 	serverOptions = []string{
-		"addr", "db", "master_name", "username", "password", "auth_empty_password", "sentinel_auth_empty_password",
+		"addr", "db", "master_name", "tls_verify_node_host",
+		"username", "password", "auth_empty_password", "sentinel_auth_empty_password",
 	}
 	poolCountOptions = []string{"pool_size", "min_idle_conns", "max_idle_conns", "max_concurrent_dials"}
 	poolReuseOptions = []string{
