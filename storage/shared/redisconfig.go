@@ -90,6 +90,10 @@ func parseRedisURL(raw string, log *slog.Logger) (*redis.UniversalOptions, error
 		return nil, errors.New("it must look like redis[s][+sentinel|+cluster]://[USER:PASSWORD@]HOST[:PORT][/DB]")
 	}
 	options, err := parseRedisServers(*u)
+	if err != nil && strings.Contains(u.Path+u.RawQuery+u.Fragment, "@") {
+		// The login may have ended early, and the library's error would then quote the rest of the password.
+		return nil, errors.New("it has a bad path or option, or a password with a /, ? or # that is not percent-encoded")
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -48,6 +48,8 @@ func TestBadRedisSettingsAreRefusedWithoutQuotingThePassword(t *testing.T) {
 	for config, want := range map[RedisConfig]string{
 		{URL: "one.test"}:                                     "it must look like",
 		{URL: "redis://me:secret@one.test:port"}:              "it must look like",
+		{URL: "redis://me:123/secret@one.test"}:               "percent-encoded",
+		{URL: "redis://me:123?secret@one.test"}:               "percent-encoded",
 		{URL: "http://me:secret@one.test"}:                    "invalid URL scheme",
 		{URL: "redis+ring://me:secret@one.test"}:              "neither sentinel nor cluster",
 		{URL: "redis+cluster://me:secret@one.test?what=1"}:    "unexpected option",
