@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"io"
+	"log/slog"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -171,8 +172,7 @@ func TestTracingIsOffUnlessAskedFor(t *testing.T) {
 	t.Setenv("OTEL_TRACES_EXPORTER", "")
 	t.Setenv("OTEL_EXPORTER_OTLP_ENDPOINT", "")
 	t.Setenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "")
-	tracer, _, err := newTracer(t.Context())
-	require.NoError(t, err)
+	tracer, _ := newTracer(t.Context(), slog.New(slog.DiscardHandler))
 	require.Nil(t, tracer)
 }
 

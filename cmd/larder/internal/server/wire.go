@@ -64,10 +64,7 @@ func (s *Server) wireTelemetry(ctx context.Context, p *parts) (err error) {
 		return err
 	}
 	var flushTraces func(context.Context) error
-	p.tracer, flushTraces, err = newTracer(ctx)
-	if err != nil {
-		return err
-	}
+	p.tracer, flushTraces = newTracer(ctx, s.log)
 	s.onClose(func() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), traceFlushTimeout)
 		defer cancel()
