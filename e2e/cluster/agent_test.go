@@ -8,16 +8,17 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/larder/larder/internal/rig"
 	"github.com/larder/larder/registry/registrytest"
 )
 
 const startupTaint = "larder.dev/unconfigured"
 
 func TestNodeAgent(t *testing.T) {
+	hostsDir := node1.hostsDir()
 	theirs := hostsDir + "/other.test/hosts.toml"
 	require.NoError(t, os.Mkdir(filepath.Dir(theirs), 0o755))
 	require.NoError(t, os.WriteFile(theirs, []byte("# another tool's\n"), 0o644))
@@ -30,8 +31,7 @@ config: {upstream: [other.test]}
 tolerations: [{key: %s, operator: Exists}]
 discovery: {enabled: false}
 webhook: {enabled: false}
-nodeAgent: {enabled: true, hostsDir: %s, socket: %s, startupTaint: %[1]s, prePull: {namespaces: [nodes]}}`,
-		startupTaint, hostsDir, os.Getenv("CONTAINERD_ADDRESS")))
+nodeAgent: {enabled: true, startupTaint: %[1]s, prePull: {namespaces: [nodes]}}`, startupTaint))
 	// startPod reports whether the mirror fetched the image, or else the node did.
 	startPod := func(name string) (mirrored bool) {
 		i := push(t, name)
@@ -41,15 +41,16 @@ nodeAgent: {enabled: true, hostsDir: %s, socket: %s, startupTaint: %[1]s, prePul
 		return strings.HasPrefix(first.Header.Get("User-Agent"), "larder")
 	}
 	require.True(t, startPod("first"), "the taint keeps it waiting until the node is configured")
-	awaitAgent(t, "Proven")
+	node1.awaitAgent(t, "Proven")
 	events.awaitEvent("node1", "HostsLeftAlone", "other.test")
 
-	mirror := mirrorPID(t)
-	run(t, "kill", "-STOP", mirror)
-	awaitAgent(t, "MirrorDown")
+	// This pull starts before the agent can have noticed, and ends only when the kubelet ends the mirror.
+	run(t, "kill", "-STOP", mirrorPID(t))
+	frozen := time.Now()
 	require.False(t, startPod("frozen"))
-	run(t, "kill", "-CONT", mirror)
-	awaitAgent(t, "Proven")
+	t.Logf("a pod that was made as the mirror hung was ready after %.0f s", time.Since(frozen).Seconds())
+	events.awaitEvent("node1", "MirrorDown", "does not answer")
+	node1.awaitAgent(t, "Proven")
 	require.True(t, startPod("woken"))
 
 	prePullsUnlessTainted(apps, events)
@@ -84,14 +85,7 @@ func prePullsUnlessTainted(apps, elsewhere namespace) {
 	prePulled(apps, "base", "NoNodes")
 	apps.apply(warmList("later", "prePull: true,", second.tagged))
 	prePulled(apps, "later", "NoNodes")
-	require.NotContains(t, run(t, "ctr", "-n", "k8s.io", "images", "ls", "-q"), second.tagged)
+	require.NotContains(t, node1.ctr(t, "images", "ls", "-q"), second.tagged)
 	run(t, "kubectl", "taint", "node", "node1", "gpu-")
 	apps.await("PrePulled", "warmlist/later")
-}
-
-func awaitAgent(t *testing.T, state string) {
-	t.Helper()
-	eventually(t, "larder_node_state", "busybox", "wget", "-qO-", "http://127.0.0.1:5003/metrics")
-	agent := rig.NewClient(t, "http://127.0.0.1:5003")
-	rig.Eventually(t, "the agent says "+state, func() bool { return agent.Metric("larder_node_state", `"`+state+`"`) == 1 })
 }

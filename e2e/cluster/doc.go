@@ -1,2 +1,2 @@
-// Package cluster tests the image and the chart on a real one-node Kubernetes. Run it with make e2e-cluster.
+// Package cluster tests the image and the chart on a real Kubernetes. Run it with make e2e-cluster.
 package cluster

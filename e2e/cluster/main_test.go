@@ -3,23 +3,17 @@
 package cluster
 
 import (
-	"archive/tar"
-	"bytes"
 	"context"
-	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
-	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
-	"github.com/opencontainers/image-spec/specs-go"
-	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 	"github.com/stretchr/testify/require"
 
 	"github.com/larder/larder/internal/rig"
@@ -28,14 +22,14 @@ import (
 )
 
 const (
-	nodeIP   = "10.200.0.1"
+	// bedIP has the control plane, and the servers that the tests run.
+	bedIP    = "10.200.0.1"
 	mirrorIP = "10.96.0.50"
 	chart    = "../../deploy/helm/larder"
 )
 
 var (
 	bed       = os.Getenv("BED")
-	hostsDir  = bed + "/certs.d"
 	authority *registrytest.Authority
 	// up is upstream.test, whose "private" is the owner's.
 	up *registrytest.Upstream
@@ -62,9 +56,9 @@ cd "$OLDPWD/../.."
 buildah bud -q --isolation chroot -t localhost/larder:test \
   --build-arg GO_IMAGE=localhost/go:1 --build-arg BASE_IMAGE=scratch \
   -v "$GOROOT:/goroot:ro" -v "$GOMODCACHE:/modules" -v "$GOCACHE:/cache" .
+mkdir "$BED/node-images"
 for name in pause:1 larder:test; do
-  buildah push -q localhost/$name "docker-archive:$BED/image.tar:localhost/$name" &&
-    ctr -n k8s.io images import "$BED/image.tar" && rm "$BED/image.tar"
+  buildah push -q localhost/$name "docker-archive:$BED/node-images/${name%:*}.tar:localhost/$name"
 done`
 
 func setUp() (err error) {
@@ -75,7 +69,7 @@ func setUp() (err error) {
 	if err != nil {
 		return err
 	}
-	options := registrytest.Options{Listen: nodeIP + ":443", TLS: true, Authority: authority, Auth: registrytest.Bearer}
+	options := registrytest.Options{Listen: bedIP + ":443", TLS: true, Authority: authority, Auth: registrytest.Bearer}
 	up, err = registrytest.Start(options)
 	if err != nil {
 		return err
@@ -84,7 +78,8 @@ func setUp() (err error) {
 	if err := os.WriteFile(os.Getenv("SSL_CERT_FILE"), authority.PEM(), 0o644); err != nil {
 		return err
 	}
-	for _, command := range [][]string{{"./cluster.sh", "boot"}, {"bash", "-c", images}} {
+	steps := [][]string{{"./cluster.sh", "boot"}, {"bash", "-c", images}, {"./cluster.sh", "join", node1.name()}}
+	for _, command := range steps {
 		if out, err := exec.CommandContext(context.Background(), command[0], command[1:]...).CombinedOutput(); err != nil {
 			return fmt.Errorf("%w: %s", err, out)
 		}
@@ -121,53 +116,6 @@ func eventually(t testing.TB, want string, command ...string) string {
 	}
 }
 
-// image runs sleep.
-type image struct {
-	repo, tagged, pinned string
-	digest               oci.Digest
-	layer                registrytest.Blob // its own, which no other image has
-}
-
-func push(t testing.TB, repo string) image {
-	busybox, err := os.ReadFile(bed + "/busybox.tar")
-	require.NoError(t, err)
-	var own bytes.Buffer
-	archive := tar.NewWriter(&own)
-	require.NoError(t, errors.Join(archive.WriteHeader(&tar.Header{Name: rand.Text()}), archive.Close()))
-	manifest := v1.Manifest{Versioned: specs.Versioned{SchemaVersion: 2}, MediaType: oci.MediaTypeManifest}
-	config := v1.Image{
-		Platform: v1.Platform{OS: "linux", Architecture: runtime.GOARCH},
-		RootFS:   v1.RootFS{Type: "layers"},
-		Config:   v1.ImageConfig{Cmd: []string{"/bin/sleep", "9999"}, User: "1000"},
-	}
-	var blob registrytest.Blob
-	for _, layer := range [][]byte{busybox, own.Bytes()} {
-		blob = up.PutBlob(repo, registrytest.BlobOf(layer))
-		manifest.Layers = append(manifest.Layers, v1.Descriptor{
-			MediaType: v1.MediaTypeImageLayer,
-			Digest:    blob.Digest,
-			Size:      blob.Size,
-		})
-		config.RootFS.DiffIDs = append(config.RootFS.DiffIDs, blob.Digest)
-	}
-	content, _ := json.Marshal(config)
-	configBlob := up.PutBlob(repo, registrytest.BlobOf(content))
-	manifest.Config = v1.Descriptor{
-		MediaType: v1.MediaTypeImageConfig,
-		Digest:    configBlob.Digest,
-		Size:      int64(len(content)),
-	}
-	content, _ = json.Marshal(manifest)
-	d := up.PutManifest(repo, "v1", oci.Manifest{MediaType: oci.MediaTypeManifest, Body: content}).Digest
-	return image{
-		repo:   repo,
-		tagged: "upstream.test/" + repo + ":v1",
-		pinned: "upstream.test/" + repo + "@" + string(d),
-		digest: d,
-		layer:  blob,
-	}
-}
-
 var dead = "upstream.test/gone@" + string(oci.DigestOf([]byte("gone")))
 
 func stopUpstream(t testing.TB) (resume func()) {
@@ -177,14 +125,18 @@ func stopUpstream(t testing.TB) (resume func()) {
 	return resume
 }
 
-// wipe removes an image from the node, with its layers.
-func wipe(t testing.TB, i image) {
-	for line := range strings.Lines(run(t, "ctr", "-n", "k8s.io", "images", "ls")) {
-		if strings.Contains(line, string(i.digest)) {
-			run(t, "ctr", "-n", "k8s.io", "images", "rm", "--sync", strings.Fields(line)[0])
-		}
-	}
-	rig.Eventually(t, "the node has nothing of the image", func() bool {
-		return !strings.Contains(run(t, "ctr", "-n", "k8s.io", "content", "ls", "-q"), string(i.layer.Digest))
-	})
+// closePodPorts keeps the control plane, and the tests, from some ports of all pods, as a cloud's firewall does.
+func closePodPorts(t testing.TB, match ...string) (open func()) {
+	rule := slices.Concat([]string{"OUTPUT", "-p", "tcp", "--syn", "-d", "10.244.0.0/16"}, match, []string{"-j", "REJECT"})
+	run(t, append([]string{"iptables", "-A"}, rule...)...)
+	open = sync.OnceFunc(func() { run(t, append([]string{"iptables", "-D"}, rule...)...) })
+	t.Cleanup(open)
+	return open
+}
+
+// kubeconfigOf returns the path of a kubeconfig that acts as a user.
+func kubeconfigOf(t testing.TB, user string) string {
+	config, err := os.ReadFile(os.Getenv("KUBECONFIG"))
+	require.NoError(t, err)
+	return rig.File(t, strings.Replace(string(config), "user: {", "user: {as: "+user+", ", 1))
 }

@@ -95,10 +95,14 @@ func pod(name, reference, policy, more string) string {
 }
 
 func deployment(name, reference string, replicas int) string {
+	return deploymentWith(name, reference, replicas, "")
+}
+
+func deploymentWith(name, reference string, replicas int, more string) string {
 	return fmt.Sprintf("apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: %s}\n"+
 		"spec: {replicas: %d, selector: {matchLabels: {app: %[1]s}}, "+
 		"template: {metadata: {labels: {app: %[1]s}}, spec: %[3]s}}\n",
-		name, replicas, podSpec(reference, "Always", ""))
+		name, replicas, podSpec(reference, "Always", more))
 }
 
 func warmList(name, more string, references ...string) string {
@@ -132,23 +136,38 @@ persistence: {size: 1Gi}
 upstreamSecrets: [upstream-ca]
 config:
   no-built-in-upstreams: true
-  upstreams: [{name: upstream.test, url: "https://` + nodeIP + `", ca-file: /secrets/upstream-ca/ca.crt}]
+  upstreams: [{name: upstream.test, url: "https://` + bedIP + `", ca-file: /secrets/upstream-ca/ca.crt}]
 `
 
-// install makes a volume, since the cluster has no provisioner. helmArgs go to every call of Helm.
+// install gives helmArgs to every call of Helm.
 func install(n namespace, values string, helmArgs ...string) release {
+	r := prepare(n, 1, helmArgs...)
+	r.install(chart, values)
+	return r
+}
+
+// prepare makes a volume for each replica, since the cluster has no provisioner. Every node sees its folder.
+func prepare(n namespace, replicas int, helmArgs ...string) release {
 	t := n.t
-	dir, err := os.MkdirTemp(bed, "volume")
-	require.NoError(t, errors.Join(err, os.Chmod(dir, 0o777)))
-	n.apply(fmt.Sprintf("apiVersion: v1\nkind: PersistentVolume\nmetadata: {name: %s}\n"+
-		"spec: {capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce], "+
-		"hostPath: {path: %s}, claimRef: {namespace: %[1]s, name: data-larder-0}}", n.name, dir))
+	for i := range replicas {
+		dir, err := os.MkdirTemp(bed, "volume")
+		require.NoError(t, errors.Join(err, os.Chmod(dir, 0o777)))
+		n.apply(fmt.Sprintf("apiVersion: v1\nkind: PersistentVolume\nmetadata: {name: %s-%d}\n"+
+			"spec: {capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce], "+
+			"hostPath: {path: %s}, claimRef: {namespace: %[1]s, name: data-larder-%[2]d}}", n.name, i, dir))
+	}
 	n.kubectl("create", "secret", "generic", "upstream-ca", "--from-file=ca.crt="+os.Getenv("SSL_CERT_FILE"))
 	r := release{n, append([]string{"helm", "-n", n.name}, helmArgs...)}
 	t.Cleanup(r.uninstall)
-	r.run("install", "larder", chart, "--wait", "--timeout=2m", "-f", rig.File(t, baseValues), "-f", rig.File(t, values))
 	return r
 }
+
+func (r release) install(chart, values string) {
+	r.t.Helper()
+	r.run("install", "larder", chart, "--wait", "--timeout=2m", "-f", rig.File(r.t, baseValues), "-f", rig.File(r.t, values))
+}
+
+func (r release) in(t testing.TB) release { return release{r.with(t), r.helm} }
 
 func (r release) run(args ...string) string {
 	r.t.Helper()
@@ -158,7 +177,7 @@ func (r release) run(args ...string) string {
 // uninstall also removes the CRD, which the chart keeps, so that the next test can install elsewhere.
 func (r release) uninstall() {
 	if r.t.Failed() {
-		logs, _ := try("", r.command("logs", "-l", "app.kubernetes.io/name=larder", "--tail=25")...)
+		logs, _ := try("", r.command("logs", "-l", "app.kubernetes.io/name=larder", "--tail=25", "--prefix")...)
 		r.t.Log(logs)
 	}
 	r.run("uninstall", "larder", "--ignore-not-found")

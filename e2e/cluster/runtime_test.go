@@ -3,7 +3,6 @@
 package cluster
 
 import (
-	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -14,25 +13,23 @@ import (
 // This file sorts last, so that no pod has to start on a runtime that has just been restarted.
 
 func TestAgentSaysWhenTheRuntimeIgnoresIt(t *testing.T) {
-	config, err := os.ReadFile(bed + "/containerd.toml")
+	config, err := os.ReadFile(node1.configDir() + "/config.toml")
 	require.NoError(t, err)
 	configure := func(content string) {
-		require.NoError(t, os.WriteFile(bed+"/containerd.toml", []byte(content), 0o600))
-		run(t, "./cluster.sh", "restart", "containerd")
-		eventually(t, "Server:", "ctr", "version")
+		require.NoError(t, os.WriteFile(node1.configDir()+"/config.toml", []byte(content), 0o600))
+		run(t, "./cluster.sh", "restart", node1.name(), "containerd")
+		eventually(t, "Server:", node1.command("ctr", "version")...)
 	}
 	t.Cleanup(func() { configure(string(config)) })
-	values := fmt.Sprintf("nodeAgent: {enabled: true, hostsDir: %s, socket: %s}",
-		hostsDir, os.Getenv("CONTAINERD_ADDRESS"))
-	install(newNamespace(t, "ignored"), values)
-	awaitAgent(t, "Proven")
+	r := install(newNamespace(t, "ignored"), "nodeAgent: {enabled: true}")
+	node1.awaitAgent(t, "Proven")
 
 	// The agent proves again when the mirror comes back.
-	mirror := mirrorPID(t)
-	run(t, "kill", "-STOP", mirror)
+	r.kubectl("scale", "statefulset/larder", "--replicas=0")
 	configure(strings.Replace(string(config), "config_path =", "# config_path =", 1))
-	awaitAgent(t, "MirrorDown")
-	run(t, "kill", "-CONT", mirror)
-	awaitAgent(t, "MirrorNotUsed")
-	t.Log(namespace{t, "default"}.awaitEvent("node1", "MirrorNotUsed", "config_path"))
+	node1.awaitAgent(t, "MirrorDown")
+	r.kubectl("scale", "statefulset/larder", "--replicas=1")
+	node1.awaitAgent(t, "MirrorNotUsed")
+	namespace{t, "default"}.awaitEvent("node1", "MirrorNotUsed", "config_path")
+	eventually(t, "set config_path to exactly", "kubectl", "get", "nodemirror", node1.name(), "-o", "wide")
 }
