@@ -93,6 +93,7 @@ type intervals struct {
 	retryProof time.Duration
 	recheck    time.Duration // of a pulled image, since the kubelet may have removed it
 	retryPull  time.Duration
+	handOver   time.Duration // the most that a stopping agent takes to learn whether another will follow
 }
 
 var defaultIntervals = intervals{
@@ -102,6 +103,7 @@ var defaultIntervals = intervals{
 	retryProof: 10 * time.Second,
 	recheck:    5 * time.Minute,
 	retryPull:  30 * time.Second,
+	handOver:   10 * time.Second,
 }
 
 type node struct {
@@ -154,9 +156,10 @@ func (a *Agent) Run(ctx context.Context) error {
 	if ctx.Err() != nil {
 		return a.runtime.Close()
 	}
-	_ = a.adopt() // It is tried again with each write, where a failure shows.
+	_ = a.Adopt() // It is tried again with each write, where a failure shows.
 
-	a.watchAccount(ctx)
+	stopWatching := a.watchAccount(ctx)
+	defer stopWatching()
 	a.node = k8s.Watch(ctx, a.client, k8s.Query{Resource: k8s.Nodes, Name: a.Node}, nodeOf, func() {})
 	var all background.Group
 	all.GoRestarting(ctx, func() { a.keepProving(ctx) })
@@ -200,7 +203,7 @@ func (a *Agent) setCondition(ctx context.Context, c condition) {
 	if before.state != c.state {
 		a.Log.Warn(message, "state", c.state)
 	}
-	a.warn(ctx, string(c.state), "", message)
+	a.warn(ctx, string(c.state), c.fix, message)
 }
 
 // warn does not wait for the API, whose failure must not keep a hung mirror's files in place.

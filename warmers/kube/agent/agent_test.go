@@ -88,6 +88,7 @@ func (n *testNode) startAgent() {
 	n.agent = a
 	const soon = 20 * time.Millisecond
 	a.every = intervals{probe: soon, poll: soon, proof: time.Hour, retryProof: soon, recheck: soon, retryPull: soon}
+	a.every.handOver = 5 * time.Second
 
 	ctx, cancel := context.WithCancel(n.t.Context())
 	done := make(chan error, 1)

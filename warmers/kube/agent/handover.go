@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"time"
 
 	"github.com/gofrs/flock"
 	"github.com/google/renameio/v2"
@@ -16,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/larder/larder/internal/pause"
 	"github.com/larder/larder/registry/nodeconfig"
 	"github.com/larder/larder/warmers/kube/internal/k8s"
 	"github.com/larder/larder/warmers/kube/internal/placement"
@@ -25,9 +25,6 @@ import (
 // node or across a restart, name the install. A running agent adds this to the name. An agent of an
 // earlier release, which removes its files whenever it stops, then no longer takes them for its own.
 const runningSuffix = " (running)"
-
-// askBeforeStopping is well within the time that the kubelet gives a pod to stop.
-const askBeforeStopping = 10 * time.Second
 
 // takeTurn waits until no other agent looks after the folder, since in an upgrade two run side by side.
 func (a *Agent) takeTurn(ctx context.Context) (release func()) {
@@ -40,12 +37,12 @@ func (a *Agent) takeTurn(ctx context.Context) (release func()) {
 	return func() { _ = lock.Unlock() }
 }
 
-// adopt takes over the files that wait for an agent.
-func (a *Agent) adopt() error { return a.changeOwner(a.install, a.Hosts.Agent) }
+// Adopt takes over the files that wait for an agent, or that one of an earlier release keeps.
+func (a *Agent) Adopt() error { return a.changeOwner(a.install, a.Hosts.Agent) }
 
 // handOver leaves the files to the next agent, or removes them if none will come.
 func (a *Agent) handOver(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), askBeforeStopping)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), a.every.handOver)
 	defer cancel()
 	if a.DaemonSet != "" && a.hasSuccessor(ctx) {
 		a.Log.Info("the hosts files stay for the next agent")
@@ -55,13 +52,14 @@ func (a *Agent) handOver(ctx context.Context) error {
 	return a.removeHosts()
 }
 
-// watchAccount follows the agent's service account, for hasSuccessor.
-func (a *Agent) watchAccount(ctx context.Context) {
-	if a.DaemonSet == "" {
-		return
+// watchAccount follows the agent's service account for hasSuccessor, and so outlasts ctx.
+func (a *Agent) watchAccount(ctx context.Context) (stop func()) {
+	ctx, stop = context.WithCancel(context.WithoutCancel(ctx))
+	if a.DaemonSet != "" {
+		query := k8s.Query{Resource: k8s.ServiceAccounts, Namespace: a.client.Namespace, Name: a.DaemonSet}
+		a.account = k8s.Watch(ctx, a.client, query, (*unstructured.Unstructured).GetName, func() {})
 	}
-	query := k8s.Query{Resource: k8s.ServiceAccounts, Namespace: a.client.Namespace, Name: a.DaemonSet}
-	a.account = k8s.Watch(ctx, a.client, query, (*unstructured.Unstructured).GetName, func() {})
+	return stop
 }
 
 // hasSuccessor reports whether the DaemonSet will start another agent on this node. In doubt, it will.
@@ -75,8 +73,8 @@ func (a *Agent) hasSuccessor(ctx context.Context) bool {
 		return false
 	case apierrors.IsUnauthorized(err), apierrors.IsForbidden(err):
 		// An uninstall takes the agent's rights away, but so do a rollback and a forced deletion of its pod.
-		// The watch was opened before, and so has seen whether the account went too.
-		return len(a.account.Items()) > 0
+		// Only an uninstall goes on to delete the account, which a watch that is already open still sees.
+		return !pause.Until(ctx, a.every.poll/4, func() bool { return len(a.account.Items()) == 0 })
 	case err != nil:
 		return true
 	}

@@ -2,13 +2,17 @@ package agent
 
 import (
 	"fmt"
+	"net/http"
 	"net/url"
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/larder/larder/internal/background"
+	"github.com/larder/larder/internal/pause"
 	"github.com/larder/larder/internal/rig"
 	"github.com/larder/larder/registry/nodeconfig"
 	"github.com/larder/larder/warmers/kube/internal/k8s"
@@ -70,10 +74,13 @@ func TestFilesStayOnlyIfAnotherAgentWillCome(t *testing.T) {
 		"the namespace is going": {then: func(n *testNode) {
 			n.api.Apply(`{apiVersion: v1, kind: Namespace, metadata: {name: larder, ` + deleted + `}}`)
 		}},
-		"the account is gone": {
-			before: func(n *testNode) { n.api.Delete("serviceaccounts", "larder", daemonSet) },
-			then:   func(n *testNode) { n.api.Break("daemonsets", k8stest.Unauthorized) },
-		},
+		"the rights go, and then the account": {then: func(n *testNode) {
+			n.api.Break("daemonsets", k8stest.Forbidden)
+			background.Go(func() {
+				pause.Until(n.t.Context(), time.Millisecond, func() bool { return n.api.Count(http.MethodGet, "daemonsets") > 0 })
+				n.api.Delete("serviceaccounts", "larder", daemonSet)
+			})
+		}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			n := newNodeInDaemonSet(t)

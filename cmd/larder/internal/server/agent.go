@@ -23,8 +23,9 @@ import (
 type AgentSettings struct {
 	UpstreamSettings
 	logSettings
-	config agent.Config
-	listen string
+	config    agent.Config
+	listen    string
+	adoptOnly bool
 }
 
 // AddFlags declares the settings, with their defaults.
@@ -38,6 +39,7 @@ func (s *AgentSettings) AddFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&c.Pod, "pod-name", "", "`name` of the agent's pod")
 	flags.StringVar(&c.DaemonSet, "daemon-set", "",
 		"`name` of the agent's DaemonSet and service account; the hosts files then outlast a restart")
+	flags.BoolVar(&s.adoptOnly, "adopt-only", false, "check the settings, take over the hosts files, and exit")
 	flags.StringVar(&c.Service, "mirror-service", "", "`name` of the mirror's Service, in the agent's namespace")
 	flags.StringVar(&c.Hosts.Mirror, "mirror", "", "`URL` of the mirror, in place of the Service's address")
 	flags.StringVar(&c.CAFile, "mirror-ca", "", "CA `file` of an https mirror, which is copied to the node")
@@ -70,6 +72,10 @@ func RunAgent(ctx context.Context, s AgentSettings, logs io.Writer) error {
 	a, err := agent.New(s.config)
 	if err != nil {
 		return err
+	}
+
+	if s.adoptOnly {
+		return a.Adopt()
 	}
 
 	server := &http.Server{Handler: metrics.handler, ReadHeaderTimeout: 10 * time.Second}
