@@ -60,7 +60,11 @@ func containerd(t target) (Plan, error) {
 		}
 		own := content
 		if host == oci.ProbeHost { // It has no origin to look up.
-			own = strings.Replace(content, marker, marker+"server = "+quote(t.url.String())+"\n", 1)
+			server := "server = " + quote(t.url.String()) + "\n"
+			if t.CAFile != "" {
+				server += "ca = " + quote(t.CAFile) + "\n"
+			}
+			own = strings.Replace(content, marker, marker+server, 1)
 		}
 		p.Files = append(p.Files, File{Path: host + "/hosts.toml", Content: own})
 	}
