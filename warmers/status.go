@@ -51,6 +51,8 @@ type ImageStatus struct {
 	Private bool  `json:"private,omitempty"`
 	Size    int64 `json:"size,omitempty"`
 	Fetched int64 `json:"fetched,omitempty"`
+	// Workloads are the first of those that use a discovered image. Only the API sets them.
+	Workloads []string `json:"workloads,omitempty"`
 }
 
 func publicStatuses(statuses []lists.Status) []Status {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strconv"
 	"strings"
@@ -11,63 +12,125 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/larder/larder/cmd/larder/internal/cluster"
+	"github.com/larder/larder/cmd/larder/internal/server"
+	"github.com/larder/larder/internal/coverage"
 	"github.com/larder/larder/registry/peers"
 	"github.com/larder/larder/registry/upstream"
 	"github.com/larder/larder/warmers"
 	"github.com/larder/larder/warmers/api"
 )
 
+type statusCommand struct {
+	cmd             *cobra.Command
+	output          *format
+	finder          *listFinder
+	discovered      bool
+	requireCoverage bool
+}
+
 func newStatus() *cobra.Command {
-	cmd := &cobra.Command{
+	s := &statusCommand{cmd: &cobra.Command{
 		Use:   "status [[NAMESPACE/]NAME]",
-		Short: "Show a server's lists and upstreams, or one list's images",
-		Args: func(cmd *cobra.Command, args []string) error {
-			if len(args) == 0 && cmd.Flags().Changed("source") {
-				return errors.New("--source needs the name of a list")
-			}
-			return argumentCount(0, 1)(cmd, args)
-		},
+		Short: "Show a server's lists, upstreams and coverage, or one list's images",
+	}}
+	s.cmd.Args = s.checkArguments
+	s.output = addFormatFlag(s.cmd)
+	s.finder = addSourceFlag(s.cmd)
+	flags := s.cmd.Flags()
+	flags.BoolVar(&s.discovered, "discovered", false, "show the discovered images, each with its workloads")
+	flags.BoolVar(&s.requireCoverage, "require-coverage", false,
+		"exit 1 if a node or a workload is at risk, and 3 if that is not known")
+	server.MarkCommandLineOnly(flags, "discovered")
+	return withClient(s.cmd, cluster.Reader, s.run)
+}
+
+func (s *statusCommand) checkArguments(cmd *cobra.Command, args []string) error {
+	switch {
+	case len(args) == 0 && cmd.Flags().Changed("source"):
+		return errors.New("--source needs the name of a list")
+	case len(args) > 0 && s.discovered:
+		return errors.New("--discovered takes no list")
+	case (len(args) > 0 || s.discovered) && s.requireCoverage:
+		return errors.New("--require-coverage is for the whole cluster, so it takes no list and no --discovered")
 	}
-	output := addFormatFlag(cmd)
-	finder := addSourceFlag(cmd)
-	return withClient(cmd, cluster.Reader, func(client api.Client, args []string) error {
-		if len(args) == 1 {
-			key, err := finder.find(cmd.Context(), client, args[0])
-			if err != nil {
-				return err
-			}
-			status, err := client.ListByKey(cmd.Context(), key, 0)
-			if err != nil {
-				return err
-			}
-			return printList(cmd, status, output.chosen)
-		}
+	return argumentCount(0, 1)(cmd, args)
+}
 
-		var all struct {
-			api.ServerStatus
-			api.Lists
-		}
-		var err error
-		all.ServerStatus, err = client.Status(cmd.Context())
+func (s *statusCommand) run(client api.Client, args []string) error {
+	switch {
+	case len(args) == 1:
+		return s.showList(client, args[0])
+	case s.discovered:
+		lists, err := client.Lists(s.cmd.Context())
 		if err != nil {
 			return err
 		}
-		all.Lists, err = client.Lists(cmd.Context())
-		if err != nil {
-			return err
-		}
+		_, discovered := splitDiscovered(lists.WarmLists)
+		return printResult(s.cmd, s.output, discovered, describeDiscovered(discovered.Images))
+	}
+	return s.showAll(client)
+}
 
-		for _, warning := range all.Warnings {
-			cmd.PrintErrln("warning:", printable(warning))
-		}
-		if output.chosen == formatJSON {
-			return printJSON(cmd.OutOrStdout(), all)
-		}
-		return printText(cmd, describeLists(all.WarmLists)+"\n"+describeServer(all.ServerStatus))
-	})
+func (s *statusCommand) showList(client api.Client, name string) error {
+	key, err := s.finder.find(s.cmd.Context(), client, name)
+	if err != nil {
+		return err
+	}
+	status, err := client.ListByKey(s.cmd.Context(), key, 0)
+	if err != nil {
+		return err
+	}
+	return printList(s.cmd, status, s.output.chosen)
+}
+
+func (s *statusCommand) showAll(client api.Client) (err error) {
+	var all struct {
+		api.ServerStatus
+		api.Lists
+		Coverage *coverage.Report `json:"coverage,omitempty"`
+	}
+	all.ServerStatus, err = client.Status(s.cmd.Context())
+	if err != nil {
+		return err
+	}
+	all.Lists, err = client.Lists(s.cmd.Context())
+	if err != nil {
+		return err
+	}
+	all.Coverage, err = s.coverageOf(client)
+	if err != nil {
+		return err
+	}
+
+	for _, warning := range all.Warnings {
+		s.cmd.PrintErrln("warning:", printable(warning))
+	}
+	text := describeLists(all.WarmLists) + "\n" + describeServer(all.ServerStatus)
+	if all.Coverage != nil {
+		text += "\n" + describeCoverage(*all.Coverage)
+	}
+	err = printResult(s.cmd, s.output, all, text)
+	if err != nil || !s.requireCoverage {
+		return err
+	}
+	return verdictOfCoverage(*all.Coverage)
+}
+
+// coverageOf returns nil if the server has no report, and none is required.
+func (s *statusCommand) coverageOf(client api.Client) (*coverage.Report, error) {
+	report, err := client.Coverage(s.cmd.Context())
+	if problem, ok := errors.AsType[*api.Problem](err); ok && problem.Status == http.StatusNotFound && !s.requireCoverage {
+		return nil, nil
+	}
+	return &report, err
 }
 
 func describeLists(lists []warmers.Status) string {
+	lists, discovered := splitDiscovered(lists)
+	if len(discovered.Images) > 0 {
+		discovered.Detail = "--discovered shows them"
+		lists = append(lists, discovered)
+	}
 	if len(lists) == 0 {
 		return "no warm lists\n"
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -205,6 +206,9 @@ func printList(cmd *cobra.Command, status warmers.Status, format string) error {
 	for i, image := range status.Images {
 		cells := []string{string(image.State), cmp.Or(string(image.Verdict), "-"), sizeText(image.Size)}
 		rows[i] = tableRow{Result: image.Result, cells: cells}
+		if len(image.Workloads) > 0 {
+			rows[i].Reference += " (" + strings.Join(image.Workloads, ", ") + ")"
+		}
 	}
 	footer := fmt.Sprintf("\nlist %s is %s\n", fullName(status.Key), describeState(status))
 	return printText(cmd, imageTable([]string{"STATE", "VERDICT", "SIZE"}, rows)+footer)

@@ -1,6 +1,14 @@
 // Package coverage is the report that answers one question: if the registries went down now, which pods would not start?
 package coverage
 
+import "strings"
+
+// DiscoveredPrefix starts the name of each list that holds workloads' images.
+const DiscoveredPrefix = "discovered:"
+
+// IsDiscovered reports whether a list of that name holds workloads' images.
+func IsDiscovered(list string) bool { return strings.HasPrefix(list, DiscoveredPrefix) }
+
 // Report is the coverage of one cluster.
 type Report struct {
 	Summary Summary `json:"summary"`

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/larder/larder/internal/coverage"
 	"github.com/larder/larder/storage"
 	"github.com/larder/larder/warmers"
 )
@@ -112,6 +113,11 @@ func (c Client) Lists(ctx context.Context) (Lists, error) {
 // Status returns the server's own state.
 func (c Client) Status(ctx context.Context) (ServerStatus, error) {
 	return call[ServerStatus](ctx, c, http.MethodGet, "status", nil)
+}
+
+// Coverage says which nodes use the mirror, and which workloads would start with their registries down.
+func (c Client) Coverage(ctx context.Context) (coverage.Report, error) {
+	return call[coverage.Report](ctx, c, http.MethodGet, "coverage", nil)
 }
 
 // Images returns what the cache holds.

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/larder/larder/internal/coverage"
 	"github.com/larder/larder/registry"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/registry/peers"
@@ -38,6 +39,8 @@ type Config struct {
 	Access   Access
 	// Warnings says what is wrong with the server's surroundings.
 	Warnings func() []string
+	// Coverage is nil outside Kubernetes.
+	Coverage func() coverage.Report
 }
 
 type handler struct {
@@ -52,6 +55,7 @@ type handler struct {
 	log       *slog.Logger
 	version   string
 	warnings  func() []string
+	coverage  func() coverage.Report
 }
 
 func newHandler(c Config) handler {
@@ -70,6 +74,7 @@ func newHandler(c Config) handler {
 		log:       cmp.Or(c.Log, defaults.Log),
 		version:   c.Version,
 		warnings:  c.Warnings,
+		coverage:  c.Coverage,
 	}
 }
 
@@ -83,6 +88,7 @@ func (h handler) routes() []route {
 		{http.MethodGet, "openapi.json", h.getOpenAPI},
 		{http.MethodGet, "status", h.getStatus},
 		{http.MethodGet, "overview", h.getOverview},
+		{http.MethodGet, "coverage", h.getCoverage},
 		{http.MethodPost, "check", h.check},
 		{http.MethodGet, "warmlists", h.getLists},
 		{http.MethodGet, "warmlists/{name}", h.getList},

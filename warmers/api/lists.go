@@ -19,7 +19,7 @@ type Lists struct {
 }
 
 func (h handler) getLists(w http.ResponseWriter, _ *http.Request) error {
-	return reply(w, http.StatusOK, Lists{WarmLists: h.lists.Statuses()})
+	return reply(w, http.StatusOK, Lists{WarmLists: h.withWorkloads(h.lists.Statuses()...)})
 }
 
 // find picks the list that a request names, from whatever source.
@@ -49,7 +49,7 @@ func (h handler) replyStatus(
 		return err
 	}
 	w.Header().Set("Etag", etagOf(status.Revision))
-	return reply(w, code, status)
+	return reply(w, code, h.withWorkloads(status)[0])
 }
 
 func etagOf(revision int64) string { return `"` + strconv.FormatInt(revision, 10) + `"` }

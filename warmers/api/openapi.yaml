@@ -27,6 +27,13 @@ paths:
       responses:
         "200": {description: The overview., content: {application/json: {schema: {$ref: "#/components/schemas/Overview"}}}}
         default: *problem
+  /coverage:
+    get:
+      operationId: getCoverage
+      summary: Which nodes use the mirror, and which workloads would start with their registries down. 404 outside Kubernetes
+      responses:
+        "200": {description: The report., content: {application/json: {schema: {$ref: "#/components/schemas/Coverage"}}}}
+        default: *problem
   /check:
     post:
       operationId: check
@@ -223,6 +230,51 @@ components:
         private: {type: boolean, description: What is held goes only to clients with credentials.}
         size: *bytes
         fetched: *bytes
+        workloads: {type: array, description: The first ten that use a discovered image., items: {type: string}}
+    Coverage:
+      type: object
+      required: [summary, nodes, workloads]
+      properties:
+        summary: {$ref: "#/components/schemas/CoverageSummary"}
+        unknown: {type: array, description: What could not be told., items: {type: string}}
+        nodes: {type: array, items: {$ref: "#/components/schemas/NodeCoverage"}}
+        workloads: {type: array, items: {$ref: "#/components/schemas/WorkloadCoverage"}}
+    CoverageSummary:
+      type: object
+      required: [state, nodes, nodesUsingMirror, workloads, workloadsProtected]
+      properties:
+        state: {type: string, enum: [Protected, AtRisk, Unknown]}
+        nodes: {type: integer}
+        nodesUsingMirror: {type: integer}
+        workloads: {type: integer}
+        workloadsProtected: {type: integer}
+    NodeCoverage:
+      type: object
+      required: [name, state, atRisk]
+      properties:
+        name: {type: string}
+        state: {type: string}
+        atRisk: {type: boolean, description: "The node counts, and does not use the mirror."}
+        detail: {type: string}
+        fix: {type: string}
+    WorkloadCoverage:
+      type: object
+      required: [kind, name, protected, images]
+      properties:
+        namespace: {type: string}
+        kind: {type: string}
+        name: {type: string}
+        protected: {type: boolean}
+        images: *strings
+        risks: {type: array, items: {$ref: "#/components/schemas/Risk"}}
+    Risk:
+      type: object
+      required: [cause, image, detail, fix]
+      properties:
+        cause: {type: string}
+        image: {type: string}
+        detail: {type: string}
+        fix: {type: string}
     ListStatus:
       type: object
       required: [source, name, revision, state, platforms, refresh, images]

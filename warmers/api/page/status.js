@@ -53,9 +53,9 @@ function showFigures({ status, pulls, fetchedBytes, lists }) {
 function showLists(lists, ago) {
   const title = (list) => [list.namespace, list.name].filter(Boolean).join("/");
   const problems = lists.flatMap(({ list }) => list.images.map((image) =>
-    [name(image.reference), long(title(list)), state(image.verdict ?? image.state), image.state === "warm" ? "yes" : "no", long(shortened(image.detail ?? ""))]));
+    [name(image.reference), long(image.workloads?.join(", ") ?? title(list)), state(image.verdict ?? image.state), image.state === "warm" ? "yes" : "no", long(shortened(image.detail ?? ""))]));
   fill("lists",
-    table(["Image with a problem", "List", "Verdict", "Held", "Cause"], problems),
+    table(["Image with a problem", "List or workloads", "Verdict", "Held", "Cause"], problems),
     table(["List", "Source", "State", "Warm", "Checked", ""], lists.map(({ list, warm, images, problems }) => [
       long(title(list)), list.source, state(list.state), `${warm} of ${images}`, ago(list.checked),
       long([list.detail, list.sourceError, problems > list.images.length && `${list.images.length} of ${problems} problems are shown`].filter(Boolean).join("; ")),

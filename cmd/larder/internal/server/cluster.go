@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/larder/larder/cmd/larder/internal/accounts"
+	"github.com/larder/larder/internal/text"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/warmers"
 	"github.com/larder/larder/warmers/api"
@@ -45,6 +46,8 @@ func (s *clusterSettings) addFlags(flags *pflag.FlagSet) {
 	c := &s.config
 	addKubeconfigFlags(flags, &c.Kubeconfig, &c.PrePull)
 	flags.StringVar(&s.mode, "kubernetes", "off", "`scope` in which to watch for lists: off, namespace or cluster")
+	flags.StringVar(&c.Install, "install-name", "",
+		"`name` of the server's own StatefulSet; the node agent's DaemonSet is NAME-agent")
 	flags.BoolVar(&c.ImageCaches, "image-caches", false, "read kube-fledged ImageCaches as lists")
 	flags.BoolVar(&c.Discover, "discover", false, "warm the images of workloads")
 	flags.StringVar(&c.NamespaceSelector, "discover-namespaces", "",
@@ -120,6 +123,10 @@ func (s *Server) wireWarmer(ctx context.Context, p *parts) (err error) {
 	}
 	if cluster.on() {
 		cluster.config.Namespaced = cluster.mode == "namespace"
+		cluster.config.Admission = cluster.webhookListen != ""
+		if external, given := text.ParseBaseURL(s.settings.access.externalURL); given {
+			cluster.config.ExternalHost = external.Hostname()
+		}
 		cluster.config.Log = s.log
 		cluster.config.Meter = p.meters.general
 		cluster.config.Mirror = p.mirror

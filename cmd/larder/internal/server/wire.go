@@ -158,6 +158,9 @@ func (s *Server) wireAdminAPI(_ context.Context, p *parts) error {
 		Access:    s.adminAccess(p),
 		Warnings:  func() []string { return s.warnings(p) },
 	}
+	if p.controller != nil {
+		config.Coverage = p.controller.Coverage
+	}
 	if err := s.wireAccounts(p, &config); err != nil {
 		return err
 	}

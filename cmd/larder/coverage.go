@@ -1,0 +1,71 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/larder/larder/internal/coverage"
+)
+
+// shownPerFix is how many nodes or workloads are named for one fix.
+const shownPerFix = 10
+
+// remedy is one kind of problem, with what mends it.
+type remedy struct{ heading, fix string }
+
+// describeCoverage groups what is at risk by its fix, since one setting often mends many.
+func describeCoverage(report coverage.Report) string {
+	var out strings.Builder
+	s := report.Summary
+	fmt.Fprintf(&out, "%d of %d nodes use the mirror, and %d of %d workloads are protected\n",
+		s.NodesUsingMirror, s.Nodes, s.WorkloadsProtected, s.Workloads)
+	for _, unknown := range report.Unknown {
+		fmt.Fprintln(&out, "not known:", printable(unknown))
+	}
+
+	nodes := map[remedy][]string{}
+	for _, node := range report.Nodes {
+		if node.AtRisk {
+			r := remedy{"Nodes without the mirror (" + node.State + ")", node.Fix}
+			nodes[r] = append(nodes[r], node.Name+": "+node.Detail)
+		}
+	}
+	workloads := map[remedy][]string{}
+	for _, w := range report.Workloads {
+		for _, risk := range w.Risks {
+			r := remedy{"Workloads at risk (" + string(risk.Cause) + ")", risk.Fix}
+			workloads[r] = append(workloads[r], fmt.Sprintf("%s: %s: %s", w, risk.Image, risk.Detail))
+		}
+	}
+	describeRemedies(&out, nodes)
+	describeRemedies(&out, workloads)
+	return out.String()
+}
+
+func describeRemedies(out *strings.Builder, affected map[remedy][]string) {
+	inOrder := func(a, b remedy) int { return cmp.Or(cmp.Compare(a.heading, b.heading), cmp.Compare(a.fix, b.fix)) }
+	for _, r := range slices.SortedFunc(maps.Keys(affected), inOrder) {
+		fmt.Fprintf(out, "\n%s:\n", printable(r.heading))
+		lines := affected[r]
+		for _, line := range lines[:min(len(lines), shownPerFix)] {
+			fmt.Fprintln(out, " ", printable(line))
+		}
+		if more := len(lines) - shownPerFix; more > 0 {
+			fmt.Fprintf(out, "  and %d more; -o json lists all\n", more)
+		}
+		fmt.Fprintln(out, "  fix:", printable(r.fix))
+	}
+}
+
+func verdictOfCoverage(report coverage.Report) error {
+	switch report.Summary.State {
+	case coverage.Protected:
+		return nil
+	case coverage.AtRisk:
+		return exitBroken
+	}
+	return exitInconclusive
+}

@@ -1,0 +1,47 @@
+package api
+
+import (
+	"encoding/json"
+	"testing"
+
+	"github.com/getkin/kin-openapi/openapi3"
+	"github.com/stretchr/testify/require"
+
+	"github.com/larder/larder/internal/coverage"
+	"github.com/larder/larder/warmers"
+	"github.com/larder/larder/warmers/preflight"
+)
+
+var sampleCoverage = coverage.Report{
+	Summary: coverage.Summary{State: coverage.AtRisk},
+	Unknown: []string{"something"},
+	Nodes:   []coverage.Node{{Name: "n", State: "Tainted", AtRisk: true, Detail: "d", Fix: "f"}},
+	Workloads: []coverage.Workload{
+		{Namespace: "shop", Kind: "Deployment", Name: "web", Images: []string{"a.test/app:v1"}, Risks: []coverage.Risk{{}}},
+		{Namespace: "shop", Kind: "Job", Name: "load", Images: []string{"a.test/app:v1", "a.test/other:v1"}},
+	},
+}
+
+func TestCoverageIsAsDocumented(t *testing.T) {
+	document, err := openapi3.NewLoader().LoadFromFile("openapi.yaml")
+	require.NoError(t, err)
+	for _, schema := range document.Components.Schemas {
+		schema.Value.AdditionalProperties.Has = new(false)
+	}
+	content, err := json.Marshal(sampleCoverage)
+	require.NoError(t, err)
+	var decoded map[string]any // The validator takes no other type.
+	require.NoError(t, json.Unmarshal(content, &decoded))
+	require.NoError(t, document.Components.Schemas["Coverage"].Value.VisitJSON(decoded))
+}
+
+func TestDiscoveredImagesNameTheirWorkloads(t *testing.T) {
+	list := func(name string) warmers.Status {
+		image := warmers.ImageStatus{Result: preflight.Result{Reference: "a.test/app:v1"}}
+		return warmers.Status{Key: warmers.Key{Name: name}, Images: []warmers.ImageStatus{image}}
+	}
+	h := handler{coverage: func() coverage.Report { return sampleCoverage }}
+	lists := h.withWorkloads(list("discovered:linux-amd64:8"), list("base"))
+	require.Equal(t, []string{"Deployment shop/web", "Job shop/load"}, lists[0].Images[0].Workloads)
+	require.Empty(t, lists[1].Images[0].Workloads)
+}
