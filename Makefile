@@ -31,7 +31,7 @@ e2e-programs: build .tools/bin/conformance .tools/bin/larder-released
 
 # Once on containerd 2, and once on the machine's own.
 CONTAINERDS ?= $(CURDIR)/.tools/containerd2 /usr/bin
-e2e-cluster: build .tools/containerd2/containerd
+e2e-cluster: build .tools/bin/larder-released .tools/containerd2/containerd
 	for dir in $(CONTAINERDS); do \
 	  $(TOOLS) CONTAINERD_BIN=$$dir go test -tags e2e -count 1 -timeout 30m -exec $(CURDIR)/e2e/cluster/cluster.sh $(TESTFLAGS) ./e2e/cluster || exit; \
 	done
@@ -59,7 +59,8 @@ dist: ## Build the archives, the packaged chart and their checksums
 
 manifests: ## Render the chart into deploy/manifests
 	for scope in cluster namespace; do \
-	  $(TOOLS) helm template larder deploy/helm/larder --namespace larder --set scope=$$scope >deploy/manifests/$$scope.yaml || exit; \
+	  $(TOOLS) helm template larder deploy/helm/larder --namespace larder --set scope=$$scope,mountConfigMap=true \
+	    >deploy/manifests/$$scope.yaml || exit; \
 	done
 
 bench: build ## Measure Larder beside distribution and nginx; ARGS=-h lists the options
@@ -83,6 +84,7 @@ lint: .tools/bin/apidiff ## Run golangci-lint, go vet and apidiff, and check for
 	set -e; source=$$(mktemp -d); trap 'rm -rf $$source' EXIT; \
 	git archive --output $$source/released.tar $(RELEASED); \
 	tar -xf $$source/released.tar -C $$source; \
+	rm -rf .tools/released && mkdir -p .tools/released && tar -xf $$source/released.tar -C .tools/released deploy/helm; \
 	CGO_ENABLED=0 go -C $$source build -trimpath -o "$(CURDIR)/$@" ./cmd/larder
 
 .tools/bin/conformance:

@@ -63,12 +63,13 @@ func TestEveryMetricThatMonitoringNamesIsExported(t *testing.T) {
 	r.edit(http.MethodPut, "warmlists/base", "up.test/app:gone")
 	r.list("base?wait=30s")
 	exported := string(r.Admin.Get("/metrics").Body)
-	// These two need Kubernetes, whose tests ask for them by name.
-	inCluster := readText(t, "cluster/mirror_test.go") + readText(t, "cluster/agent_test.go")
+	// These need Kubernetes, whose tests ask for them by name.
+	needCluster := regexp.MustCompile(`^larder_(node|workload|webhook)`)
+	inCluster := readText(t, "cluster/mirror_test.go") + readText(t, "cluster/nodes_test.go")
 	used := readText(t, monitoring+"alerts.yaml") + readText(t, monitoring+"dashboard.json")
 	for _, name := range regexp.MustCompile(`larder_\w+`).FindAllString(used, -1) {
-		if name == "larder_node_state" || name == "larder_workloads_with_broken_images" {
-			require.Contains(t, inCluster, `Metric("`+name+`"`)
+		if needCluster.MatchString(name) {
+			require.Regexp(t, `"`+name+`["{]`, inCluster)
 		} else {
 			require.True(t, regexp.MustCompile(`(?m)^`+name+`[{ ]`).MatchString(exported), "%s is not exported", name)
 		}

@@ -1,4 +1,38 @@
 ---
+# Source: larder/templates/access.yaml
+# It has no rights. Larder only asks whose a token is.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: larder-reader
+  namespace: "larder"
+  labels:
+    app.kubernetes.io/component: rbac
+    app.kubernetes.io/instance: larder
+    app.kubernetes.io/managed-by: Helm
+    app.kubernetes.io/name: larder
+    app.kubernetes.io/part-of: larder
+    app.kubernetes.io/version: 0.1.0
+    helm.sh/chart: larder-0.1.0
+automountServiceAccountToken: false
+---
+# Source: larder/templates/access.yaml
+# It has no rights. Larder only asks whose a token is.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: larder-admin
+  namespace: "larder"
+  labels:
+    app.kubernetes.io/component: rbac
+    app.kubernetes.io/instance: larder
+    app.kubernetes.io/managed-by: Helm
+    app.kubernetes.io/name: larder
+    app.kubernetes.io/part-of: larder
+    app.kubernetes.io/version: 0.1.0
+    helm.sh/chart: larder-0.1.0
+automountServiceAccountToken: false
+---
 # Source: larder/templates/rbac.yaml
 apiVersion: v1
 kind: ServiceAccount
@@ -6,31 +40,102 @@ metadata:
   name: larder
   namespace: "larder"
   labels:
-    app.kubernetes.io/name: larder
-    app.kubernetes.io/instance: "larder"
     app.kubernetes.io/component: mirror
+    app.kubernetes.io/instance: larder
+    app.kubernetes.io/managed-by: Helm
+    app.kubernetes.io/name: larder
+    app.kubernetes.io/part-of: larder
+    app.kubernetes.io/version: 0.1.0
+    helm.sh/chart: larder-0.1.0
 ---
 # Source: larder/templates/config.yaml
+# For larder hosts. The pods read it only with mountConfigMap.
 apiVersion: v1
 kind: ConfigMap
 metadata:
   name: larder
   namespace: "larder"
   labels:
-    app.kubernetes.io/name: larder
-    app.kubernetes.io/instance: "larder"
     app.kubernetes.io/component: mirror
+    app.kubernetes.io/instance: larder
+    app.kubernetes.io/managed-by: Helm
+    app.kubernetes.io/name: larder
+    app.kubernetes.io/part-of: larder
+    app.kubernetes.io/version: 0.1.0
+    helm.sh/chart: larder-0.1.0
 data:
   config.yaml: |
     {}
+
+---
+# Source: larder/templates/access.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/component: rbac
+    app.kubernetes.io/instance: larder
+    app.kubernetes.io/managed-by: Helm
+    app.kubernetes.io/name: larder
+    app.kubernetes.io/part-of: larder
+    app.kubernetes.io/version: 0.1.0
+    helm.sh/chart: larder-0.1.0
+  name: larder-reader
+  namespace: larder
+rules:
+  - {apiGroups: [""], resources: [services], verbs: [list]}
+  - apiGroups: [""]
+    resources: [services/proxy]
+    resourceNames: ["https:larder-admin:webhook", "https:larder-admin:admin", "http:larder-admin:admin"]
+    verbs: ["get"]
+  - apiGroups: [""]
+    resources: [serviceaccounts/token]
+    resourceNames:
+      - larder-reader
+    verbs: [create]
+---
+# Source: larder/templates/access.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/component: rbac
+    app.kubernetes.io/instance: larder
+    app.kubernetes.io/managed-by: Helm
+    app.kubernetes.io/name: larder
+    app.kubernetes.io/part-of: larder
+    app.kubernetes.io/version: 0.1.0
+    helm.sh/chart: larder-0.1.0
+  name: larder-admin
+  namespace: larder
+rules:
+  - {apiGroups: [""], resources: [services], verbs: [list]}
+  - apiGroups: [""]
+    resources: [services/proxy]
+    resourceNames: ["https:larder-admin:webhook", "https:larder-admin:admin", "http:larder-admin:admin"]
+    verbs: ["get","create","update","delete"]
+  - apiGroups: [""]
+    resources: [serviceaccounts/token]
+    resourceNames:
+      - larder-reader
+      - larder-admin
+    verbs: [create]
 
 ---
 # Source: larder/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
+  labels:
+    app.kubernetes.io/component: rbac
+    app.kubernetes.io/instance: larder
+    app.kubernetes.io/managed-by: Helm
+    app.kubernetes.io/name: larder
+    app.kubernetes.io/part-of: larder
+    app.kubernetes.io/version: 0.1.0
+    helm.sh/chart: larder-0.1.0
   name: larder
-  namespace: "larder"
+  namespace: larder
 rules:
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
   - {apiGroups: [""], resources: [secrets], resourceNames: [larder-generated], verbs: [get]}
@@ -44,11 +149,18 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
+  labels:
+    app.kubernetes.io/component: rbac
+    app.kubernetes.io/instance: larder
+    app.kubernetes.io/managed-by: Helm
+    app.kubernetes.io/name: larder
+    app.kubernetes.io/part-of: larder
+    app.kubernetes.io/version: 0.1.0
+    helm.sh/chart: larder-0.1.0
   name: larder
-  namespace: "larder"
+  namespace: larder
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: larder}
-subjects:
-  - {kind: ServiceAccount, name: larder, namespace: "larder"}
+subjects: [{"kind":"ServiceAccount","name":"larder","namespace":"larder"}]
 
 ---
 # Source: larder/templates/services.yaml
@@ -58,9 +170,13 @@ metadata:
   name: larder
   namespace: "larder"
   labels:
-    app.kubernetes.io/name: larder
-    app.kubernetes.io/instance: "larder"
     app.kubernetes.io/component: mirror
+    app.kubernetes.io/instance: larder
+    app.kubernetes.io/managed-by: Helm
+    app.kubernetes.io/name: larder
+    app.kubernetes.io/part-of: larder
+    app.kubernetes.io/version: 0.1.0
+    helm.sh/chart: larder-0.1.0
 spec:
   type: ClusterIP
   selector:
@@ -78,9 +194,18 @@ metadata:
   name: larder-admin
   namespace: "larder"
   labels:
-    app.kubernetes.io/name: larder
-    app.kubernetes.io/instance: "larder"
     app.kubernetes.io/component: admin
+    app.kubernetes.io/instance: larder
+    app.kubernetes.io/managed-by: Helm
+    app.kubernetes.io/name: larder
+    app.kubernetes.io/part-of: larder
+    app.kubernetes.io/version: 0.1.0
+    helm.sh/chart: larder-0.1.0
+  # These tell the command line how to reach the API through the control plane.
+  annotations:
+    larder.dev/api-port: "http:admin"
+    larder.dev/reader-account: larder-reader
+    larder.dev/admin-account: larder-admin
 spec:
   selector:
     app.kubernetes.io/name: larder
@@ -97,9 +222,13 @@ metadata:
   name: larder
   namespace: "larder"
   labels:
-    app.kubernetes.io/name: larder
-    app.kubernetes.io/instance: "larder"
     app.kubernetes.io/component: mirror
+    app.kubernetes.io/instance: larder
+    app.kubernetes.io/managed-by: Helm
+    app.kubernetes.io/name: larder
+    app.kubernetes.io/part-of: larder
+    app.kubernetes.io/version: 0.1.0
+    helm.sh/chart: larder-0.1.0
 spec:
   replicas: 1
   serviceName: larder-admin
@@ -115,15 +244,37 @@ spec:
       labels:
         app.kubernetes.io/component: mirror
         app.kubernetes.io/instance: larder
+        app.kubernetes.io/managed-by: Helm
         app.kubernetes.io/name: larder
+        app.kubernetes.io/part-of: larder
       annotations:
-        larder.dev/config: 44136fa355b3678a1146ad16f7e8649e94fb4fc21fe77e8310c060f61caaff8a
+        larder.dev/config: '{}'
     spec:
       serviceAccountName: larder
       terminationGracePeriodSeconds: 40
       securityContext: {"fsGroup":65532,"fsGroupChangePolicy":"OnRootMismatch","runAsGroup":65532,"runAsNonRoot":true,"runAsUser":65532}
       enableServiceLinks: false
       nodeSelector: {"kubernetes.io/os":"linux"}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: larder
+              app.kubernetes.io/instance: "larder"
+              app.kubernetes.io/component: mirror
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: topology.kubernetes.io/zone
+                labelSelector:
+                  matchLabels:
+                    app.kubernetes.io/name: larder
+                    app.kubernetes.io/instance: "larder"
+                    app.kubernetes.io/component: mirror
       containers:
         - name: larder
           image: "larder:0.1.0"
@@ -135,6 +286,9 @@ spec:
             - --admin-listen=:5001
             - --data-dir=/data/larder
             - --kubernetes=namespace
+            - --install-name=larder
+            - --reader-account=larder-reader
+            - --admin-account=larder-admin
             - --max-size=45.000Gi
             - --drain-delay=3s
             - --recover-records
@@ -152,7 +306,13 @@ spec:
             - {name: admin, containerPort: 5001}
           startupProbe: {httpGet: {"path":"/healthz","port":"admin","scheme":"HTTP"}, periodSeconds: 1, timeoutSeconds: 3, failureThreshold: 300}
           readinessProbe: {httpGet: {"path":"/readyz","port":"admin","scheme":"HTTP"}, periodSeconds: 2, timeoutSeconds: 3}
-          livenessProbe: {httpGet: {"path":"/healthz","port":"admin","scheme":"HTTP"}, periodSeconds: 10, timeoutSeconds: 5, failureThreshold: 6}
+          # A pull that has reached a hung replica blocks its node's other pulls until that replica ends.
+          livenessProbe:
+            httpGet: {"path":"/healthz","port":"admin","scheme":"HTTP"}
+            periodSeconds: 3
+            timeoutSeconds: 3
+            failureThreshold: 5
+            terminationGracePeriodSeconds: 2
           resources: {"limits":{"memory":"1Gi"},"requests":{"cpu":"100m","memory":"256Mi"}}
           securityContext:
             allowPrivilegeEscalation: false

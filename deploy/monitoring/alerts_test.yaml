@@ -34,6 +34,11 @@ tests:
       - {series: 'larder_redis_up{instance="2"}', values: 1x60}
       - {series: 'larder_node_state{instance="n1", state="MirrorNotUsed"}', values: 1x60}
       - {series: 'larder_node_state{instance="n2", state="Proven"}', values: 1x60}
+      - {series: 'larder_nodes{state="Tainted"}', values: 2x60}
+      - {series: 'larder_nodes{state="AgentOff"}', values: 2x60}
+      - {series: 'larder_workloads_at_risk{workload_namespace="shop", cause="over-budget"}', values: 1x60}
+      - {series: 'larder_workloads_at_risk{workload_namespace="shop", cause="node-without-mirror"}', values: 1x60}
+      - {series: 'larder_webhook_called{instance="1"}', values: 0x60}
     promql_expr_test:
       - {eval_time: 4m, expr: 'ALERTS{alertstate="firing"}', exp_samples: []}
       - eval_time: 45m
@@ -51,9 +56,21 @@ tests:
           - {value: 1, labels: '{alertname="LarderVolumeReadOnly", instance="2"}'}
           - {value: 1, labels: '{alertname="LarderSharedPartDown", instance="1"}'}
           - {value: 1, labels: '{alertname="LarderNodeBypassesMirror", instance="n1"}'}
+          - {value: 1, labels: '{alertname="LarderAgentMissing", state="Tainted"}'}
+          - {value: 1, labels: '{alertname="LarderWorkloadsAtRisk", workload_namespace="shop", cause="over-budget"}'}
+          - {value: 1, labels: '{alertname="LarderWebhookNotCalled"}'}
     alert_rule_test:
       - eval_time: 45m
         alertname: LarderPinsFillingDisk
         exp_alerts:
           - exp_labels: {severity: warning, instance: "1"}
             exp_annotations: {summary: Pins take 90% of the cache on 1}
+  - interval: 1m
+    input_series:
+      - {series: 'larder_store_limit_bytes{instance="1"}', values: 100x10 stale}
+      - {series: 'larder_webhook_called{instance="1"}', values: 1x30}
+    promql_expr_test:
+      - {eval_time: 10m, expr: ALERTS, exp_samples: []}
+      - eval_time: 20m
+        expr: max without (alertstate, severity) (ALERTS{alertstate="firing"})
+        exp_samples: [{value: 1, labels: '{alertname="LarderDown"}'}]

@@ -12,6 +12,8 @@ scope: cluster
 # Any key of Larder's configuration file, such as upstream, upstreams, platform or tag-ttl.
 # Unless they are set here, the chart sets max-size and drain-delay, and turns recover-records on.
 config: {}
+# Each pod carries its own copy of config. With this, pods read the ConfigMap instead, for those who edit that by hand.
+mountConfigMap: false
 
 # More than one needs redis.url.
 replicas: 1
@@ -26,7 +28,8 @@ clusterKeySecret: "" # with the key "key"; by default a key is made through Redi
 
 persistence:
   enabled: true # without it the cache is an emptyDir
-  size: 50Gi # --max-size is 90% of this. To grow later, expand the claims and set config.max-size
+  size: 50Gi # --max-size is 90% of this
+  expandedSize: "" # to grow later, expand the claims, and set this and config.max-size
   storageClass: ""
   existingClaim: ""
 
@@ -35,6 +38,11 @@ service:
   clusterIP: "" # set it, so that the address that nodes use outlasts a reinstall
   nodePort: 0
   annotations: {}
+
+# RBAC subjects who may use larder status, and who may also warm and purge.
+access:
+  readers: [] # such as {kind: Group, name: developers}
+  admins: []
 
 # The admin API's token. By default one is made at run time, and kept in the Secret RELEASE-generated.
 adminTokenSecret: "" # with the key "token"
@@ -68,6 +76,7 @@ credentialHelpers:
 
 # Namespaces in which Larder may get pull secrets and service accounts by name.
 secretNamespaces: []
+allSecretNamespaces: false # in every namespace: Larder can then get any Secret whose name it knows
 
 imageCaches: false # read kube-fledged ImageCaches as lists
 
@@ -86,6 +95,7 @@ customKinds: []
 
 webhook:
   enabled: true
+  port: 10250 # private GKE and many EKS clusters let the control plane reach only this and 443
   existingSecret: "" # by default a certificate is made at run time
   caBundle: "" # with existingSecret: its CA, as PEM
   issuerRef: {} # or have cert-manager issue one
@@ -120,19 +130,20 @@ resources:
   requests: {cpu: 100m, memory: 256Mi}
   limits: {memory: 1Gi}
 nodeSelector: {}
-affinity: {}
+affinity: {} # by default replicas prefer different zones
 tolerations: []
-topologySpreadConstraints: []
+topologySpreadConstraints: [] # by default replicas prefer different nodes
 priorityClassName: ""
 podAnnotations: {}
 podLabels: {}
+commonLabels: {} # for every object
 podSecurityContext: {} # in place of the user and group, which are left to OpenShift where it is found
 env: []
 extraVolumes: []
 extraVolumeMounts: []
 
 podDisruptionBudget:
-  enabled: false
+  enabled: auto # true, false, or auto: with more than one replica
   maxUnavailable: 1
 
 networkPolicy:
@@ -141,9 +152,18 @@ networkPolicy:
   adminFrom: [] # beside the replicas; none allows nobody else
   webhookFrom: [] # none allows all
 
+# These two need the Prometheus Operator.
 serviceMonitor:
   enabled: false
   labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+
+# A ConfigMap for Grafana's sidecar.
+dashboard:
+  enabled: false
+  labels: {} # by default grafana_dashboard: "1"
 
 # A Job for helm test.
 loadTest:

@@ -64,3 +64,23 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations: {summary: "The node at {{ $labels.instance }} does not pull through the mirror"}
+      - alert: LarderDown
+        expr: absent(larder_store_limit_bytes)
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "No replica of Larder answers, so pulls depend on their registries"}
+      - alert: LarderAgentMissing
+        expr: max by (state) (larder_nodes{state=~"NoAgent|Tainted|NotSelected|Starting"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $value }} nodes have no working agent: {{ $labels.state }}"}
+      - alert: LarderWorkloadsAtRisk
+        expr: max by (workload_namespace, cause) (larder_workloads_at_risk{cause!="node-without-mirror"}) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations: {summary: "Workloads in {{ $labels.workload_namespace }} would not start in a registry outage: {{ $labels.cause }}"}
+      - alert: LarderWebhookNotCalled
+        expr: max(larder_webhook_called) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "The API server does not call Larder's webhook, and admits everything unchecked"}

@@ -7,11 +7,27 @@
 {{ .Release.Namespace }}-{{ include "larder.name" . }}
 {{- end }}
 
-{{/* Takes the root and a component. */}}
-{{- define "larder.labels" -}}
+{{/* Takes the root and a component. A selector cannot be changed in an upgrade. */}}
+{{- define "larder.selector" -}}
 app.kubernetes.io/name: larder
 app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
 app.kubernetes.io/component: {{ last . }}
+{{- end }}
+
+{{/* Takes the root and a component. */}}
+{{- define "larder.labels" -}}
+{{- $root := first . }}
+{{- $labels := include "larder.selector" . | fromYaml }}
+{{- $_ := set $labels "app.kubernetes.io/version" $root.Chart.AppVersion }}
+{{- $_ := set $labels "app.kubernetes.io/part-of" "larder" }}
+{{- $_ := set $labels "app.kubernetes.io/managed-by" $root.Release.Service }}
+{{- $_ := set $labels "helm.sh/chart" (printf "larder-%s" $root.Chart.Version | replace "+" "_" | trunc 63) }}
+{{- merge $labels ($root.Values.commonLabels | default dict) | toYaml }}
+{{- end }}
+
+{{/* Takes the root and a component. It leaves out the versions, so that a new chart alone restarts no pod. */}}
+{{- define "larder.podLabels" -}}
+{{ omit (include "larder.labels" . | fromYaml) "app.kubernetes.io/version" "helm.sh/chart" | toYaml }}
 {{- end }}
 
 {{/* Takes the root, a suffix for the name, and a component. */}}
@@ -23,6 +39,10 @@ labels: {{- include "larder.labels" (list (first .) (last .)) | nindent 2 }}
 
 {{- define "larder.webhook" -}}
 {{ if and .Values.webhook.enabled (eq .Values.scope "cluster") }}true{{ end }}
+{{- end }}
+
+{{- define "larder.webhookPort" -}}
+{{ .Values.webhook.port | default 10250 }}
 {{- end }}
 
 {{- define "larder.webhookSecret" -}}
@@ -53,6 +73,31 @@ labels: {{- include "larder.labels" (list (first .) (last .)) | nindent 2 }}
 {{- define "larder.maxSize" -}}
 {{- $size := .Values.persistence.size -}}
 {{ regexFind "^[0-9.]+" $size | float64 | mulf 0.9 | printf "%.3f" }}{{ regexFind "[A-Za-z]+$" $size }}
+{{- end }}
+
+{{/* Takes a size such as 50Gi or 500MB, and gives its bytes. */}}
+{{- define "larder.bytes" -}}
+{{- $size := . | toString | lower | trim }}
+{{- $unit := regexFind "[kmgtp]i?b?$" $size }}
+{{- $bytes := regexFind "^[0-9.]+(e\\+[0-9]+)?" $size | float64 }}
+{{- range until (get (dict "k" 1 "m" 2 "g" 3 "t" 4 "p" 5) (trunc 1 $unit) | default 0) }}
+{{- $bytes = mulf $bytes (ternary 1024 1000 (contains "i" $unit)) }}
+{{- end }}
+{{- printf "%.0f" $bytes }}
+{{- end }}
+
+{{/* Takes an address or a name, and gives it as a URL has it. */}}
+{{- define "larder.host" -}}
+{{ if contains ":" . }}[{{ . }}]{{ else }}{{ . }}{{ end }}
+{{- end }}
+
+{{/* Each pod carries its configuration in an annotation, so that a bad one reaches only the pods made with it. */}}
+{{- define "larder.configVolume" -}}
+{{- if .Values.mountConfigMap -}}
+{name: config, configMap: {name: {{ include "larder.name" . }}}}
+{{- else -}}
+{name: config, downwardAPI: {items: [{path: config.yaml, fieldRef: {fieldPath: "metadata.annotations['larder.dev/config']"}}]}}
+{{- end }}
 {{- end }}
 
 {{- define "larder.image" -}}
@@ -88,27 +133,28 @@ imagePullSecrets: {{ toJson . }}
 securityContext: {{ merge (dict) $user (dict "runAsNonRoot" true "fsGroupChangePolicy" "OnRootMismatch") | toJson }}
 {{- end }}
 
-{{/* Takes the root, the kind of role, its name, its namespace, the service account's suffix, and the rules. */}}
+{{/* Takes a dict of root, kind, name, namespace, rules and subjects. With no subjects there is no binding. */}}
 {{- define "larder.role" -}}
-{{- $root := index . 0 }}{{ $kind := index . 1 }}{{ $name := index . 2 }}{{ $namespace := index . 3 }}
+{{- $metadata := dict "name" .name "labels" (include "larder.labels" (list .root "rbac") | fromYaml) }}
+{{- with .namespace }}{{ $_ := set $metadata "namespace" . }}{{ end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: {{ $kind }}
-metadata:
-  name: {{ $name }}
-  {{- with $namespace }}
-  namespace: {{ quote . }}
-  {{- end }}
-rules: {{- index . 5 | trim | default "[]" | nindent 2 }}
+kind: {{ .kind }}
+metadata: {{- toYaml $metadata | nindent 2 }}
+rules: {{- .rules | trim | default "[]" | nindent 2 }}
+{{- if .subjects }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: {{ $kind }}Binding
-metadata:
-  name: {{ $name }}
-  {{- with $namespace }}
-  namespace: {{ quote . }}
-  {{- end }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name }}}
-subjects:
-  - {kind: ServiceAccount, name: {{ include "larder.name" $root }}{{ index . 4 }}, namespace: {{ quote $root.Release.Namespace }}}
+kind: {{ .kind }}Binding
+metadata: {{- toYaml $metadata | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ .kind }}, name: {{ .name }}}
+subjects: {{ toJson .subjects }}
+{{- end }}
+{{- end }}
+
+{{/* Takes the root, the kind of role, its name, its namespace, the service account's suffix, and the rules. */}}
+{{- define "larder.grant" -}}
+{{- $root := index . 0 }}
+{{- $account := dict "kind" "ServiceAccount" "name" (print (include "larder.name" $root) (index . 4)) "namespace" $root.Release.Namespace }}
+{{- include "larder.role" (dict "root" $root "kind" (index . 1) "name" (index . 2) "namespace" (index . 3) "rules" (index . 5) "subjects" (list $account)) }}
 {{- end }}

@@ -1,3 +1,4 @@
+# For larder hosts. The pods read it only with mountConfigMap.
 apiVersion: v1
 kind: ConfigMap
 metadata: {{- include "larder.metadata" (list . "" "mirror") | nindent 2 }}

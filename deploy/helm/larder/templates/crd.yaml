@@ -4,6 +4,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: warmlists.larder.dev
+  labels: {{- include "larder.labels" (list . "crd") | nindent 4 }}
   annotations: {helm.sh/resource-policy: keep}
 spec:
   group: larder.dev
@@ -20,6 +21,7 @@ spec:
         - {name: Warm, type: integer, jsonPath: .status.warm}
         - {name: Broken, type: integer, jsonPath: .status.broken}
         - {name: Problem, type: string, jsonPath: ".status.problems[0].verdict"}
+        - {name: Reason, type: string, priority: 1, jsonPath: '.status.conditions[?(@.type=="Ready")].reason'}
         - {name: Pre-pulled, type: string, priority: 1, jsonPath: '.status.conditions[?(@.type=="PrePulled")].message'}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
       schema:

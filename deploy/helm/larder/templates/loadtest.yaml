@@ -8,7 +8,7 @@ spec:
   backoffLimit: 0
   template:
     metadata:
-      labels: {{- include "larder.labels" (list . "loadtest") | nindent 8 }}
+      labels: {{- include "larder.podLabels" (list . "loadtest") | nindent 8 }}
     spec:
       restartPolicy: Never
       automountServiceAccountToken: false
@@ -17,7 +17,7 @@ spec:
       containers:
         - name: loadtest
           {{- include "larder.image" . | nindent 10 }}
-          {{- $host := $v.service.clusterIP | default (printf "%s.%s.svc" (include "larder.name" .) .Release.Namespace) }}
+          {{- $host := include "larder.host" $v.service.clusterIP | default (printf "%s.%s.svc" (include "larder.name" .) .Release.Namespace) }}
           args: {{ concat (list "loadtest" (printf "--target=%s://%s:5000" (include "larder.scheme" .) $host)) $v.loadTest.args | toJson }}
           resources: {{ toJson $v.resources }}
           {{- include "larder.confined" . | nindent 10 }}

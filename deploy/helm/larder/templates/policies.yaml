@@ -1,5 +1,6 @@
 {{- $v := .Values }}
-{{- if $v.podDisruptionBudget.enabled }}
+{{- $budget := toString $v.podDisruptionBudget.enabled }}
+{{- if or (eq $budget "true") (and (eq $budget "auto") (gt (int $v.replicas) 1)) }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -7,7 +8,7 @@ metadata: {{- include "larder.metadata" (list . "" "mirror") | nindent 2 }}
 spec:
   maxUnavailable: {{ $v.podDisruptionBudget.maxUnavailable }}
   selector:
-    matchLabels: {{- include "larder.labels" (list . "mirror") | nindent 6 }}
+    matchLabels: {{- include "larder.selector" (list . "mirror") | nindent 6 }}
 {{- end }}
 {{- if $v.networkPolicy.enabled }}
 ---
@@ -16,7 +17,7 @@ kind: NetworkPolicy
 metadata: {{- include "larder.metadata" (list . "" "mirror") | nindent 2 }}
 spec:
   podSelector:
-    matchLabels: {{- include "larder.labels" (list . "mirror") | nindent 6 }}
+    matchLabels: {{- include "larder.selector" (list . "mirror") | nindent 6 }}
   policyTypes: [Ingress]
   ingress:
     - ports: [{port: 5000}]
@@ -24,8 +25,8 @@ spec:
       from: {{ toJson . }}
       {{- end }}
     - ports: [{port: 5001}]
-      from: {{ append $v.networkPolicy.adminFrom (dict "podSelector" (dict "matchLabels" (include "larder.labels" (list . "mirror") | fromYaml))) | toJson }}
-    - ports: [{port: 5002}]
+      from: {{ append $v.networkPolicy.adminFrom (dict "podSelector" (dict "matchLabels" (include "larder.selector" (list . "mirror") | fromYaml))) | toJson }}
+    - ports: [{port: webhook}]
       {{- with $v.networkPolicy.webhookFrom }}
       from: {{ toJson . }}
       {{- end }}

@@ -23,6 +23,12 @@
 {{- if eq .Values.scope "namespace" }}
 - {apiGroups: [""], resources: [configmaps], verbs: [list, watch]}
 {{- include "larder.workloadRules" . }}
+{{- else }}
+- {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+- {apiGroups: [apps], resources: [statefulsets, daemonsets], resourceNames: [{{ $name }}, {{ $name }}-agent], verbs: [list, watch]}
+{{- range .Values.imagePullSecrets }}
+- {apiGroups: [""], resources: [secrets], resourceNames: [{{ quote .name }}], verbs: [get]}
+{{- end }}
 {{- end }}
 {{- if include "larder.prePulls" . }}
 - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $name }}-pre-pull], verbs: [list, watch, patch]}
@@ -31,9 +37,14 @@
 {{- end }}
 
 {{- define "larder.clusterRules" }}
-- {apiGroups: [""], resources: [nodes{{ if .Values.discovery.enabled }}, namespaces{{ end }}], verbs: [list, watch]}
+- {apiGroups: [""], resources: [nodes, namespaces], verbs: [list, watch]}
 - {apiGroups: [larder.dev], resources: [warmlists], verbs: [list, watch]}
 - {apiGroups: [larder.dev], resources: [warmlists/status], verbs: [patch]}
+- {apiGroups: [larder.dev], resources: [nodemirrors], verbs: [list, watch, create, patch]}
+- {apiGroups: [larder.dev], resources: [coverages], verbs: [create, patch]}
+{{- if .Values.allSecretNamespaces }}
+{{- include "larder.secretRules" . }}
+{{- end }}
 {{- include "larder.workloadRules" . }}
 {{- if .Values.imageCaches }}
 - {apiGroups: [kubefledged.io], resources: [imagecaches], verbs: [list, watch]}
@@ -48,10 +59,10 @@ metadata: {{- include "larder.metadata" (list . "" "mirror") | nindent 2 }}
   {{- with .Values.serviceAccount.annotations }}
   annotations: {{ toJson . }}
   {{- end }}
-{{- include "larder.role" (list . "Role" (include "larder.name" .) .Release.Namespace "" (include "larder.ownRules" .)) }}
+{{- include "larder.grant" (list . "Role" (include "larder.name" .) .Release.Namespace "" (include "larder.ownRules" .)) }}
 {{- if eq .Values.scope "cluster" }}
-{{- include "larder.role" (list . "ClusterRole" (include "larder.globalName" .) "" "" (include "larder.clusterRules" .)) }}
+{{- include "larder.grant" (list . "ClusterRole" (include "larder.globalName" .) "" "" (include "larder.clusterRules" .)) }}
 {{- end }}
 {{- range uniq .Values.secretNamespaces }}
-{{- include "larder.role" (list $ "Role" (printf "%s-secrets" (include "larder.globalName" $)) . "" (include "larder.secretRules" $)) }}
+{{- include "larder.grant" (list $ "Role" (printf "%s-secrets" (include "larder.globalName" $)) . "" (include "larder.secretRules" $)) }}
 {{- end }}

@@ -10,7 +10,7 @@ spec:
   {{- with $v.service.clusterIP }}
   clusterIP: {{ quote . }}
   {{- end }}
-  selector: {{- include "larder.labels" (list . "mirror") | nindent 4 }}
+  selector: {{- include "larder.selector" (list . "mirror") | nindent 4 }}
   ports:
     - {name: {{ include "larder.scheme" . }}, port: 5000, targetPort: pull{{ with $v.service.nodePort }}, nodePort: {{ . }}{{ end }}}
 ---
@@ -18,8 +18,17 @@ spec:
 apiVersion: v1
 kind: Service
 metadata: {{- include "larder.metadata" (list . "-admin" "admin") | nindent 2 }}
+  # These tell the command line how to reach the API through the control plane.
+  annotations:
+    {{- if include "larder.webhook" . }}
+    larder.dev/api-port: "https:webhook"
+    {{- else }}
+    larder.dev/api-port: "{{ ternary "https" "http" (hasKey ($v.config | default dict) "admin-tls-cert") }}:admin"
+    {{- end }}
+    larder.dev/reader-account: {{ include "larder.name" . }}-reader
+    larder.dev/admin-account: {{ include "larder.name" . }}-admin
 spec:
-  selector: {{- include "larder.labels" (list . "mirror") | nindent 4 }}
+  selector: {{- include "larder.selector" (list . "mirror") | nindent 4 }}
   ports:
     - {name: admin, port: 5001, targetPort: admin}
     {{- if include "larder.webhook" . }}

@@ -12,16 +12,35 @@ spec:
   podManagementPolicy: Parallel
   persistentVolumeClaimRetentionPolicy: {whenDeleted: Retain, whenScaled: Retain}
   selector:
-    matchLabels: {{- include "larder.labels" (list . "mirror") | nindent 6 }}
+    matchLabels: {{- include "larder.selector" (list . "mirror") | nindent 6 }}
   template:
     metadata:
-      labels: {{- merge (include "larder.labels" (list . "mirror") | fromYaml) $v.podLabels | toYaml | nindent 8 }}
-      annotations: {{- merge (dict "larder.dev/config" (toJson $v.config | sha256sum)) $v.podAnnotations | toYaml | nindent 8 }}
+      labels: {{- merge (include "larder.podLabels" (list . "mirror") | fromYaml) $v.podLabels | toYaml | nindent 8 }}
+      annotations: {{- merge (dict "larder.dev/config" (toYaml $config)) $v.podAnnotations | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ $name }}
       terminationGracePeriodSeconds: 40
       {{- include "larder.user" . | nindent 6 }}
       {{- include "larder.placement" (list . $v) | nindent 6 }}
+      {{- if not $v.topologySpreadConstraints }}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "larder.selector" (list . "mirror") | nindent 14 }}
+      {{- end }}
+      {{- /* Zones are no second constraint, since the scheduler would then not spread over nodes without one. */}}
+      {{- if not $v.affinity }}
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: topology.kubernetes.io/zone
+                labelSelector:
+                  matchLabels: {{- include "larder.selector" (list . "mirror") | nindent 20 }}
+      {{- end }}
       {{- with $v.credentialHelpers.image }}
       initContainers:
         - name: helpers
@@ -42,6 +61,9 @@ spec:
             - --admin-listen=:5001
             - --data-dir=/data/larder
             - --kubernetes={{ $v.scope }}
+            - --install-name={{ $name }}
+            - --reader-account={{ $name }}-reader
+            - --admin-account={{ $name }}-admin
             {{- if not (hasKey $config "max-size") }}
             - --max-size={{ include "larder.maxSize" . }}
             {{- end }}
@@ -107,7 +129,7 @@ spec:
             - --discover-budget={{ $v.discovery.budget | default "0" }}
             - --discover-lapse={{ $v.discovery.lapse }}
             {{- if include "larder.webhook" . }}
-            - --webhook-listen=:5002
+            - --webhook-listen=:{{ include "larder.webhookPort" . }}
             {{- if $secrets.webhook }}
             - --webhook-tls-cert=/run/larder/webhook/tls.crt
             - --webhook-tls-key=/run/larder/webhook/tls.key
@@ -134,12 +156,18 @@ spec:
             - {name: pull, containerPort: 5000}
             - {name: admin, containerPort: 5001}
             {{- if include "larder.webhook" . }}
-            - {name: webhook, containerPort: 5002}
+            - {name: webhook, containerPort: {{ include "larder.webhookPort" . }}}
             {{- end }}
           {{- $probe := dict "port" "admin" "scheme" (ternary "HTTPS" "HTTP" (hasKey $config "admin-tls-cert")) }}
           startupProbe: {httpGet: {{ merge (dict "path" "/healthz") $probe | toJson }}, periodSeconds: 1, timeoutSeconds: 3, failureThreshold: 300}
           readinessProbe: {httpGet: {{ merge (dict "path" "/readyz") $probe | toJson }}, periodSeconds: 2, timeoutSeconds: 3}
-          livenessProbe: {httpGet: {{ merge (dict "path" "/healthz") $probe | toJson }}, periodSeconds: 10, timeoutSeconds: 5, failureThreshold: 6}
+          # A pull that has reached a hung replica blocks its node's other pulls until that replica ends.
+          livenessProbe:
+            httpGet: {{ merge (dict "path" "/healthz") $probe | toJson }}
+            periodSeconds: 3
+            timeoutSeconds: 3
+            failureThreshold: 5
+            terminationGracePeriodSeconds: 2
           resources: {{ toJson $v.resources }}
           {{- include "larder.confined" . | nindent 10 }}
           volumeMounts:
@@ -157,7 +185,7 @@ spec:
             {{- end }}
             {{- with $v.extraVolumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
       volumes:
-        - {name: config, configMap: {name: {{ $name }}}}
+        - {{ include "larder.configVolume" . }}
         - {name: tmp, emptyDir: {sizeLimit: 64Mi}}
         {{- if not $v.persistence.enabled }}
         - {name: data, emptyDir: {sizeLimit: {{ $v.persistence.size }}}}
