@@ -5,17 +5,14 @@ package e2e
 import (
 	"encoding/json"
 	"fmt"
-	"net"
 	"net/http"
 	"slices"
-	"strconv"
-	"strings"
-	"sync/atomic"
 	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/larder/larder/e2e/internal/servers"
 	"github.com/larder/larder/internal/rig"
 	"github.com/larder/larder/registry/registrytest"
 	"github.com/larder/larder/warmers"
@@ -29,44 +26,20 @@ type (
 	match = registrytest.Match
 )
 
-var lastPort atomic.Int32
+const loopback = "127.0.0.1"
 
-// freePort is below those that the kernel hands out, and nothing else is in this namespace.
-func freePort() string { return strconv.Itoa(2500 + int(lastPort.Add(1))) }
+var freePort = servers.FreePort
 
-func awaitPort(t testing.TB, port string) {
-	rig.Eventually(t, "port "+port+" is open", func() bool {
-		conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", "127.0.0.1:"+port)
-		return err == nil && conn.Close() == nil
-	})
-}
+func awaitPort(t testing.TB, port string) { servers.AwaitPort(t, loopback, port) }
 
-// startRedis starts one that keeps nothing on disk.
 func startRedis(t testing.TB, port string, args ...string) *rig.Process {
-	command := []string{"redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", t.TempDir()}
-	p := rig.Start(t, append(command, args...)...)
-	rig.Eventually(t, "Redis is ready", func() bool { return strings.Contains(p.Output.String(), "Ready to accept") })
-	return p
+	return servers.Redis(t, loopback, port, args...)
 }
 
 // startS3 returns the flag for an empty bucket, and the URL of its files.
 func startS3(t testing.TB) (s3 *rig.Process, flag string, files rig.Client) {
-	master, volume, filer, port := freePort(), freePort(), freePort(), freePort()
-	config := rig.File(t, `{"identities": [{
-		"name": "larder",
-		"credentials": [{"accessKey": "larder", "secretKey": "larder-secret"}],
-		"actions": ["Admin", "Read", "Write", "List"]
-	}]}`)
-	s3 = rig.Start(t, "weed", "server", "-dir", t.TempDir(), "-ip", "127.0.0.1", "-ip.bind", "127.0.0.1",
-		"-master.telemetry=false", "-master.volumeSizeLimitMB", "256", "-volume.max", "32", "-volume.minFreeSpace", "0",
-		"-master.port", master, "-volume.port", volume, "-filer.port", filer,
-		"-s3", "-s3.port", port, "-s3.config", config, "-s3.port.iceberg", "0")
-	awaitPort(t, port)
-	files = rig.NewClient(t, "http://127.0.0.1:"+filer+"/buckets/cache")
-	rig.Eventually(t, "the bucket is made", func() bool {
-		return files.Open(http.MethodPut, "/first", strings.Repeat("x", 1<<16)).Finish().Status < 300
-	})
-	return s3, "--object-store=s3://cache/larder?endpoint=http://127.0.0.1:" + port, files
+	s3, url, files := servers.S3(t, loopback)
+	return s3, "--object-store=" + url, files
 }
 
 // fleet is some replicas with one Redis and one upstream.

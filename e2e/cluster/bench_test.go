@@ -17,35 +17,31 @@ import (
 	"github.com/larder/larder/internal/pause"
 )
 
-// BenchmarkDiscovery has 5,000 Deployments, each with its ReplicaSet, name 1,000 images.
+const (
+	manyNodes     = 5000
+	manyWorkloads = 5000
+	podsEach      = 5
+	manyImages    = 1000
+)
+
+// BenchmarkDiscovery has 5,000 nodes, nearly all with an agent, and 5,000 Deployments with their ReplicaSets and pods.
 func BenchmarkDiscovery(b *testing.B) {
-	const workloads, distinct, steady = 5000, 1000, 45 * time.Second
-	for i := range distinct {
+	const steady = 45 * time.Second
+	for i := range manyImages {
 		up.AddImage(fmt.Sprint("many/", i), "v1", 1000, 1000, 1000)
 	}
-	// They are made here at once, where the controller manager would take minutes.
+	up.AddImage("proxy", "v1", 1000)
+	newNamespace(b, "many")
+	r := install(newNamespace(b, "bench"),
+		"discovery: {refresh: 30s}\nwebhook: {exemptNamespaces: [many]}\nnodeAgent: {enabled: true}")
+	// The objects are made here at once, where the controller manager would take minutes, and then end the nodes.
 	manager, err := os.ReadFile(bed + "/pid/kube-controller-manager")
 	require.NoError(b, err)
-	n := newNamespace(b, "many")
-	r := install(newNamespace(b, "bench"), "discovery: {refresh: 30s}\nwebhook: {exemptNamespaces: [many]}")
 	run(b, "kill", "-STOP", strings.TrimSpace(string(manager)))
-	var objects strings.Builder
-	for i := range workloads {
-		objects.WriteString(deployment(fmt.Sprint("d", i), fmt.Sprintf("upstream.test/many/%d:v1", i%distinct), 0) + "---\n")
-	}
-	create := n.command("create", "--validate=false", "-f", "-", "-o", `jsonpath={.metadata.uid}{"\n"}`)
-	out, err := try(objects.String(), create...)
-	require.NoError(b, err, "%.1000s", out)
-	objects.Reset()
-	for i, uid := range strings.Fields(out) {
-		owner := deployment(fmt.Sprint("d", i), fmt.Sprintf("upstream.test/many/%d:v1", i%distinct), 0)
-		set := strings.Replace(owner, "Deployment", "ReplicaSet", 1)
-		metadata := fmt.Sprintf(`metadata: {annotations: {deployment.kubernetes.io/revision: "1"},
-  ownerReferences: [{apiVersion: apps/v1, kind: Deployment, name: d%d, uid: %s, controller: true}], `, i, uid)
-		objects.WriteString(strings.Replace(set, "metadata: {", metadata, 1) + "---\n")
-	}
-	out, err = try(objects.String(), n.command("create", "--validate=false", "-f", "-")...)
-	require.NoError(b, err, "%.1000s", out)
+	maker := newMaker(b)
+	agents := r.kubectl("get", "daemonset", "larder-agent", "-o", "jsonpath={.metadata.uid}")
+	maker.each(manyNodes, func(i int) { maker.node(i, agents) })
+	maker.each(manyWorkloads, maker.workload)
 
 	// A restart has it read everything at once.
 	run(b, "kill", mirrorPID(b))
@@ -54,11 +50,19 @@ func BenchmarkDiscovery(b *testing.B) {
 	pid, _ := strconv.Atoi(mirrorPID(b))
 	admin := r.admin()
 	pause.Until(b.Context(), time.Second, func() bool {
-		return admin.Metric("larder_warmlist_images", `state="warm"`) == distinct
+		return admin.Metric("larder_warmlist_images", `state="warm"`) == manyImages+1
 	})
+	want := fmt.Sprintf("%d of %d nodes use the mirror, and %d of %d workloads are protected",
+		manyNodes-manyNodes/100+1, manyNodes+1, manyWorkloads, manyWorkloads)
+	eventually(b, want, "larder", "status", "-n", r.name)
+	asked := time.Now()
+	run(b, "larder", "status", "-n", r.name)
+	b.ReportMetric(time.Since(asked).Seconds(), "status-s")
+	cpuBefore := admin.Metric("process_cpu_seconds_total")
 	before := writes(b)
 	time.Sleep(steady)
 	b.ReportMetric(writes(b)-before, "writes-in-45s")
+	b.ReportMetric((admin.Metric("process_cpu_seconds_total")-cpuBefore)/steady.Seconds(), "cores")
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 	require.NoError(b, err)
 	var peak float64
@@ -68,13 +72,12 @@ func BenchmarkDiscovery(b *testing.B) {
 	anonymous, err := child.AnonymousMemory(pid)
 	require.NoError(b, err)
 	b.ReportMetric(float64(anonymous)/(1<<20), "steady-anonymous-MiB")
-	run(b, "kill", "-CONT", strings.TrimSpace(string(manager)))
 }
 
-// writes counts the API server's, to every kind that Larder may write to.
+// writes counts the API server's, to every kind that Larder may write to but the one Coverage object.
 func writes(b *testing.B) (sum float64) {
 	counted := regexp.MustCompile(`^apiserver_request_total\{.*resource=` +
-		`"(events|secrets|configmaps|warmlists|validatingwebhookconfigurations)"` +
+		`"(events|secrets|configmaps|warmlists|nodemirrors|validatingwebhookconfigurations)"` +
 		`.*verb="(POST|PUT|PATCH|APPLY|DELETE)".* (\S+)`)
 	for line := range strings.Lines(run(b, "kubectl", "get", "--raw", "/metrics")) {
 		if match := counted.FindStringSubmatch(line); match != nil {

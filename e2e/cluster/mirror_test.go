@@ -23,6 +23,7 @@ func TestClusterInstall(t *testing.T) {
 	defineKind(t, "operators.coreos.com", "v1alpha1", "ClusterServiceVersion")
 	defineKind(t, "kubefledged.io", "v1alpha2", "ImageCache")
 	apps, strict := newNamespace(t, "apps"), newNamespace(t, "strict", "larder.dev/admission=enforce")
+	openWebhookPort := closePodPorts(t, "--dport", "10250")
 	r := install(newNamespace(t, "larder", restricted), `
 clientCredentials: true
 allowPlaintextCredentials: true
@@ -34,8 +35,13 @@ loadTest: {enabled: true, args: [--pulls=20, "upstream.test/listed:v1"]}`)
 
 	// The node is set up by the very command in the install notes.
 	command := regexp.MustCompile(`larder hosts .*`).FindString(r.run("get", "notes", "larder"))
-	run(t, "bash", "-c", "cd "+bed+" && "+command)
-	t.Cleanup(func() { require.NoError(t, os.RemoveAll(hostsDir+"/upstream.test")) })
+	run(t, "bash", "-c", "cd "+node1.configDir()+" && "+command)
+	t.Cleanup(func() { require.NoError(t, os.RemoveAll(node1.hostsDir()+"/upstream.test")) })
+	eventually(t, "NotCalled", "kubectl", "get", "coverage")
+	require.Contains(t, string(r.admin().Get(api.Prefix+"status").Body), "does not call the webhook")
+	openWebhookPort()
+	eventually(t, " Called", "kubectl", "get", "coverage")
+	require.Equal(t, 1.0, r.admin().Metric("larder_webhook_called"))
 	rig.Eventually(t, "the webhook answers", func() bool {
 		_, err := strict.tryApply(deployment("probe", dead, 1), "--dry-run=server")
 		return err != nil
@@ -52,12 +58,14 @@ loadTest: {enabled: true, args: [--pulls=20, "upstream.test/listed:v1"]}`)
 		{"a warm list says what is broken", warmListSaysWhatIsBroken},
 		{"a dead digest is caught at apply", deadDigestIsCaughtAtApply},
 		{"what is not known to be broken is let in", doubtIsLetIn},
+		{"a debug container and a mistyped label are pointed out", debugContainersAndLabelsAreChecked},
+		{"a node without the agent counts once it is labelled", nodeCountsOnceItIsLabelled},
 		{"a running image is deleted upstream", runningImageIsDeletedUpstream},
 		{"a private image needs its secret", privateImageNeedsItsSecret},
 		{"an upgrade keeps the cache and lists", func(r release, apps, _ namespace) { upgradeKeepsAll(r, apps, listed) }},
 		{"with no Larder pods go to the origin", withNoLarderPodsGoToTheOrigin},
 	} {
-		t.Run(step.name, func(t *testing.T) { step.run(release{r.with(t), r.helm}, apps.with(t), strict.with(t)) })
+		t.Run(step.name, func(t *testing.T) { step.run(r.in(t), apps.with(t), strict.with(t)) })
 	}
 }
 
@@ -131,6 +139,35 @@ func doubtIsLetIn(r release, _, strict namespace) {
 	require.Contains(t, dryRun(pod("p", "upstream.test/slow:v1", "Always", "")), "could not be checked in time")
 }
 
+func debugContainersAndLabelsAreChecked(r release, apps, _ namespace) {
+	listed := apps.kubectl("get", "pods", "-l", "app=listed", "-o", "name")
+	out := apps.kubectl("debug", strings.TrimSpace(listed), "--profile=restricted", "-c", "shell", "--image", dead)
+	require.Contains(r.t, out, `Warning: ephemeral container "shell": `+dead+": manifest-unknown")
+
+	typo := newNamespace(r.t, "typo")
+	const warning = "Warning: the namespace typo has the label larder.dev/admission=enforced, which only warns"
+	require.Contains(r.t, run(r.t, "kubectl", "label", "namespace", "typo", "larder.dev/admission=enforced"), warning)
+	run(r.t, "kubectl", "label", "namespace", "typo", "larder.dev/admission-")
+
+	private := deploymentWith("private", push(r.t, "private").tagged, 1, "imagePullSecrets: [{name: owner}],")
+	out = typo.apply(private, "--dry-run=server")
+	require.Contains(r.t, out, "the namespace typo is not among Larder's secretNamespaces")
+	require.NotContains(r.t, out, "denied")
+}
+
+func nodeCountsOnceItIsLabelled(r release, _, _ namespace) {
+	t := r.t
+	eventually(t, "AgentOff", "kubectl", "get", "nodemirror", node1.name())
+	require.Equal(t, 1.0, r.admin().Metric("larder_nodes", `"AgentOff"`))
+	require.Equal(t, 1.0, r.admin().Metric("larder_workloads_at_risk", `"apps"`, `"node-without-mirror"`))
+
+	run(t, "kubectl", "label", "node", node1.name(), "larder.dev/coverage=static")
+	defer run(t, "kubectl", "label", "node", node1.name(), "larder.dev/coverage-")
+	eventually(t, "Protected", "kubectl", "get", "coverage", "--no-headers")
+	run(t, "larder", "status", "--require-coverage", "--context=bed")
+	require.Regexp(t, `upstream.test/listed:v1 +Deployment apps/listed`, run(t, "larder", "status", "--discovered", "-n", r.name))
+}
+
 func runningImageIsDeletedUpstream(r release, apps, _ namespace) {
 	t, previous, current := r.t, push(r.t, "previous"), push(r.t, "running")
 	apps.apply(deployment("running", previous.pinned, 0))
@@ -145,7 +182,7 @@ func runningImageIsDeletedUpstream(r release, apps, _ namespace) {
 	require.Equal(t, 1.0, r.admin().Metric("larder_workloads_with_broken_images", `"apps"`))
 	apps.kubectl("scale", "deployment/running", "--replicas=0")
 	apps.kubectl("wait", "--for=delete", "pod", "-l", "app=running")
-	wipe(t, current)
+	node1.wipe(t, current)
 	apps.kubectl("scale", "deployment/running", "--replicas=1")
 	eventually(t, "Running", apps.command("get", "pods", "-l", "app=running")...)
 }
@@ -187,9 +224,11 @@ func upgradeKeepsAll(r release, apps namespace, listed image) {
 	require.Contains(t, r.run("test", "larder"), "Succeeded")
 }
 
-func withNoLarderPodsGoToTheOrigin(r release, _, strict namespace) {
+func withNoLarderPodsGoToTheOrigin(r release, apps, strict namespace) {
 	r.kubectl("scale", "statefulset/larder", "--replicas=0")
 	r.kubectl("wait", "--for=delete", "pod/larder-0", "--timeout=60s")
+	require.Regexp(r.t, `base +False .* Stopped`, apps.kubectl("get", "warmlist", "base", "-o", "wide"))
+	require.Contains(r.t, run(r.t, "kubectl", "get", "coverage"), "Stopped")
 	strict.apply(deployment("unchecked", dead, 0))
 	strict.apply(pod("direct", push(r.t, "direct").tagged, "Always", ""))
 	strict.await("Ready", "pod/direct")
@@ -245,6 +284,7 @@ podSecurityContext: {runAsUser: 1000660000, runAsGroup: 0}`, "--kube-as-user=ten
 		"data: {images.txt: \""+app.tagged+"\\r\\n\"}", "--as=tenant")
 	n.awaitEvent("base", "Warm", "all 1 images are held")
 	require.NotContains(t, string(r.admin().Get(api.Prefix+"status").Body), "warnings")
+	require.Regexp(t, `tenant +configmap:base +cluster +1/1`, run(t, "larder", "status", "--kubeconfig", kubeconfigOf(t, "tenant"), "-n", n.name))
 	stopUpstream(t)
 
 	dir := t.TempDir()
@@ -255,5 +295,17 @@ podSecurityContext: {runAsUser: 1000660000, runAsGroup: 0}`, "--kube-as-user=ten
 	n.pullSecret("mirror", "mirror.test:5000", "puller", "pw")
 	n.kubectl("apply", "-k", dir, "--as=tenant")
 	n.await("Ready", "pod/app")
-	require.NoDirExists(t, hostsDir+"/upstream.test")
+	require.NoDirExists(t, node1.hostsDir()+"/upstream.test")
+}
+
+func TestImageRunsWithItsOwnCommand(t *testing.T) {
+	n := newNamespace(t, "plain")
+	n.apply(`apiVersion: v1
+kind: Pod
+metadata: {name: larder}
+spec:
+  containers:
+    - {name: larder, image: "localhost/larder:test", imagePullPolicy: Never, readinessProbe: {httpGet: {path: /readyz, port: 5001}}}`)
+	n.await("Ready", "pod/larder")
+	n.kubectl("delete", "pod", "larder")
 }
