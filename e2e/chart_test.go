@@ -69,7 +69,8 @@ func TestChartSuitsRealClouds(t *testing.T) {
 	render := func(settings string) string { return run(t, "helm", "template", "larder", chart, "--set", settings) }
 	const three = "replicas=3,redis.url=redis://redis"
 	for settings, want := range map[string][]string{
-		"replicas=1":                  {"--webhook-listen=:10250", `admissions.enforcer/disabled: "true"`, "helm.sh/chart: larder-"},
+		"replicas=1":                  {"--webhook-listen=:10250", `admissions.enforcer/disabled: "true"`},
+		"commonLabels.team=a":         {"team: a", "helm.sh/chart: larder-"},
 		"webhook.port=8443":           {"--webhook-listen=:8443", "containerPort: 8443"},
 		three:                         {"kind: PodDisruptionBudget", "topologyKey: kubernetes.io/hostname"},
 		"prometheusRule.enabled=true": {"alert: LarderDown", "{{ $labels.reference }}"},

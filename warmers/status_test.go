@@ -3,6 +3,7 @@ package warmers
 import (
 	"fmt"
 	"reflect"
+	"strings"
 	"testing"
 	"time"
 
@@ -40,7 +41,9 @@ func TestPublicStatusCarriesEveryField(t *testing.T) {
 	requireEveryFieldSet(t, reflect.ValueOf(image))
 	requireEveryFieldSet(t, reflect.ValueOf(status))
 
-	require.Equal(t, fmt.Sprintf("%+v", status), fmt.Sprintf("%+v", publicStatus(status)))
+	// Only the API knows an image's workloads.
+	public := strings.Replace(fmt.Sprintf("%+v", publicStatus(status)), " Workloads:[]", "", 1)
+	require.Equal(t, fmt.Sprintf("%+v", status), public)
 }
 
 // requireEveryFieldSet keeps the sample complete when a field is added.

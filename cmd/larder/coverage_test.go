@@ -13,8 +13,14 @@ import (
 
 func TestCoverageIsGroupedByItsFix(t *testing.T) {
 	report := coverage.Report{
-		Summary: coverage.Summary{State: coverage.AtRisk, Nodes: 13, NodesUsingMirror: 1, Workloads: 2, WorkloadsProtected: 1},
-		Nodes:   []coverage.Node{{Name: "good", State: "Proven"}},
+		Summary: coverage.Summary{
+			State:              coverage.AtRisk,
+			Nodes:              13,
+			NodesUsingMirror:   1,
+			Workloads:          2,
+			WorkloadsProtected: 1,
+		},
+		Nodes: []coverage.Node{{Name: "good", State: "Proven"}},
 		Workloads: []coverage.Workload{
 			{Kind: "Pod", Name: "fine", Protected: true},
 			{Kind: "Job", Namespace: "shop", Name: "load", Risks: []coverage.Risk{
@@ -38,7 +44,8 @@ func TestCoverageIsGroupedByItsFix(t *testing.T) {
 func TestDiscoveredListsShowAsOne(t *testing.T) {
 	list := func(source, name string, state warmers.State, reference string) warmers.Status {
 		image := warmers.ImageStatus{Result: preflight.Result{Reference: reference}, State: warmers.Warm}
-		return warmers.Status{Key: warmers.Key{Source: source, Name: name}, State: state, Images: []warmers.ImageStatus{image}}
+		key := warmers.Key{Source: source, Name: name}
+		return warmers.Status{Key: key, State: state, Images: []warmers.ImageStatus{image}}
 	}
 	text := describeLists([]warmers.Status{
 		list(warmers.FromCluster, "discovered:linux-amd64:1", warmers.Failed, "a"),

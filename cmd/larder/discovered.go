@@ -25,7 +25,8 @@ func splitDiscovered(lists []warmers.Status) (declared []warmers.Status, discove
 			merge(&discovered, list)
 		}
 	}
-	slices.SortStableFunc(discovered.Images, func(a, b warmers.ImageStatus) int { return cmp.Compare(a.Reference, b.Reference) })
+	byReference := func(a, b warmers.ImageStatus) int { return cmp.Compare(a.Reference, b.Reference) }
+	slices.SortStableFunc(discovered.Images, byReference)
 	return declared, discovered
 }
 

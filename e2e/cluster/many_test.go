@@ -64,7 +64,8 @@ func (m maker) create(document string) types.UID {
 }
 
 func ownedBy(kind, name string, uid types.UID) string {
-	return fmt.Sprintf("ownerReferences: [{apiVersion: apps/v1, kind: %s, name: %s, uid: %s, controller: true}]", kind, name, uid)
+	const field = "ownerReferences: [{apiVersion: apps/v1, kind: %s, name: %s, uid: %s, controller: true}]"
+	return fmt.Sprintf(field, kind, name, uid)
 }
 
 // node has as many labels and images as a cloud's. One in a hundred has no agent.
@@ -79,12 +80,14 @@ func (m maker) node(i int, agents string) {
 		m.agent(i, agents) // It comes first, or Larder would report on the node.
 	}
 	m.create(fmt.Sprintf(`{apiVersion: v1, kind: Node, status: {images: [%s], conditions: [{type: Ready, status: "True"}]},
-metadata: {name: n%d, labels: {kubernetes.io/os: linux, kubernetes.io/arch: amd64, pool: p%d %s}}}`, &images, i, i%50, &labels))
+metadata: {name: n%d, labels: {kubernetes.io/os: linux, kubernetes.io/arch: amd64, pool: p%d %s}}}`,
+		&images, i, i%50, &labels))
 }
 
 func (m maker) agent(i int, agents string) {
-	m.create(fmt.Sprintf(`{apiVersion: v1, kind: Pod, spec: {nodeName: n%d, containers: [{name: agent, image: "localhost/larder:test",
-imagePullPolicy: Never}]}, status: {phase: Running, containerStatuses: [{name: agent, state: {running: {}}}]},
+	m.create(fmt.Sprintf(`{apiVersion: v1, kind: Pod, spec: {nodeName: n%d,
+containers: [{name: agent, image: "localhost/larder:test", imagePullPolicy: Never}]},
+status: {phase: Running, containerStatuses: [{name: agent, state: {running: {}}}]},
 metadata: {namespace: bench, name: agent-%[1]d, labels: {app.kubernetes.io/component: agent}, %s}}`,
 		i, ownedBy("DaemonSet", "larder-agent", types.UID(agents))))
 	m.create(fmt.Sprintf(`{apiVersion: larder.dev/v1alpha1, kind: NodeMirror, metadata: {name: n%d}, report: {state: Proven,
@@ -97,7 +100,8 @@ func (m maker) workload(i int) {
 	spec := fmt.Sprintf(`spec: {replicas: %d, selector: {matchLabels: {app: d%d}},
 template: {metadata: {labels: {app: d%[2]d}}, spec: {nodeSelector: {pool: p%d}, containers: [%s]}}}`, podsEach, i, i%50, app)
 	name := fmt.Sprint("d", i)
-	top := m.create(fmt.Sprintf(`{apiVersion: apps/v1, kind: Deployment, metadata: {namespace: many, name: %s}, %s}`, name, spec))
+	top := m.create(fmt.Sprintf(`{apiVersion: apps/v1, kind: Deployment, metadata: {namespace: many, name: %s}, %s}`,
+		name, spec))
 	set := m.create(fmt.Sprintf(`{apiVersion: apps/v1, kind: ReplicaSet, %s, metadata: {namespace: many, name: %s, %s,
 annotations: {deployment.kubernetes.io/revision: "1"}}}`, spec, name, ownedBy("Deployment", name, top)))
 	for j := range podsEach {

@@ -165,7 +165,8 @@ func nodeCountsOnceItIsLabelled(r release, _, _ namespace) {
 	defer run(t, "kubectl", "label", "node", node1.name(), "larder.dev/coverage-")
 	eventually(t, "Protected", "kubectl", "get", "coverage", "--no-headers")
 	run(t, "larder", "status", "--require-coverage", "--context=bed")
-	require.Regexp(t, `upstream.test/listed:v1 +Deployment apps/listed`, run(t, "larder", "status", "--discovered", "-n", r.name))
+	discovered := run(t, "larder", "status", "--discovered", "-n", r.name)
+	require.Regexp(t, `upstream.test/listed:v1 +Deployment apps/listed`, discovered)
 }
 
 func runningImageIsDeletedUpstream(r release, apps, _ namespace) {
@@ -284,7 +285,8 @@ podSecurityContext: {runAsUser: 1000660000, runAsGroup: 0}`, "--kube-as-user=ten
 		"data: {images.txt: \""+app.tagged+"\\r\\n\"}", "--as=tenant")
 	n.awaitEvent("base", "Warm", "all 1 images are held")
 	require.NotContains(t, string(r.admin().Get(api.Prefix+"status").Body), "warnings")
-	require.Regexp(t, `tenant +configmap:base +cluster +1/1`, run(t, "larder", "status", "--kubeconfig", kubeconfigOf(t, "tenant"), "-n", n.name))
+	status := run(t, "larder", "status", "--kubeconfig", kubeconfigOf(t, "tenant"), "-n", n.name)
+	require.Regexp(t, `tenant +configmap:base +cluster +1/1`, status)
 	stopUpstream(t)
 
 	dir := t.TempDir()
@@ -305,7 +307,10 @@ kind: Pod
 metadata: {name: larder}
 spec:
   containers:
-    - {name: larder, image: "localhost/larder:test", imagePullPolicy: Never, readinessProbe: {httpGet: {path: /readyz, port: 5001}}}`)
+    - name: larder
+      image: localhost/larder:test
+      imagePullPolicy: Never
+      readinessProbe: {httpGet: {path: /readyz, port: 5001}}`)
 	n.await("Ready", "pod/larder")
 	n.kubectl("delete", "pod", "larder")
 }

@@ -95,7 +95,9 @@ func (h heldImage) covers(g group) bool {
 	return true
 }
 
-func (c *Controller) imagesOf(p puller, statuses map[warmers.Key]warmers.Status, held map[string][]heldImage) []assess.Image {
+func (c *Controller) imagesOf(
+	p puller, statuses map[warmers.Key]warmers.Status, held map[string][]heldImage,
+) []assess.Image {
 	images := make([]assess.Image, len(p.images))
 	for i, m := range p.images {
 		image := assess.Image{

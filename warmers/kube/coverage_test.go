@@ -54,7 +54,8 @@ func (c *cluster) applyOwn(kind, name, spec, podSpec string) {
 
 // runAgent does what the DaemonSet and the agent would.
 func (c *cluster) runAgent(node string) {
-	c.api.Apply(fmt.Sprintf(`{apiVersion: v1, kind: Pod, spec: {nodeName: %s}, status: {containerStatuses: [{state: {running: {}}}]},
+	c.api.Apply(fmt.Sprintf(`{apiVersion: v1, kind: Pod, spec: {nodeName: %s},
+		status: {containerStatuses: [{state: {running: {}}}]},
 		metadata: {namespace: larder, name: agent-%[1]s, labels: {app.kubernetes.io/component: agent},
 		ownerReferences: [{apiVersion: apps/v1, kind: DaemonSet, name: larder-agent, uid: u, controller: true}]}}`, node))
 	rig.Eventually(c.t, "the mirror leaves the node to its agent", func() bool {
@@ -138,7 +139,7 @@ func TestWorkloadOutsideDiscoveryIsAtRiskUnlessListedOrIgnored(t *testing.T) {
 
 func TestWhatCannotBeSeenIsNotCalledProtected(t *testing.T) {
 	c := newCluster(t)
-	c.api.Apply(`{apiVersion: v1, kind: Pod, metadata: {namespace: larder, name: web}, spec: {` + pod("up.test/app:v1") + `}}`)
+	c.applyOwn("Deployment", "web", "", pod("up.test/app:v1"))
 	c.applyNamespace("larder", "")
 	c.api.Break("jobs", k8stest.Forbidden)
 	for says, config := range map[string]Config{

@@ -81,9 +81,9 @@ func (c *Controller) findPullers() (pullers []puller) {
 	platforms := map[string][]string{} // by the terms of placement
 	tops, revisions := c.workloadsAndRevisions()
 	for _, top := range tops {
-		namespace := top.object.Namespace
 		// A namespace that the view has yet to show is left for the next round.
-		inScope := c.Namespaced || namespace == "" || namespaces[namespace] != nil && c.namespaces.Matches(namespaces[namespace])
+		namespace, seen := namespaces[top.object.Namespace]
+		inScope := c.Namespaced || top.object.Namespace == "" || seen && c.namespaces.Matches(namespace)
 		selected := inScope && c.workloads.Matches(top.labels)
 		for _, w := range append([]*workload{top}, earlier(top, revisions[top.object.UID])...) {
 			terms := fmt.Sprint(w.placement.Terms)

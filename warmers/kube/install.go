@@ -114,7 +114,11 @@ func (c *Controller) declareOwnImages() {
 
 	wanted := map[warmers.Key]warmers.Spec{}
 	if len(references) > 0 {
-		wanted[c.ownList()] = warmers.Spec{Images: listOf(references), Platforms: sortedSet(platforms), PullSecrets: c.ownSecrets}
+		wanted[c.ownList()] = warmers.Spec{
+			Images:      listOf(references),
+			Platforms:   sortedSet(platforms),
+			PullSecrets: c.ownSecrets,
+		}
 	}
 	owned := func(key warmers.Key) bool { return prefixOf(key) == ownPrefix }
 	for _, err := range c.lists.Declare(warmers.FromCluster, owned, wanted) {

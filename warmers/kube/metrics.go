@@ -17,13 +17,16 @@ func (c *Controller) observe() error {
 	gauge := func(name, help string, series func(emit)) error {
 		_, err := c.Meter.Int64ObservableGauge(name, metric.WithDescription(help),
 			metric.WithInt64Callback(func(_ context.Context, o metric.Int64Observer) error {
-				series(func(value int64, labels ...attribute.KeyValue) { o.Observe(value, metric.WithAttributes(labels...)) })
+				series(func(value int64, labels ...attribute.KeyValue) {
+					o.Observe(value, metric.WithAttributes(labels...))
+				})
 				return nil
 			}))
 		return err
 	}
 	return errors.Join(
-		gauge("larder_workloads_with_broken_images", "Discovered workloads with an image that is broken upstream.", c.emitBroken),
+		gauge("larder_workloads_with_broken_images",
+			"Discovered workloads with an image that is broken upstream.", c.emitBroken),
 		gauge("larder_nodes", "Nodes, by whether they pull through the mirror and why not.", c.emitNodes),
 		gauge("larder_workloads", "Workloads, by whether they would start with their registries down.", c.emitWorkloads),
 		gauge("larder_workloads_at_risk", "Workloads that would not start with their registries down.", c.emitRisks),

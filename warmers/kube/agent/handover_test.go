@@ -63,10 +63,13 @@ func TestFilesStayOnlyIfAnotherAgentWillCome(t *testing.T) {
 		before, then func(*testNode)
 		stay         bool
 	}{
-		"a restart":            {stay: true},
-		"the API is down":      {then: func(n *testNode) { n.api.Break("daemonsets", k8stest.Unavailable) }, stay: true},
-		"a forced deletion":    {then: func(n *testNode) { n.api.Break("daemonsets", k8stest.Unauthorized) }, stay: true},
-		"a cordoned node":      {before: func(n *testNode) { n.applyNode("{key: node.kubernetes.io/unschedulable}") }, stay: true},
+		"a restart":         {stay: true},
+		"the API is down":   {then: func(n *testNode) { n.api.Break("daemonsets", k8stest.Unavailable) }, stay: true},
+		"a forced deletion": {then: func(n *testNode) { n.api.Break("daemonsets", k8stest.Unauthorized) }, stay: true},
+		"a cordoned node": {
+			before: func(n *testNode) { n.applyNode("{key: node.kubernetes.io/unschedulable}") },
+			stay:   true,
+		},
 		"the set is gone":      {then: func(n *testNode) { n.api.Delete("daemonsets", "larder", daemonSet) }},
 		"the set is going":     {then: func(n *testNode) { n.applyDaemonSet(deleted, "") }},
 		"another pool":         {then: func(n *testNode) { n.applyDaemonSet("", "nodeSelector: {pool: b}") }},
@@ -77,7 +80,8 @@ func TestFilesStayOnlyIfAnotherAgentWillCome(t *testing.T) {
 		"the rights go, and then the account": {then: func(n *testNode) {
 			n.api.Break("daemonsets", k8stest.Forbidden)
 			background.Go(func() {
-				pause.Until(n.t.Context(), time.Millisecond, func() bool { return n.api.Count(http.MethodGet, "daemonsets") > 0 })
+				asked := func() bool { return n.api.Count(http.MethodGet, "daemonsets") > 0 }
+				pause.Until(n.t.Context(), time.Millisecond, asked)
 				n.api.Delete("serviceaccounts", "larder", daemonSet)
 			})
 		}},
@@ -127,7 +131,9 @@ func TestNextAgentWaitsForItsTurn(t *testing.T) {
 	n.config.Hosts.Upstreams = []string{"up.test", "new.test"}
 	n.config.Meter = k8stest.NewMetrics(t).Meter
 	n.startAgent()
-	rig.Eventually(t, "the next agent waits", func() bool { return strings.Contains(n.logs.String(), "waiting for the previous") })
+	rig.Eventually(t, "the next agent waits", func() bool {
+		return strings.Contains(n.logs.String(), "waiting for the previous")
+	})
 	require.NoFileExists(t, n.hostsFile("new.test"))
 
 	stopFirst()

@@ -1,6 +1,7 @@
 package assess
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -28,7 +29,8 @@ func TestEachNodeHasItsState(t *testing.T) {
 	down := node("down", linux)
 	down.NotReady = true
 	nodes := []Node{
-		node("proven", linux), node("upgrading", linux), node("unset", linux), node("new", linux), node("crashing", linux), down,
+		node("proven", linux), node("upgrading", linux), node("unset", linux), node("new", linux),
+		node("crashing", linux), down,
 		node("cordoned", linux, corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}),
 		node("gpu", linux, corev1.Taint{Key: "gpu", Effect: corev1.TaintEffectNoSchedule}),
 		node("windows", nil), node("by-hand", labels.Set{Label: "static"}), node("ignored", labels.Set{Label: "ignore"}),
@@ -69,7 +71,10 @@ func TestOnlyNodesThatAPodFitsPutItAtRisk(t *testing.T) {
 	nodes := []NodeState{
 		proven("a", []string{"up.test"}, nil),
 		proven("b", []string{k8s.AnyRegistry}, []string{"up.test"}),
-		{Node: node("gpu", labels.Set{"pool": "gpu"}, corev1.Taint{Key: "gpu"}), Report: k8s.NodeReport{State: stateTainted}},
+		{
+			Node:   node("gpu", labels.Set{"pool": "gpu"}, corev1.Taint{Key: "gpu"}),
+			Report: k8s.NodeReport{State: stateTainted},
+		},
 	}
 	for _, test := range []struct{ pod, registry, says string }{
 		{"nodeSelector: {pool: a}", "up.test", ""},
@@ -80,15 +85,16 @@ func TestOnlyNodesThatAPodFitsPutItAtRisk(t *testing.T) {
 		{"{nodeSelector: {pool: gpu}, tolerations: [{operator: Exists}]}", "up.test",
 			"it may run on gpu, which does not use the mirror (Tainted)"},
 	} {
-		image := Image{Reference: test.registry + "/app:v1", Mirrored: true, Status: warmers.ImageStatus{State: warmers.Warm}}
+		image := Image{Reference: test.registry + "/app:v1", Mirrored: true}
+		image.Status.State = warmers.Warm
 		b := NewBuilder(nodes, false)
 		b.Add(corev1.ObjectReference{Name: "web"}, placement.Of(podOf(t, test.pod)), []Image{image, image})
 
-		var says string
+		var says []string
 		for _, risk := range b.Report(nil).Workloads[0].Risks {
-			says += risk.Detail
+			says = append(says, risk.Detail)
 		}
-		require.Equal(t, test.says, says, test.pod)
+		require.Equal(t, test.says, strings.Join(says, "; "), test.pod)
 	}
 }
 

@@ -54,22 +54,26 @@ func (i Image) risk(namespace string) coverage.Risk {
 	case i.Invalid != "":
 		return because(coverage.InvalidReference, i.Invalid, "correct the reference")
 	case i.SecretErr != nil && i.SecretErr.Malformed():
-		return because(coverage.SecretNotReadable, i.SecretErr.Error(), "mend the secret: the kubelet fails every pull with it")
+		return because(coverage.SecretNotReadable, i.SecretErr.Error(),
+			"mend the secret: the kubelet fails every pull with it")
 	case !i.Mirrored:
-		return because(coverage.RegistryNotMirrored, i.registry()+" is not an upstream", "add "+i.registry()+" to config.upstream")
+		return because(coverage.RegistryNotMirrored, i.registry()+" is not an upstream",
+			"add "+i.registry()+" to config.upstream")
 	case s.State == warmers.Warm, i.rechecking():
 		return coverage.Risk{}
 	case !i.Selected:
 		return because(coverage.NotDiscovered, "discovery's selectors leave the workload out, and no list holds the image",
 			"widen discovery.namespaceSelector and discovery.selector, or add the image to a WarmList")
 	case i.ListErr != nil:
-		return because(coverage.OverBudget, i.ListErr.Error(), "add the image to a WarmList, or narrow discovery's selectors")
+		return because(coverage.OverBudget, i.ListErr.Error(),
+			"add the image to a WarmList, or narrow discovery's selectors")
 	case s.State != warmers.Failed:
 		return because(coverage.NotCachedYet, "it is being fetched", "wait")
 	case mayBePrivate && i.SecretErr != nil && i.SecretErr.Forbidden():
 		return because(coverage.SecretNotReadable, i.SecretErr.Error(), allowSecrets)
 	case mayBePrivate && i.SecretErr != nil:
-		return because(coverage.SecretNotReadable, i.SecretErr.Error(), "create it with kubectl create secret docker-registry")
+		return because(coverage.SecretNotReadable, i.SecretErr.Error(),
+			"create it with kubectl create secret docker-registry")
 	case s.Verdict == preflight.Denied && i.UnreadableAccount != "":
 		return because(coverage.SecretNotReadable, "it needs a login, and "+i.UnreadableAccount, allowSecrets)
 	case s.Verdict == preflight.Denied:
@@ -84,5 +88,6 @@ func (i Image) risk(namespace string) coverage.Risk {
 	case strings.Contains(s.Detail, "--client-credentials"):
 		return because(coverage.PrivateNotCached, "it is private, so the mirror does not cache it", "set clientCredentials")
 	}
-	return because(coverage.NotCachedYet, cmp.Or(s.Detail, string(s.Verdict)), "wait until the registry answers: Larder keeps trying")
+	return because(coverage.NotCachedYet, cmp.Or(s.Detail, string(s.Verdict)),
+		"wait until the registry answers: Larder keeps trying")
 }

@@ -112,7 +112,9 @@ func (c *Client) TryCreate(ctx context.Context, r Resource, object metav1.Partia
 	return create(ctx, c, r, "", object, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 }
 
-func create[T any](ctx context.Context, c *Client, r Resource, namespace string, value T, options metav1.CreateOptions) error {
+func create[T any](
+	ctx context.Context, c *Client, r Resource, namespace string, value T, options metav1.CreateOptions,
+) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&value)
