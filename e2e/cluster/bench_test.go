@@ -15,6 +15,7 @@ import (
 
 	"github.com/larder/larder/internal/child"
 	"github.com/larder/larder/internal/pause"
+	"github.com/larder/larder/internal/rig"
 )
 
 const (
@@ -40,6 +41,14 @@ func BenchmarkDiscovery(b *testing.B) {
 	run(b, "kill", "-STOP", strings.TrimSpace(string(manager)))
 	maker := newMaker(b)
 	agents := r.kubectl("get", "daemonset", "larder-agent", "-o", "jsonpath={.metadata.uid}")
+	// No kubelet would confirm that these have ended.
+	b.Cleanup(func() {
+		const pods = "/api/v1/namespaces/bench/pods?gracePeriodSeconds=0&fieldSelector=spec.nodeName!=node1"
+		rig.Eventually(b, "the made-up agents are gone", func() bool {
+			_, err := try("", "kubectl", "delete", "--raw", pods)
+			return err == nil
+		})
+	})
 	maker.each(manyNodes, func(i int) { maker.node(i, agents) })
 	maker.each(manyWorkloads, maker.workload)
 
