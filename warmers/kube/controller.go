@@ -125,7 +125,7 @@ type views struct {
 	workloads  []*k8s.View[*workload]
 	nodes      *k8s.View[assess.Node]
 	namespaces *k8s.View[labels.Set]
-	reports    *k8s.View[k8s.Report]
+	reports    *k8s.View[k8s.PrePullReport]
 	jobs       *k8s.View[string]
 	install    installViews
 	all        []interface{ Failure() string }

@@ -1,15 +1,10 @@
 package kube
 
 import (
-	"slices"
-	"time"
-
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/larder/larder/internal/pause"
-	"github.com/larder/larder/warmers"
 	"github.com/larder/larder/warmers/kube/internal/assess"
 	"github.com/larder/larder/warmers/kube/internal/k8s"
 )
@@ -68,65 +63,4 @@ func (c *Controller) agentPodOf(object *unstructured.Unstructured) assess.AgentP
 func (c *Controller) scaledToZero() bool {
 	view := c.views.install.mirror
 	return view != nil && view.Get(c.client.Namespace+"/"+c.Install).scaledToZero
-}
-
-// lastReportWithin leaves time for the rest of the shutdown.
-const lastReportWithin = 8 * time.Second
-
-// awaitLastReport lets a Larder that is scaled to zero say so on its objects before it ends.
-func (c *Controller) awaitLastReport() {
-	if !c.scaledToZero() {
-		return
-	}
-	defer time.AfterFunc(lastReportWithin, c.stop).Stop()
-	c.reportDue.Store(true)
-	asked := time.Now()
-	pause.Until(c.ctx, c.loopEvery/10, func() bool { return c.looped.Load().After(asked) })
-	_ = c.putCoverage(c.coverageSummary()) // Its age shows in any case.
-}
-
-func (c *Controller) ownList() warmers.Key {
-	return warmers.Key{Source: warmers.FromCluster, Namespace: c.client.Namespace, Name: ownPrefix + c.Install}
-}
-
-// declareOwnImages pins the images that a new node needs before it has the mirror. Unlike
-// discovered ones, they are subject to no selector and no budget.
-func (c *Controller) declareOwnImages() {
-	var parts []ownWorkload
-	if views := c.views.install; views.mirror != nil {
-		if !views.mirror.Synced() || !views.agents.Synced() {
-			return
-		}
-		parts = slices.Concat(views.mirror.Items(), views.agents.Items())
-	}
-
-	var references, platforms, secrets []string
-	for _, part := range parts {
-		for _, m := range c.pulledBy(part.workload).images {
-			if c.mirrors(m) {
-				references = append(references, m.Reference)
-			}
-		}
-		platforms = append(platforms, part.workload.placement.Terms.Platforms(c.Platforms, c.nodeLabels())...)
-		secrets = append(secrets, part.workload.secrets...)
-	}
-	c.ownSecrets = sortedSet(secrets)
-
-	wanted := map[warmers.Key]warmers.Spec{}
-	if len(references) > 0 {
-		wanted[c.ownList()] = warmers.Spec{
-			Images:      listOf(references),
-			Platforms:   sortedSet(platforms),
-			PullSecrets: c.ownSecrets,
-		}
-	}
-	owned := func(key warmers.Key) bool { return prefixOf(key) == ownPrefix }
-	for _, err := range c.lists.Declare(warmers.FromCluster, owned, wanted) {
-		c.Log.Warn("Larder's own images cannot be pinned", "cause", err)
-	}
-}
-
-func sortedSet(names []string) []string {
-	slices.Sort(names)
-	return slices.Compact(names)
 }

@@ -46,7 +46,7 @@ func jobsTextOf(configMap *unstructured.Unstructured) string {
 	return jobs
 }
 
-func reportOf(lease *unstructured.Unstructured) (r k8s.Report) {
+func reportOf(lease *unstructured.Unstructured) (r k8s.PrePullReport) {
 	_ = json.Unmarshal([]byte(lease.GetAnnotations()[k8s.ReportKey]), &r) // An unreadable one has seen no job.
 	return r
 }
@@ -54,7 +54,7 @@ func reportOf(lease *unstructured.Unstructured) (r k8s.Report) {
 // plan gathers the node agents' jobs.
 type plan struct {
 	config          *Config
-	reports         []k8s.Report
+	reports         []k8s.PrePullReport
 	silent          []labels.Set // untainted Linux nodes with no report
 	published, jobs []k8s.Job
 	size            int
@@ -66,10 +66,10 @@ func (c *Controller) newPlan() *plan {
 		return p
 	}
 	p.reports = c.views.reports.Items()
-	slices.SortFunc(p.reports, func(a, b k8s.Report) int { return strings.Compare(a.Node, b.Node) })
+	slices.SortFunc(p.reports, func(a, b k8s.PrePullReport) int { return strings.Compare(a.Node, b.Node) })
 	_ = json.Unmarshal([]byte(strings.Join(c.views.jobs.Items(), "")), &p.published) // There are none at first.
 
-	byNode := func(r k8s.Report, name string) int { return strings.Compare(r.Node, name) }
+	byNode := func(r k8s.PrePullReport, name string) int { return strings.Compare(r.Node, name) }
 	for _, node := range *c.nodes.Load() {
 		_, reported := slices.BinarySearchFunc(p.reports, node.Name(), byNode)
 		if !reported && len(node.Taints) == 0 && placement.PlatformOf(node.Labels).OS == "linux" {
@@ -204,7 +204,7 @@ func (p *plan) count(jobs []k8s.Job) (s *prePullStatus, unanswered int, silent s
 	return s, unanswered, silent
 }
 
-func (c *Controller) publish(p *plan) {
+func (c *Controller) putJobs(p *plan) {
 	if c.PrePull == "" || !c.views.jobs.Synced() {
 		return
 	}

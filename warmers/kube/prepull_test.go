@@ -34,7 +34,7 @@ func (c *cluster) awaitJobs(count int) (jobs []k8s.Job) {
 
 // report answers as a node's agent does.
 func (c *cluster) report(node string, job k8s.Job, outcome k8s.Outcome) {
-	content, err := json.Marshal(k8s.Report{Node: node, Jobs: map[string]k8s.Outcome{job.ID: outcome}})
+	content, err := json.Marshal(k8s.PrePullReport{Node: node, Jobs: map[string]k8s.Outcome{job.ID: outcome}})
 	require.NoError(c.t, err)
 	c.api.Apply(fmt.Sprintf(`{apiVersion: coordination.k8s.io/v1, kind: Lease,
 		metadata: {namespace: larder, name: %s, labels: {%s: jobs}, annotations: {%s: %q}}}`,

@@ -110,3 +110,18 @@ func (c *Controller) putNodeReports() error {
 	}
 	return nil
 }
+
+// lastReportWithin leaves time for the rest of the shutdown.
+const lastReportWithin = 8 * time.Second
+
+// awaitLastReport lets a Larder that is scaled to zero say so on its objects before it ends.
+func (c *Controller) awaitLastReport() {
+	if !c.scaledToZero() {
+		return
+	}
+	defer time.AfterFunc(lastReportWithin, c.stop).Stop()
+	c.reportDue.Store(true)
+	asked := time.Now()
+	pause.Until(c.ctx, c.loopEvery/10, func() bool { return c.looped.Load().After(asked) })
+	_ = c.putCoverage(c.coverageSummary()) // Its age shows in any case.
+}

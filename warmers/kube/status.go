@@ -63,7 +63,7 @@ func (c *Controller) reportOnDeclarations(statuses map[warmers.Key]warmers.Statu
 		c.recordEvents(d, list.Revision, status)
 	}
 	if synced {
-		c.publish(plan)
+		c.putJobs(plan)
 	}
 }
 

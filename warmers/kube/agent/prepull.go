@@ -88,10 +88,10 @@ func (a *Agent) keepPulling(ctx context.Context) {
 }
 
 // work starts the pulls that are due, and says how each job stands.
-func (p *puller) work(ctx context.Context, n node, jobs []k8s.Job) k8s.Report {
+func (p *puller) work(ctx context.Context, n node, jobs []k8s.Job) k8s.PrePullReport {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	report := k8s.Report{Node: p.agent.Node, Jobs: map[string]k8s.Outcome{}}
+	report := k8s.PrePullReport{Node: p.agent.Node, Jobs: map[string]k8s.Outcome{}}
 	wanted := map[k8s.JobImage]*pull{}
 	// The node may have been tainted after the agent came.
 	_, repelled := placement.Of(p.pod.Spec).Untolerated(n.placement)

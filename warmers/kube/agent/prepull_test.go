@@ -53,9 +53,9 @@ func (n *testNode) lease() metav1.PartialObjectMetadata {
 func (n *testNode) awaitReport(want outcomes) {
 	n.t.Helper()
 	rig.Eventually(n.t, fmt.Sprintf("the report is %+v", want), func() bool {
-		var report k8s.Report
+		var report k8s.PrePullReport
 		err := json.Unmarshal([]byte(n.lease().Annotations[k8s.ReportKey]), &report)
-		return err == nil && reflect.DeepEqual(report, k8s.Report{Node: nodeName, Jobs: want})
+		return err == nil && reflect.DeepEqual(report, k8s.PrePullReport{Node: nodeName, Jobs: want})
 	})
 }
 

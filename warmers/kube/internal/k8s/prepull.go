@@ -4,7 +4,7 @@ package k8s
 // answers on a Lease of its own. So no agent's write wakes any other.
 const (
 	JobsKey = "jobs.json"
-	// ReportLabel, on a Lease, has the ConfigMap's name. ReportKey is the annotation with the Report.
+	// ReportLabel, on a Lease, has the ConfigMap's name. ReportKey is the annotation with the PrePullReport.
 	ReportLabel = "larder.dev/pre-pull"
 	ReportKey   = "larder.dev/report"
 )
@@ -26,8 +26,8 @@ type JobImage struct {
 	Private   bool   `json:"private,omitempty"`
 }
 
-// Report is what a node has made of each job, by its ID.
-type Report struct {
+// PrePullReport is what a node has made of each job, by its ID.
+type PrePullReport struct {
 	Node string             `json:"node"`
 	Jobs map[string]Outcome `json:"jobs"`
 }
