@@ -74,3 +74,12 @@ tests:
       - eval_time: 20m
         expr: max without (alertstate, severity) (ALERTS{alertstate="firing"})
         exp_samples: [{value: 1, labels: '{alertname="LarderDown"}'}]
+  - interval: 1m
+    input_series:
+      - {series: 'larder_store_limit_bytes{instance="1"}', values: 100x60}
+      - {series: 'larder_nodes{state="Proven"}', values: 3x60}
+      - {series: 'larder_workloads_at_risk{workload_namespace="shop", cause="node-without-mirror"}', values: 1x60}
+    promql_expr_test:
+      - eval_time: 45m
+        expr: max without (alertstate, severity) (ALERTS{alertstate="firing"})
+        exp_samples: [{value: 1, labels: '{alertname="LarderWorkloadsAtRisk", workload_namespace="shop", cause="node-without-mirror"}'}]

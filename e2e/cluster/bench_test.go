@@ -3,6 +3,7 @@
 package cluster
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"regexp"
@@ -49,8 +50,9 @@ func BenchmarkDiscovery(b *testing.B) {
 			return err == nil
 		})
 	})
-	maker.each(manyNodes, func(i int) { maker.node(i, agents) })
+	maker.each(manyNodes, func(i int) { maker.agent(i, agents) })
 	maker.each(manyWorkloads, maker.workload)
+	maker.each(manyNodes, maker.node) // They come last, or Larder would report those whose agent it has yet to see.
 
 	// A restart has it read everything at once.
 	run(b, "kill", mirrorPID(b))
@@ -58,9 +60,12 @@ func BenchmarkDiscovery(b *testing.B) {
 	eventually(b, "1 true", r.command("get", "pod", "larder-0", "-o", restarted)...)
 	pid, _ := strconv.Atoi(mirrorPID(b))
 	admin := r.admin()
-	pause.Until(b.Context(), time.Second, func() bool {
+	ctx, cancel := context.WithTimeout(b.Context(), 5*time.Minute)
+	defer cancel()
+	warm := pause.Until(ctx, time.Second, func() bool {
 		return admin.Metric("larder_warmlist_images", `state="warm"`) == manyImages+1
 	})
+	require.True(b, warm)
 	want := fmt.Sprintf("%d of %d nodes use the mirror, and %d of %d workloads are protected",
 		manyNodes-manyNodes/100+1, manyNodes+1, manyWorkloads, manyWorkloads)
 	eventually(b, want, "larder", "status", "-n", r.name)

@@ -68,30 +68,31 @@ func ownedBy(kind, name string, uid types.UID) string {
 	return fmt.Sprintf(field, kind, name, uid)
 }
 
-// node has as many labels and images as a cloud's. One in a hundred has no agent.
-func (m maker) node(i int, agents string) {
+// node has as many labels and images as a cloud's.
+func (m maker) node(i int) {
 	var labels, images strings.Builder
 	for j := range 25 {
 		fmt.Fprintf(&labels, ", cloud.example.com/label-%d: value-%d", j, i%50)
 		fmt.Fprintf(&images, `{names: ["upstream.test/many/%d@sha256:%064d"], sizeBytes: 1000}, `, j, j)
-	}
-	hasAgent := i%100 != 0
-	if hasAgent {
-		m.agent(i, agents) // It comes first, or Larder would report on the node.
 	}
 	m.create(fmt.Sprintf(`{apiVersion: v1, kind: Node, status: {images: [%s], conditions: [{type: Ready, status: "True"}]},
 metadata: {name: n%d, labels: {kubernetes.io/os: linux, kubernetes.io/arch: amd64, pool: p%d %s}}}`,
 		&images, i, i%50, &labels))
 }
 
+// agent leaves out one node in a hundred. Its report is dated ahead, since nothing will confirm it.
 func (m maker) agent(i int, agents string) {
+	if i%100 == 0 {
+		return
+	}
 	m.create(fmt.Sprintf(`{apiVersion: v1, kind: Pod, spec: {nodeName: n%d,
 containers: [{name: agent, image: "localhost/larder:test", imagePullPolicy: Never}]},
 status: {phase: Running, containerStatuses: [{name: agent, state: {running: {}}}]},
 metadata: {namespace: bench, name: agent-%[1]d, labels: {app.kubernetes.io/component: agent}, %s}}`,
 		i, ownedBy("DaemonSet", "larder-agent", types.UID(agents))))
 	m.create(fmt.Sprintf(`{apiVersion: larder.dev/v1alpha1, kind: NodeMirror, metadata: {name: n%d}, report: {state: Proven,
-fromAgent: true, registries: [upstream.test, a.test, b.test, c.test, d.test, e.test, f.test, g.test, h.test]}}`, i))
+confirmed: "2100-01-01T00:00:00Z", fromAgent: true,
+registries: [upstream.test, a.test, b.test, c.test, d.test, e.test, f.test, g.test, h.test]}}`, i))
 }
 
 // workload has a sidecar injected into its pods.

@@ -148,7 +148,8 @@ func (p production) badConfigSparesRunningPods() {
 	t := p.t
 	p.startUpgrade(`config: {upstream: ["not a name"]}`)
 	restarts := "jsonpath={.status.containerStatuses[0]['restartCount', 'ready']}"
-	eventually(t, "1 false", p.command("get", "pod", "larder-2", "-o", restarts)...)
+	lastExit := "jsonpath={.status.containerStatuses[0].lastState.terminated.reason}"
+	eventually(t, "Error", p.command("get", "pod", "larder-2", "-o", lastExit)...)
 
 	// Any change of a pod has the kubelet bring its volumes up to date.
 	p.kubectl("annotate", "pod", "larder-0", "touched=true")

@@ -84,6 +84,7 @@ const (
 	PrivateNotCached    Cause = "private-not-cached"
 	OverBudget          Cause = "over-budget"
 	GoneUpstream        Cause = "gone-upstream"
+	PlatformMissing     Cause = "platform-missing"
 	InvalidReference    Cause = "invalid-reference"
 	NotDiscovered       Cause = "not-discovered"
 	NotCachedYet        Cause = "not-cached-yet"

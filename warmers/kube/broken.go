@@ -46,7 +46,7 @@ func (c *Controller) reportOnWorkloads(statuses map[warmers.Key]warmers.Status, 
 		}
 		for _, u := range users {
 			// Somebody who has just corrected an image need not hear of it again.
-			if u.previous && s.State != warmers.Warm {
+			if u.unused && s.State != warmers.Warm {
 				continue
 			}
 			if !counted[u.by.UID] {

@@ -28,6 +28,7 @@ import (
 	"github.com/larder/larder/warmers"
 	"github.com/larder/larder/warmers/kube/internal/assess"
 	"github.com/larder/larder/warmers/kube/internal/k8s"
+	"github.com/larder/larder/warmers/kube/internal/placement"
 	"github.com/larder/larder/warmers/preflight"
 )
 
@@ -99,6 +100,7 @@ type Controller struct {
 	views     views
 
 	nodes    atomic.Pointer[[]assess.Node] // in the order of their names
+	pools    atomic.Pointer[placement.Pools]
 	broken   atomic.Pointer[map[imageOf]preflight.Result]
 	affected atomic.Pointer[map[string]int64] // workloads with a broken image, by namespace
 	admitted admitted
@@ -113,11 +115,14 @@ type Controller struct {
 	matched   *lru.Cache[warmers.Key, listVersion]
 	refused   map[warmers.Key]error
 	// discovered is set once the workloads have been seen.
-	discovered bool
-	pullers    []puller
-	ownSecrets []string
-	users      map[imageOf][]use
-	incidents  *lru.Cache[imageIn, incident]
+	discovered    bool
+	pullers       []puller
+	ownSecrets    []string
+	users         map[imageOf][]use
+	platformsHeld *lru.Cache[imageOnPlatform, bool]
+	// statusErr is why the last round could not write some WarmList's status.
+	statusErr error
+	incidents *lru.Cache[imageIn, incident]
 }
 
 type views struct {
@@ -161,6 +166,8 @@ func New(config Config) (c *Controller, err error) {
 	c.matched = bounded.NewLRU[warmers.Key, listVersion](10_000)
 	c.incidents = bounded.NewLRU[imageIn, incident](10_000)
 	c.nodes.Store(new([]assess.Node))
+	c.pools.Store(new(placement.Pools))
+	c.platformsHeld = bounded.NewLRU[imageOnPlatform, bool](50_000)
 	c.assessment.Store(firstAssessment())
 	c.looped.Store(new(time.Time))
 	c.webhookState.Store(new(""))
@@ -209,6 +216,7 @@ func (c *Controller) Start(w *warmers.Warmer) {
 	}
 	c.running.GoRestarting(c.ctx, c.run)
 	c.running.GoRestarting(c.ctx, c.watchSecrets)
+	c.running.GoRestarting(c.ctx, c.watchAccounts)
 }
 
 // Close stops watching.
@@ -259,7 +267,7 @@ func watchForReports[T any](c *Controller, q k8s.Query, extract func(*unstructur
 
 const (
 	loopEvery = 500 * time.Millisecond
-	// Service accounts are not watched, and admitted images expire.
+	// Admitted images expire, and so do the reports of agents.
 	recountEvery = time.Minute
 )
 
@@ -311,10 +319,11 @@ func (c *Controller) report(writes bool) {
 	for _, status := range c.lists.LastStatuses() {
 		statuses[status.Key] = status
 	}
-	c.assess(statuses)
 	c.chooseSecrets(statuses)
 	c.reportOnWorkloads(statuses, writes)
+	c.statusErr = nil
 	if writes {
 		c.reportOnDeclarations(statuses)
 	}
+	c.assess(statuses)
 }

@@ -1,10 +1,7 @@
 package kube
 
 import (
-	"slices"
-	"strings"
-
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"time"
 
 	"github.com/larder/larder/internal/coverage"
 	"github.com/larder/larder/warmers"
@@ -34,16 +31,19 @@ func (c *Controller) assess(statuses map[warmers.Key]warmers.Status) {
 	if !nodesKnown || !c.discovered {
 		unknown = append(unknown, notSeenYet)
 	}
+	if c.statusErr != nil {
+		unknown = append(unknown, "whether each WarmList's status is current: "+c.statusErr.Error())
+	}
 	if !c.Discover {
 		unknown = append(unknown, "which workloads there are: set discovery.enabled")
 	}
 
 	builder := assess.NewBuilder(nodes, c.Namespaced)
 	namespaces := c.namespaceLabels()
-	held := heldPublicly(statuses)
+	listed := c.listedImages(statuses)
 	for _, p := range c.pullers {
 		if p.labels[assess.Label] != assess.Ignore && namespaces[p.object.Namespace][assess.Label] != assess.Ignore {
-			builder.Add(p.object, p.placement, c.imagesOf(p, statuses, held))
+			builder.Add(p.object, p.placement, c.imagesOf(p, statuses, listed))
 		}
 	}
 	c.assessment.Store(&assessment{report: builder.Report(unknown), nodes: nodes})
@@ -64,63 +64,5 @@ func (c *Controller) nodeStates() (states []assess.NodeState, known bool) {
 			agents.Placement = &set.workload.placement
 		}
 	}
-	return assess.NodeStates(*c.nodes.Load(), agents), c.views.nodes.Synced()
-}
-
-// heldImage is a public image that a list holds for some platforms.
-type heldImage struct {
-	status    warmers.ImageStatus
-	platforms []string
-}
-
-// heldPublicly gives, by reference, the images of the declared lists that any pod could pull.
-func heldPublicly(statuses map[warmers.Key]warmers.Status) map[string][]heldImage {
-	held := map[string][]heldImage{}
-	for key, list := range statuses {
-		for _, image := range list.Images {
-			if prefixOf(key) != discoveredPrefix && image.State == warmers.Warm && !image.Private {
-				held[image.Reference] = append(held[image.Reference], heldImage{image, list.Platforms})
-			}
-		}
-	}
-	return held
-}
-
-func (h heldImage) covers(g group) bool {
-	for platform := range strings.SplitSeq(g.platforms, ",") {
-		if !slices.Contains(h.platforms, platform) && !slices.Contains(h.platforms, "all") {
-			return false
-		}
-	}
-	return true
-}
-
-func (c *Controller) imagesOf(
-	p puller, statuses map[warmers.Key]warmers.Status, held map[string][]heldImage,
-) []assess.Image {
-	images := make([]assess.Image, len(p.images))
-	for i, m := range p.images {
-		image := assess.Image{
-			Reference:   m.Reference,
-			Invalid:     m.Invalid,
-			Previous:    m.previous,
-			NamesMirror: m.namesMirror,
-			Mirrored:    c.mirrors(m),
-			Selected:    p.selected,
-			SecretErr:   c.client.LastSecretError(p.namespace, p.secretNames()),
-		}
-		if apierrors.IsForbidden(p.accountErr) {
-			image.UnreadableAccount = unreadableAccount(p.workload)
-		}
-		list := imageOf{p.group, m.Reference}.key(warmers.FromCluster)
-		image.Status, _ = imageStatus(statuses[list], m.Reference)
-		image.ListErr = c.refused[list]
-		for _, h := range held[m.Reference] {
-			if h.covers(p.group) {
-				image.Status = h.status
-			}
-		}
-		images[i] = image
-	}
-	return images
+	return assess.NodeStates(*c.nodes.Load(), agents, time.Now()), c.views.nodes.Synced()
 }

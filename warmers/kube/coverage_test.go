@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -64,7 +65,8 @@ func (c *cluster) runAgent(node string) {
 	})
 	rig.Eventually(c.t, "the agent's report stands", func() bool {
 		c.api.Apply(fmt.Sprintf(`{apiVersion: larder.dev/v1alpha1, kind: NodeMirror, metadata: {name: %s},
-			report: {state: Proven, fromAgent: true, registries: [up.test]}}`, node))
+			report: {state: Proven, fromAgent: true, registries: [up.test], confirmed: %q}}`,
+			node, time.Now().Format(time.RFC3339)))
 		nodes := c.controller.Coverage().Nodes
 		return slices.ContainsFunc(nodes, func(n coverage.Node) bool { return n.Name == node && !n.AtRisk })
 	})
@@ -230,4 +232,65 @@ func TestWebhookThatIsNeverCalledIsReported(t *testing.T) {
 	c.api.DenyDryRuns("admission webhook denied the request: " + answer.Result.Message)
 	rig.Eventually(t, "the warning goes", func() bool { return len(c.controller.Warnings()) == 0 })
 	require.Equal(t, map[string]int64{"": 1}, c.metrics.Gauge("larder_webhook_called"))
+}
+
+func TestImageThatLacksANodesPlatformIsAtRisk(t *testing.T) {
+	c := newCluster(t)
+	node := func(name, architecture string) {
+		c.api.Apply(fmt.Sprintf(`{apiVersion: v1, kind: Node, metadata: {name: %s,
+			labels: {kubernetes.io/os: linux, kubernetes.io/arch: %s, larder.dev/coverage: static}}}`, name, architecture))
+	}
+	node("intel", "amd64")
+	node("arm", "arm64")
+	amd := c.up.AddPlatformImage("both", "", "linux/amd64", 100)
+	c.up.AddIndex("both", "v1", amd, c.up.AddPlatformImage("both", "", "linux/arm64", 100))
+	c.api.Apply(deployment("both", pod("up.test/both:v1")))
+	c.api.Apply(deployment("anywhere", pod("up.test/app:v1")))
+	c.api.Apply(deployment("on-intel", "nodeSelector: {kubernetes.io/arch: amd64}, "+pod("up.test/app:v1")))
+	c.start(Config{Discover: true})
+	assess := func() {
+		c.awaitRisk("both", "")
+		c.awaitRisk("on-intel", "")
+		risk := c.awaitRisk("anywhere", coverage.PlatformMissing).Risks[0]
+		require.Equal(t, "it may run on arm, and the image has nothing for linux/arm64", risk.Detail)
+	}
+	assess()
+
+	// With no check to warn of it, the cache has to tell.
+	c.up.Stop()
+	c.start(Config{Discover: true})
+	assess()
+}
+
+func TestListedImageProtectsOnlyWorkloadsThatCouldPullIt(t *testing.T) {
+	c := newCluster(t)
+	c.applyPullSecret("login")
+	c.applyMalformedSecret("malformed")
+	c.applyWarmList("base", `images: ["up.test/app:v1", "up.test/secret:v1"], imagePullSecrets: [{name: login}]`)
+	c.api.Apply(deployment("owner", "imagePullSecrets: [{name: login}], "+pod("up.test/secret:v1")))
+	c.api.Apply(deployment("stranger", pod("up.test/secret:v1")))
+	c.api.Apply(deployment("malformed", "imagePullSecrets: [{name: malformed}], "+pod("up.test/app:v1")))
+	c.start(Config{Discover: true, NamespaceSelector: "warm=yes"})
+	c.awaitRisk("owner", "")
+	c.awaitRisk("stranger", coverage.NotDiscovered)
+	c.awaitRisk("malformed", coverage.SecretNotReadable)
+}
+
+func TestWhatAdmissionChangesInPodsCounts(t *testing.T) {
+	c := newCluster(t)
+	c.applyPullSecret("login")
+	c.applyNode("gpu", "amd64", "taints: [{key: gpu, effect: NoSchedule}]")
+	apply := func(name, template, admitted string) {
+		set := c.api.Apply(object("apps/v1", "StatefulSet", name, "spec: {template: {spec: {"+template+"}}}"))
+		c.api.Apply(ownedPod(name+"-0", "StatefulSet", set, admitted))
+	}
+	apply("tolerant", pod("up.test/app:v1"), "tolerations: [{key: gpu, operator: Exists}], "+pod("up.test/app:v1"))
+	apply("private", pod("up.test/secret:v1"), "imagePullSecrets: [{name: login}], "+pod("up.test/secret:v1"))
+	apply("rewritten", pod("else.test/app:v2"), pod("up.test/app:v2"))
+	apply("updating", pod("else.test/app:v3"), pod("up.test/app:v2"))
+	c.start(Config{Discover: true})
+	c.awaitRisk("tolerant", coverage.NodeWithoutMirror)
+	c.awaitRisk("private", "")
+	c.awaitRisk("rewritten", "")
+	c.awaitRisk("updating", coverage.RegistryNotMirrored)
 }

@@ -19,7 +19,7 @@ import (
 type puller struct {
 	*workload
 	group
-	// selected is set if discovery's selectors take it in. Otherwise the group has only its platforms.
+	// selected is set if discovery's selectors take it in.
 	selected bool
 	// accountErr says why the secrets of its service account are not known.
 	accountErr error
@@ -77,24 +77,22 @@ func (c *Controller) discover() {
 // findPullers returns every workload, each followed by what its revisions and pods add to it.
 func (c *Controller) findPullers() (pullers []puller) {
 	namespaces := c.namespaceLabels()
-	nodes := c.nodeLabels()
 	platforms := map[string][]string{} // by the terms of placement
-	tops, revisions := c.workloadsAndRevisions()
-	for _, top := range tops {
+	roots, children := c.workloadTree()
+	for _, root := range roots {
 		// A namespace that the view has yet to show is left for the next round.
-		namespace, seen := namespaces[top.object.Namespace]
-		inScope := c.Namespaced || top.object.Namespace == "" || seen && c.namespaces.Matches(namespace)
-		selected := inScope && c.workloads.Matches(top.labels)
-		for _, w := range append([]*workload{top}, earlier(top, revisions[top.object.UID])...) {
+		namespace, seen := namespaces[root.object.Namespace]
+		inScope := c.Namespaced || root.object.Namespace == "" || seen && c.namespaces.Matches(namespace)
+		selected := inScope && c.workloads.Matches(root.labels)
+
+		admitted := asAdmitted(root, children[root.object.UID])
+		for _, w := range append([]*workload{admitted}, extraImages(admitted, children[root.object.UID])...) {
 			terms := fmt.Sprint(w.placement.Terms)
 			if platforms[terms] == nil {
-				platforms[terms] = w.placement.Terms.Platforms(c.Platforms, nodes)
+				platforms[terms] = w.placement.Terms.Platforms(c.Platforms, *c.pools.Load())
 			}
 			p := puller{workload: c.pulledBy(w), selected: selected}
-			p.platforms = strings.Join(platforms[terms], ",")
-			if selected {
-				p.group, p.accountErr = c.groupOf(c.ctx, w, platforms[terms])
-			}
+			p.group, p.accountErr = groupOf(w, platforms[terms], c.lastSecretsOf)
 			pullers = append(pullers, p)
 		}
 	}

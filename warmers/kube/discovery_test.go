@@ -121,7 +121,8 @@ func TestInjectedImagesAreDiscovered(t *testing.T) {
 	c.api.Apply(ownedPod("nightly-1-a", "Job", job, pod("up.test/app:v1", "up.test/app:v2")))
 	c.start(Config{Discover: true})
 
-	c.awaitWarm("up.test/app:v1", "up.test/app:v2", "up.test/secret:v1")
+	// The first is pulled with the injected secret, and without.
+	c.awaitWarm("up.test/app:v1", "up.test/app:v1", "up.test/app:v2", "up.test/secret:v1")
 	require.Equal(t, []string{"up.test/app:v1", "up.test/secret:v1"}, c.awaitRisk("web", "").Images)
 	require.Equal(t, []string{"up.test/app:v1", "up.test/app:v2"}, c.awaitRisk("nightly", "").Images)
 }
@@ -146,4 +147,16 @@ func TestRecoveryIsAnnouncedAndTheNextFailureToo(t *testing.T) {
 	awaitEvents("ImageRecovered", 1)
 	c.up.Delete("app", "late")
 	awaitEvents("ImageBroken", 2)
+}
+
+func TestRecoveryDuringARestartIsAnnounced(t *testing.T) {
+	c := newCluster(t)
+	c.applyWarmList("base", `images: ["up.test/app:late"]`)
+	c.start(Config{})
+	c.awaitCondition("base", "Ready", "Failed")
+	c.stop()
+
+	c.up.AddImage("app", "late", 100)
+	c.start(Config{})
+	c.api.AwaitEvent("base", "ImageRecovered")
 }

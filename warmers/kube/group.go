@@ -1,16 +1,12 @@
 package kube
 
 import (
-	"context"
 	"fmt"
 	"hash/crc32"
 	"iter"
 	"slices"
 	"strconv"
 	"strings"
-
-	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/larder/larder/warmers"
 	"github.com/larder/larder/warmers/imagelist"
@@ -33,12 +29,21 @@ type imageOf struct {
 	reference string
 }
 
+// accountSecrets gives the pull secrets of a service account.
+type accountSecrets func(account k8s.Name) ([]string, error)
+
 // groupOf fails if the API could not say which secrets the workload's service account has.
-func (c *Controller) groupOf(ctx context.Context, w *workload, platforms []string) (g group, err error) {
+func groupOf(w *workload, platforms []string, secretsOf accountSecrets) (g group, err error) {
 	g = group{platforms: strings.Join(platforms, ",")}
 	secrets := w.secrets
 	if account, used := w.accountWithSecrets(); used {
-		secrets, err = c.secretsOf(ctx, account)
+		secrets, err = secretsOf(account)
+	}
+	// Admission may have given the pods more.
+	for _, ofPod := range w.podSecrets {
+		if err == nil && containsAll(ofPod, secrets) {
+			secrets = ofPod
+		}
 	}
 	if len(secrets) > 0 {
 		g.namespace = w.object.Namespace
@@ -47,22 +52,15 @@ func (c *Controller) groupOf(ctx context.Context, w *workload, platforms []strin
 	return g, err
 }
 
+func containsAll(all, some []string) bool {
+	return !slices.ContainsFunc(some, func(name string) bool { return !slices.Contains(all, name) })
+}
+
 // accountWithSecrets returns the service account whose secrets a workload's pods will get. They get them only
 // if they name none, and a Pod has got them already.
 func (w *workload) accountWithSecrets() (account k8s.Name, used bool) {
 	used = len(w.secrets) == 0 && w.account != "" && w.object.Kind != "Pod"
 	return k8s.Name{Namespace: w.object.Namespace, Name: w.account}, used
-}
-
-func (c *Controller) secretsOf(ctx context.Context, name k8s.Name) ([]string, error) {
-	secrets, err := c.accounts.Get(name, func() ([]string, error) {
-		account, err := k8s.Get[corev1.ServiceAccount](ctx, c.client, k8s.ServiceAccounts, name.Namespace, name.Name)
-		return namesOf(account.ImagePullSecrets), err
-	})
-	if apierrors.IsNotFound(err) {
-		return nil, nil
-	}
-	return secrets, err
 }
 
 func unreadableAccount(w *workload) string {

@@ -31,6 +31,15 @@ func (c *Controller) announceBroken(object corev1.ObjectReference, reference, to
 	c.client.Event(c.ctx, object, corev1.EventTypeWarning, "ImageBroken", fmt.Sprint(reference, topic, i.number), message)
 }
 
+// resumeIncidents opens those that a WarmList's stored status shows, which may be from before a restart.
+func (c *Controller) resumeIncidents(d declaration) {
+	for _, p := range d.status.Problems {
+		if p.Verdict.Broken() {
+			c.incidents.ContainsOrAdd(imageIn{d.object.UID, p.Reference}, incident{open: true})
+		}
+	}
+}
+
 // announceRecovery ends the image's incident, if it has one and is sound again.
 func (c *Controller) announceRecovery(object corev1.ObjectReference, image warmers.ImageStatus) {
 	key := imageIn{object.UID, image.Reference}

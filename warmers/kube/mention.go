@@ -19,8 +19,8 @@ type mention struct {
 	inferred bool
 	// ephemeral is set if only a debug container names it.
 	ephemeral bool
-	// previous is set if only a revision that has no pods names it.
-	previous bool
+	// unused is set if no pod pulls it: only a previous revision names it, or admission rewrites it.
+	unused bool
 	// namesMirror is set if the workload pulls it by the mirror's own name, which needs no set-up of nodes.
 	namesMirror bool
 }

@@ -56,13 +56,17 @@ func (c *Controller) emitWorkloads(series emit) {
 	series(int64(summary.Workloads-summary.WorkloadsProtected), attribute.String("state", "at-risk"))
 }
 
-// emitRisks counts a workload once, under its first cause.
+// emitRisks counts a workload once under each of its causes.
 func (c *Controller) emitRisks(series emit) {
 	type labels struct{ namespace, cause string }
 	counts := map[labels]int64{}
 	for _, w := range c.Coverage().Workloads {
-		if !w.Protected {
-			counts[labels{w.Namespace, string(w.Risks[0].Cause)}]++
+		causes := map[string]bool{}
+		for _, risk := range w.Risks {
+			causes[string(risk.Cause)] = true
+		}
+		for cause := range causes {
+			counts[labels{w.Namespace, cause}]++
 		}
 	}
 	for l, count := range counts {

@@ -6,7 +6,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/warmers/kube/internal/assess"
@@ -18,14 +17,7 @@ func nodeOf(object *unstructured.Unstructured) assess.Node {
 	// A node's status lists its images, and is most of its size.
 	unstructured.RemoveNestedField(object.Object, "status", "images")
 	node, _ := k8s.Decode[corev1.Node](object) // The API server has validated it.
-	isDown := func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status != corev1.ConditionTrue
-	}
-	return assess.Node{
-		Node:     placement.NodeOf(node),
-		UID:      node.UID,
-		NotReady: slices.ContainsFunc(node.Status.Conditions, isDown),
-	}
+	return assess.Node{Node: placement.NodeOf(node), UID: node.UID}
 }
 
 func (c *Controller) countNodes() {
@@ -34,16 +26,14 @@ func (c *Controller) countNodes() {
 	}
 	nodes := c.views.nodes.Items()
 	slices.SortFunc(nodes, func(a, b assess.Node) int { return strings.Compare(a.Name(), b.Name()) })
+	pools := placement.Pools{}
+	for _, node := range nodes {
+		pools.Add(node.Labels)
+	}
 	c.nodes.Store(&nodes)
+	c.pools.Store(&pools)
 	if len(c.Platforms) > 0 {
-		platforms, _ := oci.ParsePlatforms(placement.Terms{}.Platforms(c.Platforms, c.nodeLabels()))
+		platforms, _ := oci.ParsePlatforms(placement.Terms{}.Platforms(c.Platforms, pools))
 		c.lists.SetNodePlatforms(platforms)
 	}
-}
-
-func (c *Controller) nodeLabels() (all []labels.Set) {
-	for _, node := range *c.nodes.Load() {
-		all = append(all, node.Labels)
-	}
-	return all
 }

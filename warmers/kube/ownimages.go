@@ -28,7 +28,7 @@ func (c *Controller) declareOwnImages() {
 				references = append(references, m.Reference)
 			}
 		}
-		platforms = append(platforms, part.workload.placement.Terms.Platforms(c.Platforms, c.nodeLabels())...)
+		platforms = append(platforms, part.workload.placement.Terms.Platforms(c.Platforms, *c.pools.Load())...)
 		secrets = append(secrets, part.workload.secrets...)
 	}
 	c.ownSecrets = sortedSet(secrets)

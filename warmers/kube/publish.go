@@ -13,7 +13,7 @@ import (
 	"github.com/larder/larder/warmers/kube/internal/k8s"
 )
 
-// The cluster has one Coverage object. Its time vouches for every status that Larder has written.
+// The cluster has one Coverage object. Its time says when Larder last looked at every list's status.
 const (
 	coverageKind = "Coverage"
 	coverageName = "cluster"
@@ -98,7 +98,7 @@ func (c *Controller) publishNodes() {
 func (c *Controller) putNodeReports() error {
 	written := 0
 	for _, s := range c.assessment.Load().nodes {
-		if s.HasAgent || reflect.DeepEqual(c.views.install.nodeReports.Get(s.Node.Name()), s.Report) {
+		if s.HasAgent || s.Report.Same(c.views.install.nodeReports.Get(s.Node.Name())) {
 			continue
 		}
 		node := corev1.ObjectReference{Name: s.Node.Name(), UID: s.Node.UID}

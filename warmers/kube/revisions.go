@@ -2,62 +2,17 @@ package kube
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
-	"strings"
 
-	lru "github.com/hashicorp/golang-lru/v2"
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
-
-	"github.com/larder/larder/internal/bounded"
 )
 
-// workloadReader makes workloads of objects. The pods of a workload are watched for the images that
-// admission injects. There may be 150,000, so those that are alike share one small value.
-type workloadReader struct {
-	pods *lru.Cache[string, *workload]
-}
+// keptRevisions are the current one and the one before it.
+const keptRevisions = 2
 
-func newWorkloadReader() workloadReader {
-	return workloadReader{pods: bounded.NewLRU[string, *workload](20_000)}
-}
-
-func (r workloadReader) read(object *unstructured.Unstructured) *workload {
-	owner := builtInOwner(object)
-	if owner == "" || object.GetAPIVersion() != "v1" || ended(object) {
-		return workloadOf(object)
-	}
-	key := string(owner) + imagesAndSecretsOf(object)
-	if pod, known := r.pods.Get(key); known {
-		return pod
-	}
-	pod := workloadOf(object)
-	if pod != nil {
-		kind := corev1.ObjectReference{Kind: "Pod"}
-		pod = &workload{object: kind, owner: owner, running: true, images: pod.images, secrets: pod.secrets}
-	}
-	r.pods.Add(key, pod)
-	return pod
-}
-
-func imagesAndSecretsOf(pod *unstructured.Unstructured) string {
-	var key strings.Builder
-	for _, field := range []string{"containers", "initContainers", "imagePullSecrets"} {
-		value, _, _ := unstructured.NestedFieldNoCopy(pod.Object, "spec", field)
-		// The library's own values have no types.
-		items, _ := value.([]any)
-		for _, item := range items {
-			fields, _ := item.(map[string]any)
-			fmt.Fprintln(&key, fields["name"], fields["image"])
-		}
-	}
-	return key.String()
-}
-
-// workloadsAndRevisions returns the workloads that no other has made, in a fixed order, and the revisions and pods of each.
-func (c *Controller) workloadsAndRevisions() (tops []*workload, revisions map[types.UID][]*workload) {
+// workloadTree returns the workloads that no other has made, and the revisions and pods of each. Both are
+// in a fixed order: the latest revision comes first, and the pods last.
+func (c *Controller) workloadTree() (roots []*workload, children map[types.UID][]*workload) {
 	owned := map[*workload]bool{}
 	ownerOf := map[types.UID]types.UID{}
 	for _, view := range c.views.workloads {
@@ -65,71 +20,79 @@ func (c *Controller) workloadsAndRevisions() (tops []*workload, revisions map[ty
 			switch {
 			case w == nil:
 			case w.owner == "":
-				tops = append(tops, w)
+				roots = append(roots, w)
 			default:
 				owned[w] = true
 				ownerOf[w.object.UID] = w.owner
 			}
 		}
 	}
-	revisions = map[types.UID][]*workload{}
+	children = map[types.UID][]*workload{}
 	for w := range owned {
-		top := cmp.Or(ownerOf[w.owner], w.owner)
-		revisions[top] = append(revisions[top], w)
+		root := cmp.Or(ownerOf[w.owner], w.owner)
+		children[root] = append(children[root], w)
 	}
-	slices.SortFunc(tops, func(a, b *workload) int {
+
+	for _, siblings := range children {
+		slices.SortFunc(siblings, func(a, b *workload) int {
+			return cmp.Or(cmp.Compare(b.revision, a.revision), slices.Compare(a.secrets, b.secrets))
+		})
+	}
+	slices.SortFunc(roots, func(a, b *workload) int {
 		return cmp.Or(
 			cmp.Compare(a.object.Namespace, b.object.Namespace),
 			cmp.Compare(a.object.Name, b.object.Name),
 			cmp.Compare(a.object.UID, b.object.UID),
 		)
 	})
-	return tops, revisions
+	return roots, children
 }
 
-// earlier gives what a workload's pods, its revisions that still run, and its last two add to it.
-func earlier(w *workload, revisions []*workload) (added []*workload) {
-	slices.SortFunc(revisions, func(a, b *workload) int {
-		return cmp.Or(cmp.Compare(b.revision, a.revision), slices.Compare(a.secrets, b.secrets))
-	})
+// extraImages gives the images that a workload's pods, its revisions that still run, and its last two
+// add to it. Each comes as a copy of the workload, since it may be pulled in another way.
+func extraImages(root *workload, children []*workload) (extras []*workload) {
 	seen := map[string]bool{}
-	for _, m := range w.images {
+	for _, m := range root.images {
 		seen[m.Reference] = !m.inferred
 	}
-	for _, running := range []bool{true, false} {
-		for i, r := range revisions {
-			if r.running != running || !running && i >= 2 {
-				continue
-			}
-			if old := revised(w, r, seen); len(old.images) > 0 {
-				added = append(added, old)
-			}
+	add := func(child *workload) {
+		if extra := pulledAs(child, root, seen); len(extra.images) > 0 {
+			extras = append(extras, extra)
 		}
 	}
-	return added
+	// What runs comes first, so that an image that is in use does not pass for a previous one.
+	for _, child := range children {
+		if child.running {
+			add(child)
+		}
+	}
+	for _, child := range children[:min(len(children), keptRevisions)] {
+		add(child)
+	}
+	return extras
 }
 
-// revised is w as the revision or pod r has it, with only the images that have not been seen. It marks those as seen.
-func revised(w, r *workload, seen map[string]bool) *workload {
-	old := *w
-	old.images = nil
-	if r.object.Kind != "Pod" {
-		old.secrets = r.secrets
-		old.account = r.account
-		old.placement.Terms = r.placement.Terms
-	} else if len(r.secrets) > 0 { // Admission may have injected these too.
-		old.secrets = r.secrets
+// pulledAs is the root as a revision or pod has it, with only the images that have not been seen. It marks those as seen.
+func pulledAs(child, root *workload, seen map[string]bool) *workload {
+	w := *root
+	w.images = nil
+	if child.object.Kind != "Pod" {
+		w.secrets = child.secrets
+		w.account = child.account
+		w.placement.Terms = child.placement.Terms
+	} else if len(child.secrets) > 0 {
+		w.secrets = child.secrets
 	}
-	for _, m := range r.images {
+	for _, m := range child.images {
 		if seen[m.Reference] || m.inferred {
 			continue
 		}
 		seen[m.Reference] = true
-		if !r.running {
-			m.previous = true
+		if !child.running {
+			m.unused = true
 			m.where = "the previous revision's " + m.where
 		}
-		old.images = append(old.images, m)
+		w.images = append(w.images, m)
 	}
-	return &old
+	return &w
 }

@@ -57,6 +57,7 @@ func (c *Controller) reportOnDeclarations(statuses map[warmers.Key]warmers.Statu
 			status.stop()
 		}
 		c.writeStatus(d, status)
+		c.resumeIncidents(d)
 		for _, image := range list.Images {
 			c.announceRecovery(d.object, image)
 		}
@@ -131,6 +132,7 @@ func (c *Controller) writeStatus(d declaration, status warmListStatus) {
 	err := c.client.Patch(c.ctx, warmLists, d.object.Namespace, d.object.Name, sameObject, k8s.Set("/status", status))
 	if err != nil && !apierrors.IsNotFound(err) && c.ctx.Err() == nil {
 		c.Log.Warn("a WarmList's status could not be written", "list", d.object.Name, "cause", err)
+		c.statusErr = err
 		c.reportDue.Store(true)
 	}
 }

@@ -33,6 +33,8 @@ type workload struct {
 	// account is the service account, and is empty for a custom kind.
 	account   string
 	placement placement.Pod
+	// podSecrets are those of the workload's running pods, once discovery has looked at them.
+	podSecrets [][]string
 }
 
 func apps(resource string) k8s.Resource {

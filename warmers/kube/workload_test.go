@@ -50,8 +50,8 @@ func TestRevisionThatStillRunsIsKeptBehindTwoBadOnes(t *testing.T) {
 		return &workload{revision: n, running: running, images: []mention{{Image: image}}}
 	}
 	var got []string
-	revisions := []*workload{revision(1, false), revision(2, true), revision(3, false), revision(4, true)}
-	for _, w := range earlier(revision(4, false), revisions) {
+	revisions := []*workload{revision(4, true), revision(3, false), revision(2, true), revision(1, false)}
+	for _, w := range extraImages(revision(4, false), revisions) {
 		got = append(got, w.images[0].where+w.images[0].Reference)
 	}
 	require.Equal(t, []string{"v2", "the previous revision's v3"}, got)

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -173,4 +174,18 @@ func TestReportNamesTheRegistriesThatReachTheMirror(t *testing.T) {
 
 	n.api.Delete("nodemirrors", "", nodeName)
 	n.awaitNodeMirror(mirrorDown)
+}
+
+func TestOldReportIsConfirmed(t *testing.T) {
+	n := newNodeInDaemonSet(t)
+	n.start()
+	report := n.awaitNodeMirror(proven)
+	report.Confirmed.Time = time.Now().Add(-time.Hour)
+	content, err := json.Marshal(report)
+	require.NoError(t, err)
+	n.api.Apply(fmt.Sprintf(`{apiVersion: larder.dev/v1alpha1, kind: NodeMirror, metadata: {name: %s}, report: %s}`,
+		nodeName, content))
+	rig.Eventually(t, "the time is renewed", func() bool {
+		return time.Since(n.awaitNodeMirror(proven).Confirmed.Time) < time.Hour/2
+	})
 }

@@ -2,28 +2,30 @@ package agent
 
 import (
 	"context"
-	"reflect"
 	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/larder/larder/internal/pause"
 	"github.com/larder/larder/warmers/kube/internal/k8s"
 )
 
-// keepReporting writes the node's NodeMirror when the state changes, and never while it stays.
+// keepReporting writes the node's NodeMirror when the state changes, and confirms it now and then.
 func (a *Agent) keepReporting(ctx context.Context) {
-	stored := k8s.Watch(ctx, a.client, k8s.Query{Resource: k8s.NodeMirrors, Name: a.Node}, k8s.NodeReportOf, func() {})
+	view := k8s.Watch(ctx, a.client, k8s.Query{Resource: k8s.NodeMirrors, Name: a.Node}, k8s.NodeReportOf, func() {})
 	var tried k8s.NodeReport
 	var again time.Time
 	for pause.For(ctx, a.every.poll) {
 		n, known := a.thisNode()
 		report := a.report()
-		// Until the first proof, what the previous agent reported is the better guess.
-		if !known || !stored.Synced() || report.State == string(starting) {
+		// Until the first proof, the previous agent's report is the better guess. A node that is not ready is the server's.
+		if !known || !view.Synced() || report.State == string(starting) || n.placement.NotReady {
 			continue
 		}
-		isStored := reflect.DeepEqual(stored.Items(), []k8s.NodeReport{report})
-		// The write may have failed, or the mirror may hold the agent to be gone and have written over it.
-		tooSoon := reflect.DeepEqual(report, tried) && time.Now().Before(again)
+		stored := view.Get(a.Node)
+		isStored := report.Same(stored) && time.Since(stored.Confirmed.Time) < k8s.ConfirmEvery
+		// The write may have failed, or the server may hold the agent to be gone and have written over it.
+		tooSoon := report.Same(tried) && time.Now().Before(again)
 		if isStored || tooSoon {
 			continue
 		}
@@ -38,6 +40,7 @@ func (a *Agent) keepReporting(ctx context.Context) {
 func (a *Agent) report() k8s.NodeReport {
 	c := a.condition.Load()
 	report := k8s.NodeReport{Node: a.Node, State: string(c.state), Message: c.message, Fix: c.fix, FromAgent: true}
+	report.Confirmed = metav1.Now()
 	if e := a.entries.Load(); e != nil {
 		report.Registries = e.mirrored
 		report.Bypassing = e.bypassing

@@ -70,12 +70,15 @@ groups:
         labels: {severity: critical}
         annotations: {summary: "No replica of Larder answers, so pulls depend on their registries"}
       - alert: LarderAgentMissing
-        expr: max by (state) (larder_nodes{state=~"NoAgent|Tainted|NotSelected|Starting"}) > 0
+        expr: max by (state) (larder_nodes{state=~"NoAgent|Tainted|NotSelected|Starting|Silent"}) > 0
         for: 15m
         labels: {severity: warning}
         annotations: {summary: "{{ $value }} nodes have no working agent: {{ $labels.state }}"}
       - alert: LarderWorkloadsAtRisk
-        expr: max by (workload_namespace, cause) (larder_workloads_at_risk{cause!="node-without-mirror"}) > 0
+        # A node that has no mirror at all has its own alert, or is meant to be so.
+        expr: >-
+          max by (workload_namespace, cause) (larder_workloads_at_risk{cause!="node-without-mirror"}
+          or (larder_workloads_at_risk unless on () larder_nodes{state!~"Proven|Static|Ignored|NotReady"})) > 0
         for: 30m
         labels: {severity: warning}
         annotations: {summary: "Workloads in {{ $labels.workload_namespace }} would not start in a registry outage: {{ $labels.cause }}"}

@@ -68,6 +68,7 @@ spec:
       additionalPrinterColumns:
         - {name: State, type: string, jsonPath: .report.state}
         - {name: Message, type: string, jsonPath: .report.message}
+        - {name: Confirmed, type: date, priority: 1, jsonPath: .report.confirmed}
         - {name: Fix, type: string, priority: 1, jsonPath: .report.fix}
       schema:
         openAPIV3Schema:
@@ -80,7 +81,8 @@ spec:
                 state: {type: string}
                 message: {type: string}
                 fix: {type: string}
-                fromAgent: {description: "Whether the node's agent wrote this, and not the mirror.", type: boolean}
+                fromAgent: {description: "Whether the node's agent wrote this, and not the server.", type: boolean}
+                confirmed: {description: When the agent last wrote this. It does so every 5 minutes., type: string, format: date-time}
                 registries: {description: Those whose entry on the node names the mirror., type: array, items: {type: string}}
                 bypassing: {description: Those whose entry does not., type: array, items: {type: string}}
 {{- end }}

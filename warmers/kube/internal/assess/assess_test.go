@@ -3,9 +3,11 @@ package assess
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/yaml"
 
@@ -25,12 +27,16 @@ func podOf(t *testing.T, spec string) (pod corev1.PodSpec) {
 }
 
 func TestEachNodeHasItsState(t *testing.T) {
+	now := time.Now()
+	confirmed := func(node, state string, ago time.Duration) k8s.NodeReport {
+		return k8s.NodeReport{Node: node, State: state, FromAgent: true, Confirmed: metav1.NewTime(now.Add(-ago))}
+	}
 	linux := labels.Set{"os": "linux"}
 	down := node("down", linux)
 	down.NotReady = true
 	nodes := []Node{
 		node("proven", linux), node("upgrading", linux), node("unset", linux), node("new", linux),
-		node("crashing", linux), down,
+		node("crashing", linux), down, node("cut-off", linux),
 		node("cordoned", linux, corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}),
 		node("gpu", linux, corev1.Taint{Key: "gpu", Effect: corev1.TaintEffectNoSchedule}),
 		node("windows", nil), node("by-hand", labels.Set{Label: "static"}), node("ignored", labels.Set{Label: "ignore"}),
@@ -40,15 +46,19 @@ func TestEachNodeHasItsState(t *testing.T) {
 		Pods: []AgentPod{
 			{Node: "proven", Running: true}, {Node: "unset", Running: true}, {Node: "new", Running: true},
 			{Node: "upgrading", Running: true}, {Node: "upgrading"}, {Node: "down", Running: true},
-			{Node: "crashing", Name: "agent-1", Trouble: "CrashLoopBackOff"},
+			{Node: "crashing", Name: "agent-1", Trouble: "CrashLoopBackOff"}, {Node: "cut-off", Running: true},
 		},
-		Reports: []k8s.NodeReport{{Node: "unset", State: "MirrorNotUsed", FromAgent: true}, {Node: "new", State: "NoAgent"}},
+		Reports: []k8s.NodeReport{
+			confirmed("unset", "MirrorNotUsed", 0),
+			confirmed("cut-off", k8s.Proven, 12*time.Minute),
+			{Node: "new", State: "NoAgent"},
+		},
 	}
 	for _, name := range []string{"proven", "upgrading", "crashing", "down"} {
-		agents.Reports = append(agents.Reports, k8s.NodeReport{Node: name, State: k8s.Proven, FromAgent: true})
+		agents.Reports = append(agents.Reports, confirmed(name, k8s.Proven, 6*time.Minute))
 	}
 
-	report := NewBuilder(NodeStates(nodes, agents), false).Report(nil)
+	report := NewBuilder(NodeStates(nodes, agents, now), false).Report(nil)
 	states := map[string]string{}
 	for _, n := range report.Nodes {
 		states[n.Name] = n.State
@@ -56,11 +66,11 @@ func TestEachNodeHasItsState(t *testing.T) {
 	require.Equal(t, map[string]string{
 		"proven": "Proven", "upgrading": "Proven", "unset": "MirrorNotUsed", "new": "Starting", "crashing": "NoAgent",
 		"down": "NotReady", "cordoned": "NoAgent", "gpu": "Tainted", "windows": "NotSelected",
-		"by-hand": "Static", "ignored": "Ignored",
+		"by-hand": "Static", "ignored": "Ignored", "cut-off": "Silent",
 	}, states)
 	require.Contains(t, report.Nodes[4].Detail, "agent-1 does not run: CrashLoopBackOff")
-	require.Equal(t, coverage.Summary{State: coverage.AtRisk, Nodes: 9, NodesUsingMirror: 3}, report.Summary)
-	require.Equal(t, "AgentOff", NodeStates(nodes[:1], Agents{})[0].Report.State)
+	require.Equal(t, coverage.Summary{State: coverage.AtRisk, Nodes: 10, NodesUsingMirror: 3}, report.Summary)
+	require.Equal(t, "AgentOff", NodeStates(nodes[:1], Agents{}, now)[0].Report.State)
 }
 
 func TestOnlyNodesThatAPodFitsPutItAtRisk(t *testing.T) {
@@ -100,7 +110,7 @@ func TestOnlyNodesThatAPodFitsPutItAtRisk(t *testing.T) {
 
 func TestRollbackImageIsNamedButIsNoRisk(t *testing.T) {
 	b := NewBuilder(nil, false)
-	b.Add(corev1.ObjectReference{Name: "web"}, placement.Pod{}, []Image{{Reference: "else.test/app:v1", Previous: true}})
+	b.Add(corev1.ObjectReference{Name: "web"}, placement.Pod{}, []Image{{Reference: "else.test/app:v1", Unused: true}})
 	want := coverage.Workload{Name: "web", Protected: true, Images: []string{"else.test/app:v1"}}
 	require.Equal(t, []coverage.Workload{want}, b.Report(nil).Workloads)
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/larder/larder/internal/coverage"
+	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/warmers"
 	"github.com/larder/larder/warmers/kube/internal/k8s"
 	"github.com/larder/larder/warmers/preflight"
@@ -16,8 +17,8 @@ type Image struct {
 	Reference string
 	// Invalid says why the reference is malformed.
 	Invalid string
-	// Previous is set if no pod needs it, short of a rollback.
-	Previous bool
+	// Unused is set if no pod needs it, short of a rollback.
+	Unused bool
 	// NamesMirror is set if the workload pulls it by the mirror's own name.
 	NamesMirror bool
 	// Mirrored is set if its registry is an upstream, and Selected if discovery takes its workload in.
@@ -25,6 +26,8 @@ type Image struct {
 	// Status is zero unless a list has the image. ListErr may then say why.
 	Status  warmers.ImageStatus
 	ListErr error
+	// Lacks has the platforms of nodes for which the image, though warm, has nothing.
+	Lacks []oci.Platform
 	// SecretErr is the failure of one of the workload's pull secrets.
 	SecretErr *k8s.SecretError
 	// UnreadableAccount says why the service account's pull secrets are not known.
@@ -40,6 +43,8 @@ func (i Image) registry() string {
 func (i Image) rechecking() bool {
 	return i.Status.State == warmers.Warming && i.Status.HeldDigest != ""
 }
+
+const mendPlatform = "build the image for that platform, or keep the workload off those nodes with a node selector"
 
 // risk says why the mirror could not serve the image with its upstream off. It has no cause if it could.
 func (i Image) risk(namespace string) coverage.Risk {
@@ -82,6 +87,8 @@ func (i Image) risk(namespace string) coverage.Risk {
 	case s.Verdict == preflight.NoSpace:
 		return because(coverage.OverBudget, s.Detail,
 			"raise discovery.budget or the size of the cache, or add the image to a WarmList")
+	case s.Verdict == preflight.PlatformMissing:
+		return because(coverage.PlatformMissing, s.Detail, mendPlatform)
 	case s.Verdict.Broken():
 		return because(coverage.GoneUpstream, string(s.Verdict)+": "+s.Detail,
 			"push the image again, correct the reference, or load a copy with larder cache import")

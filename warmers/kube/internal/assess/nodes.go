@@ -3,6 +3,7 @@ package assess
 
 import (
 	"fmt"
+	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 
@@ -30,14 +31,14 @@ const (
 	stateNotSelected = "NotSelected"
 	stateTainted     = "Tainted"
 	stateNoAgent     = "NoAgent"
+	stateSilent      = "Silent"
 	stateStarting    = "Starting"
 )
 
 // Node is one of the cluster's.
 type Node struct {
 	placement.Node
-	UID      types.UID
-	NotReady bool
+	UID types.UID
 }
 
 // AgentPod is a pod of the node agent.
@@ -60,7 +61,7 @@ type Agents struct {
 type NodeState struct {
 	Node   Node
 	Report k8s.NodeReport
-	// HasAgent is set if an agent runs there, and so keeps the node's NodeMirror.
+	// HasAgent is set if an agent runs there and keeps the node's NodeMirror.
 	HasAgent bool
 }
 
@@ -78,7 +79,7 @@ func (s NodeState) mirrors(registry string) bool {
 }
 
 // NodeStates gives each node its agent's report, or else the reason why it has no agent.
-func NodeStates(nodes []Node, agents Agents) []NodeState {
+func NodeStates(nodes []Node, agents Agents, now time.Time) []NodeState {
 	pods := map[string]AgentPod{}
 	for _, pod := range agents.Pods {
 		// In an upgrade a node has two.
@@ -102,6 +103,13 @@ func NodeStates(nodes []Node, agents Agents) []NodeState {
 			state.Report = k8s.NodeReport{State: stateNotReady, Message: "the node is not ready"}
 		case !pod.Running:
 			state.Report = withoutAgent(node, pod, agents.Placement)
+		case isSilent(state.Report, now):
+			state.HasAgent = false
+			state.Report = k8s.NodeReport{
+				State:   stateSilent,
+				Message: "the agent runs, but has stopped reporting",
+				Fix:     "read the agent's log; if it cannot reach the API server's Service, look at kube-proxy",
+			}
 		case !state.Report.FromAgent:
 			state.Report = k8s.NodeReport{
 				State:   stateStarting,
@@ -113,6 +121,12 @@ func NodeStates(nodes []Node, agents Agents) []NodeState {
 		states[i] = state
 	}
 	return states
+}
+
+// isSilent reports whether an agent has missed two confirmations. What keeps it from the API may keep it from the mirror.
+func isSilent(report k8s.NodeReport, now time.Time) bool {
+	overdue := now.Sub(report.Confirmed.Time) > 2*k8s.ConfirmEvery+time.Minute
+	return report.State == stateSilent || report.FromAgent && overdue
 }
 
 const orByHand = "; or configure the node with larder hosts, and label it " + Label + "=" + static

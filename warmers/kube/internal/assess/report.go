@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/larder/larder/internal/coverage"
+	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/warmers/kube/internal/placement"
 )
 
@@ -15,6 +16,8 @@ type Builder struct {
 	report coverage.Report
 	nodes  []NodeState
 	last   corev1.ObjectReference
+	// onPlatform has the nodes that count, by their platform.
+	onPlatform map[oci.Platform][]*NodeState
 	// without has, for each registry, the nodes that count and do not send it to the mirror.
 	without map[string][]*NodeState
 	// risks remembers the search of those nodes, since most workloads are placed alike.
@@ -30,11 +33,12 @@ func NewBuilder(nodes []NodeState, nodesUnseen bool) *Builder {
 	b := &Builder{
 		report:      coverage.Report{Nodes: []coverage.Node{}, Workloads: []coverage.Workload{}},
 		nodes:       nodes,
+		onPlatform:  map[oci.Platform][]*NodeState{},
 		without:     map[string][]*NodeState{},
 		risks:       map[placedRegistry]coverage.Risk{},
 		nodesUnseen: nodesUnseen,
 	}
-	for _, s := range nodes {
+	for i, s := range nodes {
 		b.report.Nodes = append(b.report.Nodes, coverage.Node{
 			Name:   s.Node.Name(),
 			State:  s.Report.State,
@@ -44,6 +48,8 @@ func NewBuilder(nodes []NodeState, nodesUnseen bool) *Builder {
 		})
 		if s.counts() {
 			b.report.Summary.Nodes++
+			platform := placement.PlatformOf(s.Node.Labels)
+			b.onPlatform[platform] = append(b.onPlatform[platform], &nodes[i])
 		}
 		if s.usesMirror() {
 			b.report.Summary.NodesUsingMirror++
@@ -65,11 +71,14 @@ func (b *Builder) Add(object corev1.ObjectReference, pod placement.Pod, images [
 	w := &b.report.Workloads[len(b.report.Workloads)-1]
 	for _, image := range images {
 		w.Images = append(w.Images, image.Reference)
-		if image.Previous {
+		if image.Unused {
 			continue
 		}
 		b.rechecking = b.rechecking || image.rechecking()
 		risk := image.risk(object.Namespace)
+		if risk.Cause == "" {
+			risk = b.platformRisk(pod, image)
+		}
 		if risk.Cause == "" && !image.NamesMirror {
 			b.needsNodes = true
 			risk = b.nodeRisk(pod, image.registry())
@@ -81,6 +90,24 @@ func (b *Builder) Add(object corev1.ObjectReference, pod placement.Pod, images [
 			w.Risks = append(w.Risks, risk)
 		}
 	}
+}
+
+// platformRisk has no cause if the image has the platform of every node that the pod could run on.
+func (b *Builder) platformRisk(pod placement.Pod, image Image) coverage.Risk {
+	for _, platform := range image.Lacks {
+		for _, s := range b.onPlatform[platform] {
+			if pod.Fits(s.Node.Node) {
+				detail := fmt.Sprintf("it may run on %s, and the image has nothing for %s", s.Node.Name(), platform)
+				return coverage.Risk{
+					Cause:  coverage.PlatformMissing,
+					Image:  image.Reference,
+					Detail: detail,
+					Fix:    mendPlatform,
+				}
+			}
+		}
+	}
+	return coverage.Risk{}
 }
 
 // nodeRisk has no cause if every node that the pod could run on sends the registry to the mirror.

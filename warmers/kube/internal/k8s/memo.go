@@ -35,7 +35,7 @@ type answer[T any] struct {
 
 // NewMemo returns one whose answers last for life.
 func NewMemo[T any](life time.Duration) *Memo[T] {
-	answers := bounded.NewLRU[Name, answer[T]](10_000)
+	answers := bounded.NewLRU[Name, answer[T]](50_000)
 	return &Memo[T]{life: life, answers: answers}
 }
 
@@ -69,6 +69,9 @@ func (m *Memo[T]) Expire(name Name) {
 		m.answers.Add(name, last)
 	}
 }
+
+// Has reports whether there has been any answer.
+func (m *Memo[T]) Has(name Name) bool { return m.answers.Contains(name) }
 
 // Last returns the last answer, however old, or the zero value.
 func (m *Memo[T]) Last(name Name) (T, error) {

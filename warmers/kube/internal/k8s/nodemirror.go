@@ -2,14 +2,16 @@ package k8s
 
 import (
 	"context"
+	"reflect"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
 
-// NodeMirrors has an object for each node, under the node's name. The node's agent writes it, or else the mirror.
+// NodeMirrors has an object for each node, under the node's name. The node's agent writes it, or else the server.
 var NodeMirrors = Resource{Group: "larder.dev", Version: "v1alpha1", Resource: "nodemirrors"}
 
 // Proven is the state of a node whose runtime has been seen to pull through the mirror.
@@ -24,11 +26,22 @@ type NodeReport struct {
 	State   string `json:"state"`
 	Message string `json:"message,omitempty"`
 	Fix     string `json:"fix,omitempty"`
-	// FromAgent is false if the mirror has written the report, for a node without an agent.
+	// FromAgent is false if the server has written the report, for a node without an agent.
 	FromAgent bool `json:"fromAgent,omitempty"`
+	// Confirmed is when the agent last wrote the report, which it does every [ConfirmEvery].
+	Confirmed metav1.Time `json:"confirmed,omitzero"`
 	// Registries have an entry that names the mirror, and Bypassing one that does not.
 	Registries []string `json:"registries,omitempty"`
 	Bypassing  []string `json:"bypassing,omitempty"`
+}
+
+// ConfirmEvery is rare, since each node of a large cluster writes.
+const ConfirmEvery = 5 * time.Minute
+
+// Same reports whether two reports differ at most in their time.
+func (r NodeReport) Same(other NodeReport) bool {
+	other.Confirmed = r.Confirmed
+	return reflect.DeepEqual(r, other)
 }
 
 // Sends reports whether the node's entries send the pulls of a registry to the mirror.

@@ -42,6 +42,14 @@ type extracted[T any] struct {
 // DeepCopyObject need not go deep, since nobody changes the value.
 func (d *extracted[T]) DeepCopyObject() runtime.Object { return new(*d) }
 
+// sameAs lets a value say for itself which of its changes matter.
+func (d *extracted[T]) sameAs(other *extracted[T]) bool {
+	if value, decides := any(d.value).(interface{ Same(T) bool }); decides {
+		return value.Same(other.value)
+	}
+	return reflect.DeepEqual(d.value, other.value)
+}
+
 // extractFrom runs on the informer's goroutines, where a panic would end the process.
 func extractFrom[T any](object *unstructured.Unstructured, extract func(*unstructured.Unstructured) T) *extracted[T] {
 	d := &extracted[T]{ObjectMeta: metav1.ObjectMeta{
@@ -116,7 +124,7 @@ func Watch[T any](
 		AddFunc:    func(any) { changed() },
 		DeleteFunc: func(any) { changed() },
 		UpdateFunc: func(before, after any) {
-			if !reflect.DeepEqual(before.(*extracted[T]).value, after.(*extracted[T]).value) {
+			if !before.(*extracted[T]).sameAs(after.(*extracted[T])) {
 				changed()
 			}
 		},

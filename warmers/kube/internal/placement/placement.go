@@ -14,7 +14,8 @@ type Node struct {
 	// Labels include [NameField].
 	Labels labels.Set
 	// Taints are those that keep pods away.
-	Taints []corev1.Taint
+	Taints   []corev1.Taint
+	NotReady bool
 }
 
 // NodeOf keeps what placement needs of a node.
@@ -23,6 +24,11 @@ func NodeOf(node corev1.Node) Node {
 	for _, taint := range node.Spec.Taints {
 		if taint.Effect != corev1.TaintEffectPreferNoSchedule {
 			n.Taints = append(n.Taints, corev1.Taint{Key: taint.Key, Value: taint.Value, Effect: taint.Effect})
+		}
+	}
+	for _, condition := range node.Status.Conditions {
+		if condition.Type == corev1.NodeReady {
+			n.NotReady = condition.Status != corev1.ConditionTrue
 		}
 	}
 	return n

@@ -17,6 +17,10 @@ func TestPlatformsAreNarrowedByWhereAPodMayRun(t *testing.T) {
 		return labels.Set{corev1.LabelOSStable: system, corev1.LabelArchStable: architecture, "pool": pool}
 	}
 	nodes := []labels.Set{node("linux", "amd64", "a"), node("linux", "arm64", "b"), node("windows", "amd64", "c")}
+	pools := Pools{}
+	for _, n := range nodes {
+		pools.Add(n)
+	}
 	affinity := `affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: ` +
 		`{nodeSelectorTerms: [{matchExpressions: [%s]}]}}}`
 	for spec, want := range map[string]string{
@@ -31,7 +35,7 @@ func TestPlatformsAreNarrowedByWhereAPodMayRun(t *testing.T) {
 		var pod corev1.PodSpec
 		require.NoError(t, yaml.UnmarshalStrict([]byte(spec), &pod))
 		p := TermsOf(pod)
-		platforms := p.Platforms([]oci.Platform{PlatformOf(nodes[0])}, nodes)
-		require.Equal(t, want, fmt.Sprint(platforms, p.Certain(nodes)), spec)
+		platforms := p.Platforms([]oci.Platform{PlatformOf(nodes[0])}, pools)
+		require.Equal(t, want, fmt.Sprint(platforms, p.Certain(pools)), spec)
 	}
 }

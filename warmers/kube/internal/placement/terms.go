@@ -88,9 +88,18 @@ func PlatformOf(node labels.Set) oci.Platform {
 	return oci.PlatformOf(v1.Platform{OS: node[corev1.LabelOSStable], Architecture: node[corev1.LabelArchStable]})
 }
 
+// Pools are the labels of the nodes, by their platform. A search can then pass over a platform that it has found.
+type Pools map[oci.Platform][]labels.Set
+
+// Add puts a node into its pool.
+func (p Pools) Add(node labels.Set) {
+	platform := PlatformOf(node)
+	p[platform] = append(p[platform], node)
+}
+
 // Platforms are the configured ones and the nodes' that a pod could run on. If that is
 // none, as for a node pool that is scaled to zero, they are those that it asks for.
-func (p Terms) Platforms(configured []oci.Platform, nodes []labels.Set) (names []string) {
+func (p Terms) Platforms(configured []oci.Platform, pools Pools) (names []string) {
 	if len(configured) == 0 {
 		return []string{"all"}
 	}
@@ -100,12 +109,9 @@ func (p Terms) Platforms(configured []oci.Platform, nodes []labels.Set) (names [
 			names = append(names, platform.String())
 		}
 	}
-	seen := map[[2]string]bool{}
-	for _, node := range nodes {
-		kind := [2]string{node[corev1.LabelOSStable], node[corev1.LabelArchStable]}
-		if !seen[kind] && PlatformOf(node).Real() && p.admits(node, false) {
-			seen[kind] = true
-			names = append(names, PlatformOf(node).String())
+	for platform, nodes := range pools {
+		if platform.Real() && !slices.Contains(names, platform.String()) && p.admitsAny(nodes) {
+			names = append(names, platform.String())
 		}
 	}
 	if len(names) == 0 {
@@ -121,7 +127,10 @@ func (p Terms) Platforms(configured []oci.Platform, nodes []labels.Set) (names [
 }
 
 // Certain reports whether the pod's platforms are more than a guess.
-func (p Terms) Certain(nodes []labels.Set) bool {
-	admitted := func(node labels.Set) bool { return p.admits(node, false) }
-	return len(p.named(corev1.LabelArchStable)) > 0 || slices.ContainsFunc(nodes, admitted)
+func (p Terms) Certain(pools Pools) bool {
+	return len(p.named(corev1.LabelArchStable)) > 0 || slices.ContainsFunc(slices.Collect(maps.Values(pools)), p.admitsAny)
+}
+
+func (p Terms) admitsAny(nodes []labels.Set) bool {
+	return slices.ContainsFunc(nodes, func(node labels.Set) bool { return p.admits(node, false) })
 }
