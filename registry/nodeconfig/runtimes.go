@@ -48,6 +48,10 @@ func containerd(t target) (Plan, error) {
 			"From 2.1 it ignores a list of folders, which is the default from 2.2.",
 	}}
 
+	// containerd takes this name of Docker Hub, which many charts use, for another registry.
+	if slices.Contains(t.hosts, oci.DockerHub) {
+		t.hosts = append(t.hosts, "registry-1.docker.io")
+	}
 	if t.CatchAll {
 		t.hosts = append(t.hosts, "_default")
 	}
