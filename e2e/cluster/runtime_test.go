@@ -21,14 +21,10 @@ func TestAgentSaysWhenTheRuntimeIgnoresIt(t *testing.T) {
 		eventually(t, "Server:", node1.command("ctr", "version")...)
 	}
 	t.Cleanup(func() { configure(string(config)) })
-	r := install(newNamespace(t, "ignored"), "nodeAgent: {enabled: true}")
+	install(newNamespace(t, "ignored"), "nodeAgent: {enabled: true}")
 	node1.awaitAgent(t, "Proven")
 
-	// The agent proves again when the mirror comes back.
-	r.kubectl("scale", "statefulset/larder", "--replicas=0")
 	configure(strings.Replace(string(config), "config_path =", "# config_path =", 1))
-	node1.awaitAgent(t, "MirrorDown")
-	r.kubectl("scale", "statefulset/larder", "--replicas=1")
 	node1.awaitAgent(t, "MirrorNotUsed")
 	namespace{t, "default"}.awaitEvent("node1", "MirrorNotUsed", "config_path")
 	eventually(t, "set config_path to exactly", "kubectl", "get", "nodemirror", node1.name(), "-o", "wide")

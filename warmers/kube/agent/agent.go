@@ -156,7 +156,7 @@ func (a *Agent) Run(ctx context.Context) error {
 	if ctx.Err() != nil {
 		return a.runtime.Close()
 	}
-	_ = a.Adopt() // It is tried again with each write, where a failure shows.
+	_ = a.adopt() // It is tried again with each write, where a failure shows.
 
 	stopWatching := a.watchAccount(ctx)
 	defer stopWatching()

@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"bytes"
 	"os"
 	"path"
 	"path/filepath"
@@ -26,10 +25,13 @@ func (a *Agent) readHosts(registry string) []byte {
 
 func (a *Agent) readEntries(mirror string) entries {
 	e := entries{mirror: mirror}
+	// Only a line that begins so counts, and not one that is commented out.
+	address := regexp.QuoteMeta(path.Base(mirror))
+	setting := regexp.MustCompile(`(?m)^\s*(\[host\.|server\s*=\s*)["'](https?://)?` + address + `["'/]`)
 	folders, _ := os.ReadDir(a.Dir) // It has just been written to.
 	for _, folder := range folders {
 		registry := folder.Name()
-		namesMirror := bytes.Contains(a.readHosts(registry), []byte("//"+path.Base(mirror)))
+		namesMirror := setting.Match(a.readHosts(registry))
 		switch {
 		case registry == oci.ProbeHost || !folder.IsDir():
 		case registry == "_default" && namesMirror:

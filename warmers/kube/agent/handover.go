@@ -3,9 +3,11 @@ package agent
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/gofrs/flock"
@@ -37,8 +39,20 @@ func (a *Agent) takeTurn(ctx context.Context) (release func()) {
 	return func() { _ = lock.Unlock() }
 }
 
-// Adopt takes over the files that wait for an agent, or that one of an earlier release keeps.
-func (a *Agent) Adopt() error { return a.changeOwner(a.install, a.Hosts.Agent) }
+// Prepare is what must succeed before the previous agent is stopped. It refuses
+// to exchange a mirror that answers for one that does not, and then takes over the files.
+func (a *Agent) Prepare(ctx context.Context) error {
+	present, next := a.mirrorInFiles(), a.Hosts.Mirror
+	if present != "" && next != "" && next != present {
+		if err := a.probeAny(ctx, next, probesAfterMiss); err != nil && a.probe(ctx, present) == nil {
+			return fmt.Errorf("--mirror does not answer, while the node's present mirror %s does: %w", present, err)
+		}
+	}
+	return a.adopt()
+}
+
+// adopt takes over the files that wait for an agent, or that one of an earlier release keeps.
+func (a *Agent) adopt() error { return a.changeOwner(a.install, a.Hosts.Agent) }
 
 // handOver leaves the files to the next agent, or removes them if none will come.
 func (a *Agent) handOver(ctx context.Context) error {
@@ -84,8 +98,22 @@ func (a *Agent) hasSuccessor(ctx context.Context) bool {
 	if namespace.DeletionTimestamp != nil {
 		return false
 	}
+	next := set.Spec.Template.Spec
 	n, known := a.thisNode()
-	return !known || placement.OfDaemonSet(set.Spec.Template.Spec).Fits(n.placement)
+	return a.keepsFolder(next) && (!known || placement.OfDaemonSet(next).Fits(n.placement))
+}
+
+// keepsFolder reports whether a pod has this agent's folder. If it has another, it will never see these files.
+func (a *Agent) keepsFolder(pod corev1.PodSpec) bool {
+	for _, container := range pod.Containers {
+		isOurs := func(m corev1.VolumeMount) bool {
+			return strings.HasPrefix(a.Dir+"/", filepath.Clean(m.MountPath)+"/")
+		}
+		if slices.ContainsFunc(container.VolumeMounts, isOurs) {
+			return true
+		}
+	}
+	return false
 }
 
 // changeOwner replaces the mark of one owner's files.

@@ -35,7 +35,8 @@ func newNodeInDaemonSet(t *testing.T) *testNode {
 
 func (n *testNode) applyDaemonSet(metadata, podSpec string) {
 	n.api.Apply(fmt.Sprintf(`{apiVersion: apps/v1, kind: DaemonSet, metadata: {namespace: larder, name: %s, %s},
-		spec: {template: {spec: {%s}}}}`, daemonSet, metadata, podSpec))
+		spec: {template: {spec: {containers: [{volumeMounts: [{mountPath: %q}]}], %s}}}}`,
+		daemonSet, metadata, n.config.Dir, podSpec))
 }
 
 func (n *testNode) awaitNodeMirror(want state) (report k8s.NodeReport) {
@@ -75,6 +76,10 @@ func TestFilesStayOnlyIfAnotherAgentWillCome(t *testing.T) {
 		"the set is going":     {then: func(n *testNode) { n.applyDaemonSet(deleted, "") }},
 		"another pool":         {then: func(n *testNode) { n.applyDaemonSet("", "nodeSelector: {pool: b}") }},
 		"an untolerated taint": {before: func(n *testNode) { n.applyNode("{key: gpu, effect: NoSchedule}") }},
+		"another folder": {then: func(n *testNode) {
+			n.api.Apply(`{apiVersion: apps/v1, kind: DaemonSet, metadata: {namespace: larder, name: larder-agent},
+				spec: {template: {spec: {containers: [{volumeMounts: [{mountPath: /elsewhere}]}]}}}}`)
+		}},
 		"the namespace is going": {then: func(n *testNode) {
 			n.api.Apply(`{apiVersion: v1, kind: Namespace, metadata: {name: larder, ` + deleted + `}}`)
 		}},
@@ -159,6 +164,7 @@ func TestReportNamesTheRegistriesThatReachTheMirror(t *testing.T) {
 	mirror, err := url.Parse(n.config.Hosts.Mirror)
 	require.NoError(t, err)
 	n.writeForeignHosts("other.test")
+	require.NoError(t, os.WriteFile(n.hostsFile("other.test"), fmt.Appendf(nil, "# [host.%q]", mirror), 0o644))
 	n.writeForeignHosts("static.test")
 	require.NoError(t, os.WriteFile(n.hostsFile("static.test"), fmt.Appendf(nil, "[host.%q]", mirror), 0o644))
 	n.start()
@@ -188,4 +194,17 @@ func TestOldReportIsConfirmed(t *testing.T) {
 	rig.Eventually(t, "the time is renewed", func() bool {
 		return time.Since(n.awaitNodeMirror(proven).Confirmed.Time) < time.Hour/2
 	})
+}
+
+func TestMirrorThatAnswersIsNotExchangedForOneThatDoesNot(t *testing.T) {
+	n := newNodeInDaemonSet(t)
+	n.writeWaitingFiles(n.config.Hosts.Mirror)
+	n.config.Hosts.Mirror = "http://" + rig.ReservedAddress(t)
+	a, err := New(n.config)
+	require.NoError(t, err)
+	require.ErrorContains(t, a.Prepare(t.Context()), "--mirror does not answer")
+
+	n.mirrorDown.Store(true)
+	require.NoError(t, a.Prepare(t.Context()))
+	require.Contains(t, n.readHosts("up.test"), runningSuffix)
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"os"
 	"path"
 	"strings"
 	"time"
@@ -41,26 +42,48 @@ func dialRuntime(socket string) (runtime, error) {
 	return runtime{cri.NewImageServiceClient(conn), cri.NewRuntimeServiceClient(conn), conn}, err
 }
 
+// proofOf is what a proof holds for.
+type proofOf struct {
+	mirror string
+	// runtimeStart is when the runtime made its socket. A restart may have changed its settings.
+	runtimeStart time.Time
+}
+
+func (a *Agent) toProve() proofOf {
+	subject := proofOf{mirror: cmp.Or(a.entries.Load(), new(entries)).mirror}
+	if socket, err := os.Stat(a.Socket); err == nil {
+		subject.runtimeStart = socket.ModTime()
+	}
+	return subject
+}
+
+// keepProving repeats a proof at doubling intervals, since a previous agent's files may have passed the first.
 func (a *Agent) keepProving(ctx context.Context) {
 	var due time.Time
-	var last string
+	var last proofOf
+	var wait time.Duration
 	for pause.For(ctx, a.every.poll/4) {
-		mirror := cmp.Or(a.entries.Load(), new(entries)).mirror
-		if mirror != "" && (mirror != last || time.Now().After(due)) {
-			c := a.prove(ctx, mirror)
-			// A first failure may be a replica that is stopping, or an earlier agent that took the probe's file along.
-			if c.state != proven && c.state != a.state() && pause.For(ctx, 2*a.every.probe) {
-				c = a.prove(ctx, mirror)
-			}
-			due = time.Now().Add(a.every.retryProof)
-			if c.state == proven {
-				due = time.Now().Add(a.every.proof)
-			}
-			if a.entries.Load() != nil && ctx.Err() == nil {
-				a.setCondition(ctx, c)
-			}
+		subject := a.toProve()
+		if subject != last {
+			last, due, wait = subject, time.Time{}, a.every.retryProof
 		}
-		last = mirror
+		if subject.mirror == "" || time.Now().Before(due) {
+			continue
+		}
+
+		c := a.prove(ctx, subject.mirror)
+		// A first failure may be a replica that is stopping, or an earlier agent that took the probe's file along.
+		if c.state != proven && c.state != a.state() && pause.For(ctx, 2*a.every.probe) {
+			c = a.prove(ctx, subject.mirror)
+		}
+		wait = min(2*wait, a.every.proof)
+		if c.state != proven {
+			wait = a.every.retryProof
+		}
+		due = time.Now().Add(wait)
+		if a.entries.Load() != nil && ctx.Err() == nil {
+			a.setCondition(ctx, c)
+		}
 	}
 }
 

@@ -75,7 +75,7 @@ func RunAgent(ctx context.Context, s AgentSettings, logs io.Writer) error {
 	}
 
 	if s.adoptOnly {
-		return a.Adopt()
+		return a.Prepare(ctx)
 	}
 
 	server := &http.Server{Handler: metrics.handler, ReadHeaderTimeout: 10 * time.Second}
