@@ -20,8 +20,10 @@ type remedy struct{ heading, fix string }
 func describeCoverage(report coverage.Report) string {
 	var out strings.Builder
 	s := report.Summary
-	fmt.Fprintf(&out, "%d of %d nodes use the mirror, and %d of %d workloads are protected\n",
-		s.NodesUsingMirror, s.Nodes, s.WorkloadsProtected, s.Workloads)
+	if len(report.Nodes) > 0 {
+		fmt.Fprintf(&out, "%d of %d nodes use the mirror, and ", s.NodesUsingMirror, s.Nodes)
+	}
+	fmt.Fprintf(&out, "%d of %d workloads are protected\n", s.WorkloadsProtected, s.Workloads)
 	for _, unknown := range report.Unknown {
 		fmt.Fprintln(&out, "not known:", printable(unknown))
 	}

@@ -65,7 +65,7 @@ func (h handler) purgeImage(w http.ResponseWriter, r *http.Request) error {
 	}
 	freed, err := h.cache.Purge(r.Context(), ref)
 	if err != nil {
-		return err
+		return h.blameWorkloads(err, ref.String())
 	}
 	return reply(w, http.StatusOK, Purged{Reference: ref.String(), Freed: freed})
 }

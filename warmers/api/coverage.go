@@ -1,14 +1,13 @@
 package api
 
 import (
+	"errors"
+	"fmt"
 	"net/http"
+	"slices"
 
-	"github.com/larder/larder/internal/coverage"
 	"github.com/larder/larder/warmers"
 )
-
-// maxWorkloads bounds the workloads that an image's status names. The coverage report has all.
-const maxWorkloads = 10
 
 func (h handler) getCoverage(w http.ResponseWriter, _ *http.Request) error {
 	if h.coverage == nil {
@@ -19,24 +18,26 @@ func (h handler) getCoverage(w http.ResponseWriter, _ *http.Request) error {
 
 // withWorkloads has each discovered image name the workloads that use it.
 func (h handler) withWorkloads(lists ...warmers.Status) []warmers.Status {
-	if h.coverage == nil {
+	if h.workloadsOf == nil {
 		return lists
 	}
-	users := map[string][]string{}
-	for _, w := range h.coverage().Workloads {
-		for _, image := range w.Images {
-			if len(users[image]) < maxWorkloads {
-				users[image] = append(users[image], w.String())
-			}
-		}
-	}
 	for _, list := range lists {
-		if !coverage.IsDiscovered(list.Name) {
-			continue
-		}
 		for i, image := range list.Images {
-			list.Images[i].Workloads = users[image.Reference]
+			list.Images[i].Workloads = h.workloadsOf(list.Key, image.Reference)
 		}
 	}
 	return lists
+}
+
+// blameWorkloads rewords the refusal to purge an image that workloads use, since their lists cannot be edited.
+func (h handler) blameWorkloads(err error, reference string) error {
+	if h.coverage == nil || !errors.Is(err, warmers.ErrPinned) {
+		return err
+	}
+	for _, w := range h.coverage().Workloads {
+		if slices.Contains(w.Images, reference) {
+			return fmt.Errorf("%w: %s, or its previous revision, uses %s", warmers.ErrPinned, w, reference)
+		}
+	}
+	return err
 }

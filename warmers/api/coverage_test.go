@@ -40,8 +40,14 @@ func TestDiscoveredImagesNameTheirWorkloads(t *testing.T) {
 		image := warmers.ImageStatus{Result: preflight.Result{Reference: "a.test/app:v1"}}
 		return warmers.Status{Key: warmers.Key{Name: name}, Images: []warmers.ImageStatus{image}}
 	}
+	h := handler{workloadsOf: func(list warmers.Key, reference string) []string { return []string{list.Name, reference} }}
+	require.Equal(t, []string{"one", "a.test/app:v1"}, h.withWorkloads(list("one"))[0].Images[0].Workloads)
+}
+
+func TestRefusedPurgeNamesAWorkload(t *testing.T) {
 	h := handler{coverage: func() coverage.Report { return sampleCoverage }}
-	lists := h.withWorkloads(list("discovered:linux-amd64:8"), list("base"))
-	require.Equal(t, []string{"Deployment shop/web", "Job shop/load"}, lists[0].Images[0].Workloads)
-	require.Empty(t, lists[1].Images[0].Workloads)
+	err := h.blameWorkloads(warmers.ErrPinned, "a.test/other:v1")
+	require.ErrorIs(t, err, warmers.ErrPinned)
+	require.ErrorContains(t, err, "Job shop/load")
+	require.Equal(t, warmers.ErrPinned, h.blameWorkloads(warmers.ErrPinned, "a.test/listed:v1"))
 }

@@ -41,6 +41,8 @@ type Config struct {
 	Warnings func() []string
 	// Coverage is nil outside Kubernetes.
 	Coverage func() coverage.Report
+	// WorkloadsOf names those for which a discovered list has an image. It is nil outside Kubernetes.
+	WorkloadsOf func(list warmers.Key, reference string) []string
 }
 
 type handler struct {
@@ -48,14 +50,15 @@ type handler struct {
 	cache  cacheService
 	checks checkService
 
-	store     *storage.Store
-	upstreams *upstream.Set
-	fleet     *peers.Fleet // nil for a server that runs alone
-	activity  *registry.Activity
-	log       *slog.Logger
-	version   string
-	warnings  func() []string
-	coverage  func() coverage.Report
+	store       *storage.Store
+	upstreams   *upstream.Set
+	fleet       *peers.Fleet // nil for a server that runs alone
+	activity    *registry.Activity
+	log         *slog.Logger
+	version     string
+	warnings    func() []string
+	coverage    func() coverage.Report
+	workloadsOf func(warmers.Key, string) []string
 }
 
 func newHandler(c Config) handler {
@@ -64,17 +67,18 @@ func newHandler(c Config) handler {
 		defaults = c.Warmer.Config
 	}
 	return handler{
-		lists:     c.Warmer,
-		cache:     c.Warmer,
-		checks:    c.Warmer,
-		store:     cmp.Or(c.Store, defaults.Store),
-		upstreams: cmp.Or(c.Upstreams, defaults.Upstreams),
-		fleet:     cmp.Or(c.Fleet, defaults.Fleet),
-		activity:  c.Activity,
-		log:       cmp.Or(c.Log, defaults.Log),
-		version:   c.Version,
-		warnings:  c.Warnings,
-		coverage:  c.Coverage,
+		lists:       c.Warmer,
+		cache:       c.Warmer,
+		checks:      c.Warmer,
+		store:       cmp.Or(c.Store, defaults.Store),
+		upstreams:   cmp.Or(c.Upstreams, defaults.Upstreams),
+		fleet:       cmp.Or(c.Fleet, defaults.Fleet),
+		activity:    c.Activity,
+		log:         cmp.Or(c.Log, defaults.Log),
+		version:     c.Version,
+		warnings:    c.Warnings,
+		coverage:    c.Coverage,
+		workloadsOf: c.WorkloadsOf,
 	}
 }
 

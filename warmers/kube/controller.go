@@ -115,8 +115,10 @@ type Controller struct {
 	matched   *lru.Cache[warmers.Key, listVersion]
 	refused   map[warmers.Key]error
 	// discovered is set once the workloads have been seen.
-	discovered    bool
-	pullers       []puller
+	discovered bool
+	pullers    []puller
+	// lastPods are those that each workload had when it last had any.
+	lastPods      map[types.UID][]*workload
 	ownSecrets    []string
 	users         map[imageOf][]use
 	platformsHeld *lru.Cache[imageOnPlatform, bool]

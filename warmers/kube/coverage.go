@@ -13,6 +13,13 @@ type assessment struct {
 	report coverage.Report
 	// nodes is nil until all that decides their states has been seen.
 	nodes []assess.NodeState
+	users map[listedAs][]string
+}
+
+// listedAs is a discovered image in its list.
+type listedAs struct {
+	list      warmers.Key
+	reference string
 }
 
 const notSeenYet = "the state of the cluster, which is still being read"
@@ -24,6 +31,26 @@ func firstAssessment() *assessment {
 // Coverage says which nodes use the mirror, and which workloads would start with their registries down.
 // The caller must not change it.
 func (c *Controller) Coverage() coverage.Report { return c.assessment.Load().report }
+
+// maxUsers bounds the workloads that are named for one image. The coverage report has all.
+const maxUsers = 10
+
+// WorkloadsOf names the first workloads for which a discovered list has an image.
+func (c *Controller) WorkloadsOf(list warmers.Key, reference string) []string {
+	return c.assessment.Load().users[listedAs{list, reference}]
+}
+
+func (c *Controller) userNames() map[listedAs][]string {
+	names := map[listedAs][]string{}
+	for image, users := range c.users {
+		key := listedAs{image.key(warmers.FromCluster), image.reference}
+		for _, u := range users[:min(len(users), maxUsers)] {
+			w := coverage.Workload{Namespace: u.by.Namespace, Kind: u.by.Kind, Name: u.by.Name}
+			names[key] = append(names[key], w.String())
+		}
+	}
+	return names
+}
 
 func (c *Controller) assess(statuses map[warmers.Key]warmers.Status) {
 	unknown := c.watchFailures()
@@ -46,7 +73,7 @@ func (c *Controller) assess(statuses map[warmers.Key]warmers.Status) {
 			builder.Add(p.object, p.placement, c.imagesOf(p, statuses, listed))
 		}
 	}
-	c.assessment.Store(&assessment{report: builder.Report(unknown), nodes: nodes})
+	c.assessment.Store(&assessment{report: builder.Report(unknown), nodes: nodes, users: c.userNames()})
 }
 
 func (c *Controller) nodeStates() (states []assess.NodeState, known bool) {

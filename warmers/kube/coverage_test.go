@@ -119,7 +119,7 @@ func TestPrivateImageIsAtRiskUntilTheMirrorMayReadItsSecretAndServeIt(t *testing
 	require.Equal(t, "add team to secretNamespaces", c.awaitRisk("web", coverage.SecretNotReadable).Risks[0].Fix)
 
 	allow()
-	require.Equal(t, "set clientCredentials", c.awaitRisk("web", coverage.PrivateNotCached).Risks[0].Fix)
+	require.Contains(t, c.awaitRisk("web", coverage.PrivateNotCached).Risks[0].Fix, "set clientCredentials")
 
 	c.servesPrivate = true
 	c.start(Config{Discover: true})
@@ -187,6 +187,9 @@ func TestKubectlShowsNodesAndTheSummary(t *testing.T) {
 	want := coverage.Summary{State: coverage.Protected, Nodes: 2, NodesUsingMirror: 2, Workloads: 2, WorkloadsProtected: 2}
 	require.Equal(t, want, summary.Summary)
 	require.False(t, summary.Confirmed.IsZero())
+
+	c.api.Apply(deployment("capitals", pod("Up.Test/app:v1")))
+	require.Contains(t, c.awaitRisk("capitals", coverage.NodeWithoutMirror).Risks[0].Fix, "lower case")
 
 	c.api.Delete("pods", "larder", "agent-plain")
 	c.awaitNodeMirror("plain", "NoAgent")

@@ -79,6 +79,7 @@ func (c *Controller) findPullers() (pullers []puller) {
 	namespaces := c.namespaceLabels()
 	platforms := map[string][]string{} // by the terms of placement
 	roots, children := c.workloadTree()
+	c.rememberPods(roots, children)
 	for _, root := range roots {
 		// A namespace that the view has yet to show is left for the next round.
 		namespace, seen := namespaces[root.object.Namespace]

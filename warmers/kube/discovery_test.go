@@ -125,6 +125,14 @@ func TestInjectedImagesAreDiscovered(t *testing.T) {
 	c.awaitWarm("up.test/app:v1", "up.test/app:v1", "up.test/app:v2", "up.test/secret:v1")
 	require.Equal(t, []string{"up.test/app:v1", "up.test/secret:v1"}, c.awaitRisk("web", "").Images)
 	require.Equal(t, []string{"up.test/app:v1", "up.test/app:v2"}, c.awaitRisk("nightly", "").Images)
+	withSecret := warmers.Key{Source: warmers.FromCluster, Namespace: team, Name: "discovered:linux-amd64:mesh"}
+	require.Equal(t, []string{"Deployment team/web"}, c.controller.WorkloadsOf(withSecret, "up.test/app:v1"))
+
+	// Between runs the injected image stays, and the old template's goes.
+	c.api.Delete("pods", team, "nightly-1-a")
+	next := "spec: {jobTemplate: {spec: {template: {spec: {" + pod("up.test/app:v3") + "}}}}}"
+	c.api.Apply(object("batch/v1", "CronJob", "nightly", next))
+	c.awaitWarm("up.test/app:v1", "up.test/app:v2", "up.test/app:v3", "up.test/secret:v1")
 }
 
 func TestRecoveryIsAnnouncedAndTheNextFailureToo(t *testing.T) {

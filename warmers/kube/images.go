@@ -50,13 +50,14 @@ func (c *Controller) imagesOf(
 	images := make([]assess.Image, len(p.images))
 	for i, m := range p.images {
 		image := assess.Image{
-			Reference:   m.Reference,
-			Invalid:     m.Invalid,
-			Unused:      m.unused,
-			NamesMirror: m.namesMirror,
-			Mirrored:    c.mirrors(m),
-			Selected:    p.selected,
-			SecretErr:   c.client.LastSecretError(p.namespace, p.secretNames()),
+			Reference:      m.Reference,
+			RegistryOnNode: m.registryOnNode(),
+			Invalid:        m.Invalid,
+			Unused:         m.unused,
+			NamesMirror:    m.namesMirror,
+			Mirrored:       c.mirrors(m),
+			Selected:       p.selected,
+			SecretErr:      c.client.LastSecretError(p.namespace, p.secretNames()),
 		}
 		if apierrors.IsForbidden(p.accountErr) {
 			image.UnreadableAccount = unreadableAccount(p.workload)

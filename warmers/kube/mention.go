@@ -2,9 +2,11 @@ package kube
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"slices"
 
+	"github.com/distribution/reference"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/larder/larder/registry/oci"
@@ -17,6 +19,8 @@ type mention struct {
 	imagelist.Image
 	where    string
 	inferred bool
+	// spelled is the reference as a container has it.
+	spelled string
 	// ephemeral is set if only a debug container names it.
 	ephemeral bool
 	// unused is set if no pod pulls it: only a previous revision names it, or admission rewrites it.
@@ -58,6 +62,7 @@ func (m *mention) locateIn(pod *corev1.PodSpec) {
 	for _, container := range slices.Concat(pod.Containers, pod.InitContainers) {
 		if isThis(container.Image) {
 			m.where = fmt.Sprintf("container %q", container.Name)
+			m.spelled = container.Image
 			return
 		}
 	}
@@ -68,6 +73,16 @@ func (m *mention) locateIn(pod *corev1.PodSpec) {
 			return
 		}
 	}
+}
+
+// registryOnNode is the name under which the runtime looks for a mirror. Unlike Larder, it does not
+// take registry-1.docker.io, or a host in capitals, for the usual name.
+func (m mention) registryOnNode() string {
+	name, err := reference.ParseNormalizedNamed(cmp.Or(m.spelled, m.Reference))
+	if err != nil {
+		return ""
+	}
+	return reference.Domain(name)
 }
 
 func (m mention) explain(r preflight.Result) string {

@@ -8,6 +8,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/larder/larder/internal/bounded"
 )
@@ -55,6 +56,34 @@ func injectableIn(pod *unstructured.Unstructured) string {
 		}
 	}
 	return key.String()
+}
+
+// rememberPods gives a workload without pods, such as a CronJob between runs, what admission added to its last ones.
+func (c *Controller) rememberPods(roots []*workload, children map[types.UID][]*workload) {
+	remembered := map[types.UID][]*workload{}
+	for _, root := range roots {
+		uid := root.object.UID
+		pods := slices.DeleteFunc(slices.Clone(children[uid]), func(w *workload) bool { return w.object.Kind != "Pod" })
+		if len(pods) > 0 {
+			remembered[uid] = pods
+			continue
+		}
+		remembered[uid] = c.lastPods[uid]
+		for _, pod := range c.lastPods[uid] {
+			children[uid] = append(children[uid], addedTo(root, pod))
+		}
+	}
+	c.lastPods = remembered
+}
+
+// addedTo is a pod without the images that came from a template, which may have changed since.
+func addedTo(root, pod *workload) *workload {
+	added := *pod
+	added.images = slices.DeleteFunc(slices.Clone(pod.images), func(ofPod mention) bool {
+		replaces := func(m mention) bool { return m.where == ofPod.where && !m.rewrittenAs(ofPod) }
+		return slices.ContainsFunc(root.images, replaces)
+	})
+	return &added
 }
 
 // asAdmitted is a workload with the secrets and tolerations that its pods have been given. An

@@ -160,6 +160,7 @@ func (s *Server) wireAdminAPI(_ context.Context, p *parts) error {
 	}
 	if p.controller != nil {
 		config.Coverage = p.controller.Coverage
+		config.WorkloadsOf = p.controller.WorkloadsOf
 	}
 	if err := s.wireAccounts(p, &config); err != nil {
 		return err

@@ -95,7 +95,7 @@ func TestOnlyNodesThatAPodFitsPutItAtRisk(t *testing.T) {
 		{"{nodeSelector: {pool: gpu}, tolerations: [{operator: Exists}]}", "up.test",
 			"it may run on gpu, which does not use the mirror (Tainted)"},
 	} {
-		image := Image{Reference: test.registry + "/app:v1", Mirrored: true}
+		image := Image{Reference: test.registry + "/app:v1", RegistryOnNode: test.registry, Mirrored: true}
 		image.Status.State = warmers.Warm
 		b := NewBuilder(nodes, false)
 		b.Add(corev1.ObjectReference{Name: "web"}, placement.Of(podOf(t, test.pod)), []Image{image, image})

@@ -15,6 +15,8 @@ import (
 // Image is what the mirror knows of an image, as one workload pulls it.
 type Image struct {
 	Reference string
+	// RegistryOnNode is the name under which the runtime looks for a mirror.
+	RegistryOnNode string
 	// Invalid says why the reference is malformed.
 	Invalid string
 	// Unused is set if no pod needs it, short of a rollback.
@@ -93,8 +95,13 @@ func (i Image) risk(namespace string) coverage.Risk {
 		return because(coverage.GoneUpstream, string(s.Verdict)+": "+s.Detail,
 			"push the image again, correct the reference, or load a copy with larder cache import")
 	case strings.Contains(s.Detail, "--client-credentials"):
-		return because(coverage.PrivateNotCached, "it is private, so the mirror does not cache it", "set clientCredentials")
+		return because(coverage.PrivateNotCached, "it is private, so the mirror does not cache it",
+			"set clientCredentials, with tls or allowPlaintextCredentials")
 	}
-	return because(coverage.NotCachedYet, cmp.Or(s.Detail, string(s.Verdict)),
+	detail := cmp.Or(s.Detail, string(s.Verdict))
+	if i.SecretErr != nil {
+		detail += "; also, " + i.SecretErr.Error()
+	}
+	return because(coverage.NotCachedYet, detail,
 		"wait until the registry answers: Larder keeps trying")
 }

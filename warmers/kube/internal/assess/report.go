@@ -3,6 +3,7 @@ package assess
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -81,7 +82,7 @@ func (b *Builder) Add(object corev1.ObjectReference, pod placement.Pod, images [
 		}
 		if risk.Cause == "" && !image.NamesMirror {
 			b.needsNodes = true
-			risk = b.nodeRisk(pod, image.registry())
+			risk = b.nodeRisk(pod, image.RegistryOnNode)
 			risk.Image = image.Reference
 		}
 		// One node without the mirror is one risk, however many images it concerns.
@@ -149,6 +150,9 @@ func riskOn(s *NodeState, registry string) coverage.Risk {
 	case slices.Contains(s.Report.Bypassing, registry):
 		risk.Detail = fmt.Sprintf("%s, where another tool's files configure %s", mayRunOn, registry)
 		risk.Fix = "remove those files from the node, or name the mirror in them"
+	case registry != strings.ToLower(registry):
+		risk.Detail = fmt.Sprintf("%s, which has no entry for %s", mayRunOn, registry)
+		risk.Fix = "write the image's registry in lower case"
 	default:
 		risk.Detail = fmt.Sprintf("%s, which has no entry for %s", mayRunOn, registry)
 		risk.Fix = fmt.Sprintf("name %s in config.upstream without a wildcard, and not in nodeAgent.except", registry)
