@@ -42,10 +42,10 @@ func BenchmarkDiscovery(b *testing.B) {
 	run(b, "kill", "-STOP", strings.TrimSpace(string(manager)))
 	maker := newMaker(b)
 	agents := r.kubectl("get", "daemonset", "larder-agent", "-o", "jsonpath={.metadata.uid}")
-	// No kubelet would confirm that these have ended.
+	// The uninstall waits for the pods to go, which takes the controller manager, and a kubelet for each.
 	b.Cleanup(func() {
-		const pods = "/api/v1/namespaces/bench/pods?gracePeriodSeconds=0&fieldSelector=spec.nodeName!=node1"
-		rig.Eventually(b, "the made-up agents are gone", func() bool {
+		const pods = "/api/v1/namespaces/bench/pods?gracePeriodSeconds=0"
+		rig.Eventually(b, "the pods are gone", func() bool {
 			_, err := try("", "kubectl", "delete", "--raw", pods)
 			return err == nil
 		})
