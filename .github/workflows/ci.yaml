@@ -21,6 +21,6 @@ jobs:
       - run: make manifests && git diff --exit-code
       - run: make test TESTFLAGS=-race
       - run: make demo
-      # make e2e-cluster is left out: it needs cgroup v1, which these runners lack.
+      # make e2e-cluster is left out: these runners have cgroup v2, on which the test bed is untested.
       - run: make dist
       - run: sudo env "PATH=$PATH" make e2e-programs
