@@ -22,6 +22,7 @@ func TestNodeAgent(t *testing.T) {
 	theirs := hostsDir + "/other.test/hosts.toml"
 	require.NoError(t, os.Mkdir(filepath.Dir(theirs), 0o755))
 	require.NoError(t, os.WriteFile(theirs, []byte("# another tool's\n"), 0o644))
+	t.Cleanup(func() { require.NoError(t, os.RemoveAll(filepath.Dir(theirs))) })
 	folder := func() string { return run(t, "sh", "-c", "find "+hostsDir+" | sort; cat "+theirs) }
 	before := folder()
 	apps, events := newNamespace(t, "nodes"), namespace{t, "default"}
