@@ -1,32 +1,23 @@
 package agent
 
 import (
-	"bytes"
 	"context"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/gofrs/flock"
-	"github.com/google/renameio/v2"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/larder/larder/internal/pause"
-	"github.com/larder/larder/registry/nodeconfig"
 	"github.com/larder/larder/warmers/kube/internal/k8s"
 	"github.com/larder/larder/warmers/kube/internal/placement"
 )
-
-// The first line of each file is a mark that names its owner. Files that wait for an agent, as on a new
-// node or across a restart, name the install. A running agent adds this to the name. An agent of an
-// earlier release, which removes its files whenever it stops, then no longer takes them for its own.
-const runningSuffix = " (running)"
 
 // takeTurn waits until no other agent looks after the folder, since in an upgrade two run side by side.
 func (a *Agent) takeTurn(ctx context.Context) (release func()) {
@@ -48,11 +39,8 @@ func (a *Agent) Prepare(ctx context.Context) error {
 			return fmt.Errorf("--mirror does not answer, while the node's present mirror %s does: %w", present, err)
 		}
 	}
-	return a.adopt()
+	return a.adoptFromRunningAgent(ctx)
 }
-
-// adopt takes over the files that wait for an agent, or that one of an earlier release keeps.
-func (a *Agent) adopt() error { return a.changeOwner(a.install, a.Hosts.Agent) }
 
 // handOver leaves the files to the next agent, or removes them if none will come.
 func (a *Agent) handOver(ctx context.Context) error {
@@ -114,30 +102,4 @@ func (a *Agent) keepsFolder(pod corev1.PodSpec) bool {
 		}
 	}
 	return false
-}
-
-// changeOwner replaces the mark of one owner's files.
-func (a *Agent) changeOwner(from, to string) error {
-	oldMark, newMark := markOf(from), markOf(to)
-	names, err := fs.Glob(os.DirFS(a.Dir), "*/*")
-	for _, name := range names {
-		path := filepath.Join(a.Dir, name)
-		content, _ := os.ReadFile(path) // What cannot be read is nobody's.
-		rest, marked := bytes.CutPrefix(content, []byte(oldMark))
-		if !marked {
-			continue
-		}
-		if err := renameio.WriteFile(path, append([]byte(newMark), rest...), 0o644); err != nil {
-			return err
-		}
-	}
-	return err
-}
-
-func markOf(owner string) string {
-	// The configuration is valid, so there is a file.
-	config := nodeconfig.Config{Mirror: placeholderMirror, CatchAll: true, Agent: owner}
-	plan, _ := nodeconfig.NewPlan("containerd", config)
-	mark, _, _ := strings.Cut(plan.Files[0].Content, "\n")
-	return mark
 }
