@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
+	"github.com/larder/larder/internal/finder"
 	"github.com/larder/larder/registry/oci"
 )
 
@@ -103,7 +103,7 @@ func (l *List) Add(text string, at Source) {
 	if l.DeclaredOnly && at.Inferred {
 		return
 	}
-	text = tidy(text)
+	text = finder.Tidy(text)
 	image := Image{Reference: fmt.Sprintf("%.300s", text)}
 	if ref, err := oci.ParseReference(text); err == nil {
 		image.Reference = ref.String()
@@ -113,9 +113,8 @@ func (l *List) Add(text string, at Source) {
 	switch {
 	case l.Ignore != nil && (l.Ignore(text) || l.Ignore(image.Reference)):
 		l.Ignored++
-	case unexpanded(text):
-		written := strings.ReplaceAll(text, maskedTemplate, "{{...}}")
-		l.warn(at.Place, "%.200q has an unexpanded variable or template, and was left out", written)
+	case finder.Unexpanded(text):
+		l.warn(at.Place, fmt.Sprintf("%.200q has an unexpanded variable or template, and was left out", text))
 	case image.Invalid == "" || !at.Inferred:
 		l.record(image, at)
 	}
@@ -136,22 +135,9 @@ func (l *List) record(image Image, at Source) {
 	}
 }
 
-func (l *List) warn(at Place, format string, args ...any) {
-	w := Warning{Place: at, Message: fmt.Sprintf(format, args...)}
+func (l *List) warn(at Place, message string) {
+	w := Warning{Place: at, Message: message}
 	if len(l.Warnings) == 0 || l.Warnings[len(l.Warnings)-1] != w {
 		l.Warnings = append(l.Warnings, w)
 	}
-}
-
-// tidy removes what people put around a reference.
-func tidy(text string) string {
-	text = strings.TrimSpace(strings.Trim(strings.TrimSpace(text), "\"'`“”‘’"))
-	if scheme, rest, ok := strings.Cut(text, "://"); ok && strings.EqualFold(scheme, "docker") {
-		return rest
-	}
-	return text
-}
-
-func unexpanded(text string) bool {
-	return strings.Contains(text, "$") || strings.Contains(text, "{{") || strings.Contains(text, "<<")
 }

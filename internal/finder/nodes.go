@@ -1,4 +1,4 @@
-package imagelist
+package finder
 
 import (
 	"fmt"
@@ -7,15 +7,6 @@ import (
 
 	"go.yaml.in/yaml/v4"
 )
-
-// finder walks the documents of one input.
-type finder struct {
-	list    *List
-	file    string
-	unasked bool // the file was found in a folder
-	aliased int  // nodes reached through aliases
-	err     error
-}
 
 // scope is what a node's ancestors say about it.
 type scope struct {
@@ -31,15 +22,15 @@ type scope struct {
 	fixedLine  int // overrides lines that an embedded document does not have to itself
 }
 
-func (f *finder) place(node *yaml.Node, s scope) Place {
+func lineOf(node *yaml.Node, s scope) int {
 	if s.fixedLine > 0 {
-		return Place{File: f.file, Line: s.fixedLine}
+		return s.fixedLine
 	}
-	return Place{File: f.file, Line: node.Line + s.lineOffset}
+	return node.Line + s.lineOffset
 }
 
-func (f *finder) source(node *yaml.Node, s scope) Source {
-	return Source{Place: f.place(node, s), Object: s.object, Inferred: s.embedded}
+func originOf(node *yaml.Node, s scope) Origin {
+	return Origin{Line: lineOf(node, s), Object: s.object, Inferred: s.embedded}
 }
 
 // enter steps into a node within the limits, following an alias. It returns nil past them.

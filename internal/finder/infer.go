@@ -1,4 +1,4 @@
-package imagelist
+package finder
 
 import (
 	"regexp"
@@ -25,11 +25,11 @@ var (
 // infer looks for images in a string that was not meant for one alone.
 func (f *finder) infer(node *yaml.Node, s scope) {
 	text := node.Value
-	if f.list.DeclaredOnly || !strings.ContainsAny(text, ":/$") && node.Kind == yaml.ScalarNode {
+	if f.options.DeclaredOnly || !strings.ContainsAny(text, ":/$") && node.Kind == yaml.ScalarNode {
 		return
 	}
 	// Only in a literal block does each line of the string have a line of the file.
-	first := f.place(node, s).Line
+	first := lineOf(node, s)
 	if node.Style&yaml.LiteralStyle != 0 && s.fixedLine == 0 {
 		s.lineOffset = first
 	} else {
@@ -43,7 +43,7 @@ func (f *finder) infer(node *yaml.Node, s scope) {
 	}
 	for number, line := range entries(text) {
 		name := strings.TrimSuffix(strings.TrimSuffix(s.key, ".txt"), ".list")
-		f.inferFromLine(line, name, f.source(&yaml.Node{Line: number}, s))
+		f.inferFromLine(line, name, originOf(&yaml.Node{Line: number}, s))
 	}
 }
 
@@ -66,9 +66,9 @@ func (f *finder) embeddedDocuments(text string, s scope) bool {
 	return true
 }
 
-func (f *finder) inferFromLine(line, name string, at Source) {
+func (f *finder) inferFromLine(line, name string, at Origin) {
 	if imageKey.MatchString(name) && templateAction.MatchString(line) {
-		f.list.Add(line, at)
+		f.add(line, at)
 		return
 	}
 	words := splitWords(line)
@@ -86,13 +86,13 @@ func (f *finder) inferFromLine(line, name string, at Source) {
 			own = words[i-1]
 		}
 		named := namesImages(own) || isList && namesImages(name)
-		_, malformed := oci.ParseReference(tidy(word))
+		_, malformed := oci.ParseReference(Tidy(word))
 		switch {
 		case !named && !isList || destination.MatchString(own) || destination.MatchString(name):
-		case plausible(tidy(word), named):
-			f.list.Add(word, at)
-		case named && malformed != nil && meantAsImage.MatchString(tidy(word)):
-			f.list.warn(at.Place, "%v", malformed)
+		case plausible(Tidy(word), named):
+			f.add(word, at)
+		case named && malformed != nil && meantAsImage.MatchString(Tidy(word)):
+			f.warn(at.Line, "%v", malformed)
 		}
 	}
 }
@@ -100,7 +100,7 @@ func (f *finder) inferFromLine(line, name string, at Source) {
 // plausible reports whether text should be taken for an image. Less is asked of
 // a value whose name says that it is one.
 func plausible(text string, named bool) bool {
-	if unexpanded(text) {
+	if Unexpanded(text) {
 		return named
 	}
 	ref, err := oci.ParseReference(text)

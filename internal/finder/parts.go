@@ -1,4 +1,4 @@
-package imagelist
+package finder
 
 import (
 	"cmp"
@@ -60,13 +60,13 @@ func (f *finder) imageInParts(m fields, s scope) fields {
 	}
 	name = withRegistry(name, m, s.registries)
 
-	at := f.source(m.node(nameKey), s)
+	at := originOf(m.node(nameKey), s)
 	reference, complete := withVersion(name, m, s.registries.tag)
-	if (complete || unexpanded(reference)) && !strings.Contains(name, "*") {
-		f.list.Add(reference, at)
+	if (complete || Unexpanded(reference)) && !strings.Contains(name, "*") {
+		f.add(reference, at)
 	} else if !s.embedded {
 		const advice = "check the rendered output, as of helm template or kustomize build"
-		f.list.warn(at.Place, "%.200q was left out, because a part of it is set elsewhere: %s", name, advice)
+		f.warn(at.Line, "%.200q was left out, because a part of it is set elsewhere: %s", name, advice)
 	}
 	if m.text("image") != "" {
 		m = m.without("image")
@@ -90,7 +90,7 @@ func (f *finder) pairedFields(m fields, s scope) fields {
 		name := textOf(x.value)
 		paired := tags[x.key] != "" && name != "" && !strings.ContainsAny(name, ":@")
 		if paired {
-			f.list.Add(name+":"+tags[x.key], f.source(x.value, s))
+			f.add(name+":"+tags[x.key], originOf(x.value, s))
 		}
 		return paired
 	})

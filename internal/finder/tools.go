@@ -1,4 +1,4 @@
-package imagelist
+package finder
 
 import (
 	"slices"
@@ -56,7 +56,7 @@ func (f *finder) skopeoSync(m fields, s scope) {
 				inner := s
 				tags := itemsOf(f.enter(repo.value, &inner))
 				if len(tags) == 0 {
-					f.list.warn(f.place(repo.value, s),
+					f.warn(lineOf(repo.value, s),
 						"%.200q was left out, because only its registry knows which tags are meant", name)
 				}
 				for _, tag := range tags {
@@ -64,7 +64,7 @@ func (f *finder) skopeoSync(m fields, s scope) {
 					if strings.Contains(textOf(tag), ":") {
 						separator = "@"
 					}
-					f.list.Add(name+separator+textOf(tag), f.source(tag, s))
+					f.add(name+separator+textOf(tag), originOf(tag, s))
 				}
 			}
 		}
@@ -81,7 +81,7 @@ func (f *finder) imageSet(m fields, s scope) {
 	}
 	for _, key := range []string{"platform", "operators", "helm"} {
 		if node := mirror.node(key); node != nil {
-			f.list.warn(f.place(node, s), "mirror.%s stands for more images than this file names", key)
+			f.warn(lineOf(node, s), "mirror.%s stands for more images than this file names", key)
 		}
 	}
 }

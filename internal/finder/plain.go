@@ -1,4 +1,4 @@
-package imagelist
+package finder
 
 import (
 	"iter"
@@ -46,7 +46,7 @@ func shapeOf(content []byte) (s shape) {
 			s.structured++
 		} else {
 			s.plain++
-			if qualified(tidy(line)) {
+			if qualified(Tidy(line)) {
 				s.references++
 			}
 		}
@@ -61,16 +61,16 @@ func (s shape) mostlyPlain() bool {
 	return s.plain > s.structured || s.references > 0 && s.plain == s.structured
 }
 
-func (l *List) readPlain(name string, content []byte) {
+func (f *finder) plainList(content []byte) {
 	for number, line := range entries(string(content)) {
 		// kubectl's jsonpath prints references side by side. Mere words do not count as such.
 		words := splitWords(line)
-		isMereWord := func(w string) bool { return !qualified(tidy(w)) }
+		isMereWord := func(w string) bool { return !qualified(Tidy(w)) }
 		if len(words) == 0 || len(words) > 1 && slices.ContainsFunc(words, isMereWord) {
 			words = []string{line}
 		}
 		for _, word := range words {
-			l.Add(word, Source{Place: Place{File: name, Line: number}})
+			f.add(word, Origin{Line: number})
 		}
 	}
 }

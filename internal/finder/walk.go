@@ -1,4 +1,4 @@
-package imagelist
+package finder
 
 import (
 	"cmp"
@@ -30,13 +30,13 @@ func (f *finder) document(root *yaml.Node, s scope) {
 	switch {
 	case root.Kind == yaml.SequenceNode && !s.embedded:
 		// In a file that nobody asked for by name, a list of words is no list of images.
-		mayBeImage := func(n *yaml.Node) bool { return textOf(n) != "" && (!f.unasked || qualified(tidy(textOf(n)))) }
+		mayBeImage := func(n *yaml.Node) bool { return textOf(n) != "" && (!f.unasked || qualified(Tidy(textOf(n)))) }
 		if slices.ContainsFunc(root.Content, mayBeImage) {
 			s.key = "images"
 		}
 		f.walk(root, s)
 	case root.Kind == yaml.ScalarNode && !s.embedded && textOf(root) != "":
-		f.list.Add(root.Value, f.source(root, s))
+		f.add(root.Value, originOf(root, s))
 	case m.has("kind"):
 		f.walk(root, s)
 	case f.isSkopeoSync(m, s):
@@ -75,7 +75,7 @@ func (f *finder) sequence(node *yaml.Node, s scope) {
 		case text != "" && imagesKey.MatchString(s.key) && !s.embedded && !isURL(text):
 			// kustomize's and Argo CD's overrides are written OLD=NEW.
 			if f.enter(item, &inner) != nil && !strings.Contains(text, "*") {
-				f.list.Add(text[strings.LastIndexByte(text, '=')+1:], f.source(item, s))
+				f.add(text[strings.LastIndexByte(text, '=')+1:], originOf(item, s))
 			}
 		case text != "" && flag != "":
 			item = f.enter(item, &inner)
@@ -170,28 +170,29 @@ func (f *finder) annotations(node *yaml.Node, s scope) {
 
 // declare adds the image of a container or volume, which is certainly meant as one.
 func (f *finder) declare(node *yaml.Node, pullPolicy string, s scope) {
-	at := f.source(node, s)
+	at := originOf(node, s)
 	at.NeverPulled = s.builtIn && pullPolicy == "Never"
 	text := textOf(node)
 	raw := resolved(node).Value
 	switch {
 	case text == "":
-		f.list.warn(at.Place, "a container's image is empty")
-	case s.builtIn && !at.Inferred && !unexpanded(text) && raw != tidy(raw):
+		f.warn(at.Line, "a container's image is empty")
+	case s.builtIn && !at.Inferred && !Unexpanded(text) && raw != Tidy(raw):
 		// What a list forgives, the kubelet does not.
-		f.list.record(Image{
-			Reference: fmt.Sprintf("%.300q", raw),
-			Invalid:   fmt.Sprintf("a container's image cannot have spaces, quotes or docker:// around it: %.300q", raw),
-		}, at)
+		f.found.Mentions = append(f.found.Mentions, Mention{
+			Origin:  at,
+			Text:    fmt.Sprintf("%.300q", raw),
+			Invalid: fmt.Sprintf("a container's image cannot have spaces, quotes or docker:// around it: %.300q", raw),
+		})
 	default:
-		f.list.Add(text, at)
+		f.add(text, at)
 	}
 }
 
 func (f *finder) scalar(node *yaml.Node, s scope) {
 	text := textOf(node)
 	tag := node.ShortTag()
-	onlyAGuess := s.embedded && (s.key != "image" || !qualified(tidy(text)))
+	onlyAGuess := s.embedded && (s.key != "image" || !qualified(Tidy(text)))
 	switch {
 	case tag == "!!bool" || tag == "!!int" || tag == "!!float":
 	case onlyAGuess, !imageKey.MatchString(s.key), strings.Contains(text, "\n"):
@@ -199,9 +200,9 @@ func (f *finder) scalar(node *yaml.Node, s scope) {
 	case isURL(text) || isFileName(text) || strings.Contains(text, "*"):
 	// Under a key such as osImage, a word or a phrase is not meant as a reference.
 	case s.key == "image" && s.registries.hub != "" && !strings.ContainsAny(text, "/:"):
-		f.list.Add(s.registries.hub+"/"+text+":"+s.registries.tag, f.source(node, s))
-	case s.key == "image" || unexpanded(text) || strings.ContainsAny(text, "/:") && !strings.Contains(text, " "):
-		f.list.Add(text, f.source(node, s))
+		f.add(s.registries.hub+"/"+text+":"+s.registries.tag, originOf(node, s))
+	case s.key == "image" || Unexpanded(text) || strings.ContainsAny(text, "/:") && !strings.Contains(text, " "):
+		f.add(text, originOf(node, s))
 	}
 }
 
@@ -212,7 +213,7 @@ func isFileName(text string) bool {
 	return isPath || text == "Dockerfile" || pictureFile.MatchString(text)
 }
 
-func isURL(text string) bool { return strings.Contains(tidy(text), "://") }
+func isURL(text string) bool { return strings.Contains(Tidy(text), "://") }
 
 func isFlag(text string) bool {
 	return strings.HasPrefix(text, "-") && !strings.ContainsAny(text, "= \n")

@@ -1,0 +1,97 @@
+// Package finder finds the image references in the text of one file. It reads no other
+// file and runs no program, so the server can use it on what clients send.
+package finder
+
+import (
+	"fmt"
+	"strings"
+)
+
+// Origin says where in a file an image is named, and how.
+type Origin struct {
+	Line int
+	// Object is what the mention belongs to, such as Deployment/web.
+	Object string
+	// Inferred is set where the text only looks like an image, as in a variable or an argument.
+	Inferred bool
+	// NeverPulled is set for a built-in workload's container with imagePullPolicy: Never.
+	NeverPulled bool
+}
+
+// Mention is text that is meant as a reference. It may be malformed, or have a variable in it.
+type Mention struct {
+	Origin
+	Text string
+	// Invalid is set for text that a list would forgive, but that is wrong where it stands.
+	Invalid string
+}
+
+// Warning is something in a file that may hide an image. Line is 0 if it is about the whole file.
+type Warning struct {
+	Line    int
+	Message string
+}
+
+// Findings are what one file says.
+type Findings struct {
+	Mentions []Mention
+	Warnings []Warning
+}
+
+// Options describe a file, and what is wanted of it.
+type Options struct {
+	// Name is the file's, if it has one.
+	Name string
+	// InFolder is set for a file that nobody asked for by name, and that may be anything.
+	InFolder bool
+	// DeclaredOnly leaves inferred images out.
+	DeclaredOnly bool
+}
+
+// Find reads one file's text.
+func Find(content []byte, options Options) (Findings, error) {
+	f := finder{options: options}
+	read := f.read
+	if options.InFolder {
+		read = f.readFromFolder
+	}
+	if err := read(content); err != nil {
+		return Findings{}, err
+	}
+	return f.found, nil
+}
+
+// finder walks the documents of one file.
+type finder struct {
+	options Options
+	unasked bool // a list of words is no list of images
+	found   Findings
+	aliased int // nodes reached through aliases
+	err     error
+}
+
+func (f *finder) add(text string, at Origin) {
+	if f.options.DeclaredOnly && at.Inferred {
+		return
+	}
+	text = strings.ReplaceAll(text, maskedTemplate, "{{...}}")
+	f.found.Mentions = append(f.found.Mentions, Mention{Origin: at, Text: text})
+}
+
+func (f *finder) warn(line int, format string, args ...any) {
+	f.found.Warnings = append(f.found.Warnings, Warning{Line: line, Message: fmt.Sprintf(format, args...)})
+}
+
+// Tidy removes what people put around a reference.
+func Tidy(text string) string {
+	text = strings.TrimSpace(strings.Trim(strings.TrimSpace(text), "\"'`“”‘’"))
+	if scheme, rest, ok := strings.Cut(text, "://"); ok && strings.EqualFold(scheme, "docker") {
+		return rest
+	}
+	return text
+}
+
+// Unexpanded reports whether text still has a variable or a template in it.
+func Unexpanded(text string) bool {
+	return strings.Contains(text, "$") || strings.Contains(text, "{{") || strings.Contains(text, "<<")
+}

@@ -1,0 +1,74 @@
+package finder
+
+import (
+	"bytes"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+var (
+	structuredExtensions = []string{".yaml", ".yml", ".json"}
+	plainExtensions      = []string{".txt", ".list", ""}
+)
+
+func extensionOf(name string) string { return strings.ToLower(filepath.Ext(name)) }
+
+// IsStructured reports whether a file's name says that it is YAML or JSON.
+func IsStructured(name string) bool { return slices.Contains(structuredExtensions, extensionOf(name)) }
+
+// MayDeclare reports whether a file in a folder has a name that allows it to declare images.
+func MayDeclare(name string) bool {
+	return IsStructured(name) || slices.Contains(plainExtensions, extensionOf(name))
+}
+
+// ReadFromFolder reads a file that nobody asked for by name. A socket or a program has no text, and is no error.
+func ReadFromFolder(path string) ([]byte, error) {
+	mayBeProgram := extensionOf(path) == ""
+	info, err := os.Stat(path)
+	if err != nil || !info.Mode().IsRegular() || mayBeProgram && info.Size() > MaxSize {
+		return nil, err
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close() //nolint:errcheck // Only read.
+	content, err := ReadText(file)
+	if mayBeProgram {
+		return content, nil
+	}
+	return content, err
+}
+
+func (f *finder) readFromFolder(content []byte) error {
+	err := f.readIfLikely(content)
+	if errors.Is(err, errTemplate) {
+		f.warn(0, "left out: %v", errTemplate)
+		return nil
+	}
+	return err
+}
+
+func (f *finder) readIfLikely(content []byte) error {
+	name := f.options.Name
+	s := shapeOf(content)
+	switch {
+	case IsStructured(name) && s.structured+s.references > 0:
+		f.unasked = true
+		err := f.read(content)
+		if err != nil && !bytes.Contains(bytes.ToLower(content), []byte("image")) {
+			f.warn(0, "left out: %v", err)
+			return nil
+		}
+		return err
+	case s.references > 0 && 2*s.references >= s.plain+s.structured,
+		s.plain > 0 && s.structured == 0 && strings.Contains(strings.ToLower(filepath.Base(name)), "image"):
+		return f.read(content)
+	case extensionOf(name) != "" && s.plain > 0:
+		f.warn(0, "left out: it does not look like a list of images; name the file to read it anyway")
+	}
+	return nil
+}
