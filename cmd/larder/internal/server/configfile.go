@@ -12,6 +12,7 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/larder/larder/internal/text"
+	"github.com/larder/larder/internal/yamldoc"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/registry/upstream"
 )
@@ -77,18 +78,15 @@ func (c *configFile) apply() error {
 	if err != nil {
 		return fmt.Errorf("reading the configuration: %w", err)
 	}
-	var documents []yaml.Node
-	if err := yaml.Load(content, &documents, yaml.WithAllDocuments()); err != nil {
+	documents, err := yamldoc.All(content)
+	if err != nil {
 		if strings.Contains(err.Error(), "anchor") {
 			err = fmt.Errorf("%w; a name that starts with * needs quotes", err)
 		}
 		return fmt.Errorf("%s: %w", c.path, err)
 	}
 	for _, document := range documents {
-		if document.Kind == yaml.DocumentNode {
-			document = *document.Content[0]
-		}
-		if err := c.eachKey(&document, append(c.allKeys, "upstreams", "credentials"), c.set); err != nil {
+		if err := c.eachKey(document, append(c.allKeys, "upstreams", "credentials"), c.set); err != nil {
 			return err
 		}
 	}
