@@ -4,8 +4,14 @@ package finder
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 )
+
+// MaxMentions is the limit on the mentions and warnings of one input.
+const MaxMentions = 400_000
+
+var errTooManyMentions = fmt.Errorf("it names images more often than the limit of %d times", MaxMentions)
 
 // Origin says where in a file an image is named, and how.
 type Origin struct {
@@ -24,11 +30,14 @@ type Mention struct {
 	Text string
 	// Invalid is set for text that a list would forgive, but that is wrong where it stands.
 	Invalid string
+	// VersionLine is the line of the tag or digest, if that has a field of its own.
+	VersionLine int
 }
 
 // Warning is something in a file that may hide an image. Line is 0 if it is about the whole file.
 type Warning struct {
 	Line    int
+	Object  string
 	Message string
 }
 
@@ -64,22 +73,35 @@ func Find(content []byte, options Options) (Findings, error) {
 // finder walks the documents of one file.
 type finder struct {
 	options Options
-	unasked bool // a list of words is no list of images
 	found   Findings
 	aliased int // nodes reached through aliases
 	err     error
 }
 
 func (f *finder) add(text string, at Origin) {
-	if f.options.DeclaredOnly && at.Inferred {
-		return
-	}
-	text = strings.ReplaceAll(text, maskedTemplate, "{{...}}")
-	f.found.Mentions = append(f.found.Mentions, Mention{Origin: at, Text: text})
+	f.record(Mention{Origin: at, Text: text})
 }
 
-func (f *finder) warn(line int, format string, args ...any) {
-	f.found.Warnings = append(f.found.Warnings, Warning{Line: line, Message: fmt.Sprintf(format, args...)})
+func (f *finder) record(m Mention) {
+	if f.options.DeclaredOnly && m.Inferred || !f.hasRoom() {
+		return
+	}
+	m.Text = unmask(m.Text)
+	f.found.Mentions = append(f.found.Mentions, m)
+}
+
+func (f *finder) warn(at Origin, format string, args ...any) {
+	if f.hasRoom() {
+		message := unmask(fmt.Sprintf(format, args...))
+		f.found.Warnings = append(f.found.Warnings, Warning{Line: at.Line, Object: at.Object, Message: message})
+	}
+}
+
+func (f *finder) hasRoom() bool {
+	if f.err == nil && len(f.found.Mentions)+len(f.found.Warnings) >= MaxMentions {
+		f.err = errTooManyMentions
+	}
+	return f.err == nil
 }
 
 // Tidy removes what people put around a reference.
@@ -91,7 +113,9 @@ func Tidy(text string) string {
 	return text
 }
 
-// Unexpanded reports whether text still has a variable or a template in it.
+// Unexpanded reports whether text still has a variable, a template or a placeholder in it.
 func Unexpanded(text string) bool {
-	return strings.Contains(text, "$") || strings.Contains(text, "{{") || strings.Contains(text, "<<")
+	return slices.ContainsFunc([]string{"$", "{{", "{%", "<<", "###"}, func(mark string) bool {
+		return strings.Contains(text, mark)
+	})
 }

@@ -1,10 +1,9 @@
 package finder
 
 import (
-	"bytes"
-	"errors"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -43,32 +42,26 @@ func ReadFromFolder(path string) ([]byte, error) {
 	return content, err
 }
 
+// readFromFolder reads only what is likely to declare images.
 func (f *finder) readFromFolder(content []byte) error {
-	err := f.readIfLikely(content)
-	if errors.Is(err, errTemplate) {
-		f.warn(0, "left out: %v", errTemplate)
-		return nil
-	}
-	return err
-}
-
-func (f *finder) readIfLikely(content []byte) error {
 	name := f.options.Name
 	s := shapeOf(content)
+	namedForImages := strings.Contains(strings.ToLower(filepath.Base(name)), "image")
 	switch {
-	case IsStructured(name) && s.structured+s.references > 0:
-		f.unasked = true
+	case IsStructured(name) && !s.isList(name):
 		err := f.read(content)
-		if err != nil && !bytes.Contains(bytes.ToLower(content), []byte("image")) {
-			f.warn(0, "left out: %v", err)
+		if err != nil && !imageWord.Match(content) {
+			f.found = Findings{Warnings: []Warning{{Message: "left out: " + err.Error()}}}
 			return nil
 		}
 		return err
-	case s.references > 0 && 2*s.references >= s.plain+s.structured,
-		s.plain > 0 && s.structured == 0 && strings.Contains(strings.ToLower(filepath.Base(name)), "image"):
+	case s.references > 0 && 2*s.references >= s.lines(),
+		s.plain > 0 && s.structured == 0 && namedForImages && !IsStructured(name):
 		return f.read(content)
 	case extensionOf(name) != "" && s.plain > 0:
-		f.warn(0, "left out: it does not look like a list of images; name the file to read it anyway")
+		f.warn(Origin{}, "left out: it does not look like a list of images; name the file to read it anyway")
 	}
 	return nil
 }
+
+var imageWord = regexp.MustCompile(`[Ii]mage|IMAGE`)

@@ -7,6 +7,7 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
+	"github.com/larder/larder/internal/yamldoc"
 	"github.com/larder/larder/registry/oci"
 )
 
@@ -22,10 +23,22 @@ var (
 	port         = regexp.MustCompile(`^[0-9]{2,5}$`)
 )
 
+// Limits on the strings that are searched for images.
+const (
+	maxSearchedSize   = 1 << 20
+	maxStringInString = 4
+)
+
 // infer looks for images in a string that was not meant for one alone.
 func (f *finder) infer(node *yaml.Node, s scope) {
 	text := node.Value
 	if f.options.DeclaredOnly || !strings.ContainsAny(text, ":/$") && node.Kind == yaml.ScalarNode {
+		return
+	}
+	if len(text) > maxSearchedSize || yamldoc.IsLarge([]byte(text)) {
+		if strings.Contains(text, "image") {
+			f.warn(originOf(node, s), "a string is too large to be searched for images")
+		}
 		return
 	}
 	// Only in a literal block does each line of the string have a line of the file.
@@ -51,17 +64,16 @@ func (f *finder) infer(node *yaml.Node, s scope) {
 func (f *finder) embeddedDocuments(text string, s scope) bool {
 	trimmed := strings.TrimSpace(text)
 	structured := strings.Contains(trimmed, ": ") || strings.HasPrefix(trimmed, "{") || strings.HasPrefix(trimmed, "[")
-	if !structured || strings.HasPrefix(trimmed, "{{") {
+	if !structured || strings.HasPrefix(trimmed, "{{") || s.inStrings == maxStringInString {
 		return false
 	}
-	documents, err := parse([]byte(text))
-	if err != nil || slices.ContainsFunc(documents, func(d document) bool { return d.root.Kind == yaml.ScalarNode }) {
+	roots, err := yamldoc.All([]byte(text))
+	if err != nil || slices.ContainsFunc(roots, func(root *yaml.Node) bool { return root.Kind == yaml.ScalarNode }) {
 		return false
 	}
-	for _, d := range documents {
-		inner := s
-		inner.lineOffset += d.lineOffset
-		f.document(d.root, inner)
+	s.inStrings++
+	for _, root := range roots {
+		f.document(root, s)
 	}
 	return true
 }
@@ -71,7 +83,7 @@ func (f *finder) inferFromLine(line, name string, at Origin) {
 		f.add(line, at)
 		return
 	}
-	words := splitWords(line)
+	words := slices.Collect(wordsOf(line))
 	parts := setting.FindStringSubmatch(line)
 	if parts != nil && len(words) <= 3 && !strings.Contains(parts[2], ",") {
 		words = []string{parts[1] + "=" + parts[2]}
@@ -92,7 +104,7 @@ func (f *finder) inferFromLine(line, name string, at Origin) {
 		case plausible(Tidy(word), named):
 			f.add(word, at)
 		case named && malformed != nil && meantAsImage.MatchString(Tidy(word)):
-			f.warn(at.Line, "%v", malformed)
+			f.warn(at, "%v", malformed)
 		}
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v4"
+
+	"github.com/larder/larder/internal/yamldoc"
 )
 
 // scope is what a node's ancestors say about it.
@@ -17,6 +19,7 @@ type scope struct {
 	embedded   bool // the document stood inside a string
 	registries helmRegistries
 	depth      int
+	inStrings  int // how many strings the document stood inside
 	viaAlias   bool
 	lineOffset int
 	fixedLine  int // overrides lines that an embedded document does not have to itself
@@ -47,8 +50,8 @@ func (f *finder) enter(node *yaml.Node, s *scope) *yaml.Node {
 	}
 	switch {
 	case f.err != nil:
-	case s.depth > maxDepth:
-		f.err = fmt.Errorf("line %d is nested deeper than the limit of %d levels", line, maxDepth)
+	case s.depth > yamldoc.MaxDepth:
+		f.err = fmt.Errorf("line %d is nested deeper than the limit of %d levels", line, yamldoc.MaxDepth)
 	case f.aliased > maxAliasedNodes:
 		f.err = fmt.Errorf("its aliases expand to more than the limit of %d values (line %d)", maxAliasedNodes, line)
 	default:

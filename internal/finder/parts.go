@@ -66,7 +66,7 @@ func (f *finder) imageInParts(m fields, s scope) fields {
 		f.add(reference, at)
 	} else if !s.embedded {
 		const advice = "check the rendered output, as of helm template or kustomize build"
-		f.warn(at.Line, "%.200q was left out, because a part of it is set elsewhere: %s", name, advice)
+		f.warn(at, "%.200q was left out, because a part of it is set elsewhere: %s", name, advice)
 	}
 	if m.text("image") != "" {
 		m = m.without("image")
@@ -98,22 +98,22 @@ func (f *finder) pairedFields(m fields, s scope) fields {
 
 // nameKeyOf tells which field starts an image in parts, or "" if m is not one.
 func nameKeyOf(m fields, underImageKey bool) string {
-	versioned := m.has(tagKeys...) || m.has(digestKeys...)
+	hasVersion := m.has(tagKeys...) || m.has(digestKeys...)
 	repository := m.text("repository")
 	switch {
 	case isURL(repository) || strings.HasPrefix(repository, "git@") || m.has("chart"):
 		return ""
 	case m.text("newName") != "" && underImageKey:
 		return "newName"
-	case repository != "" && (underImageKey || versioned || m.text("image") != "" && m.has("version")):
+	case repository != "" && (underImageKey || hasVersion || m.text("image") != "" && m.has("version")):
 		return "repository"
 	case m.text("repo") != "" && underImageKey && !isURL(m.text("repo")):
 		return "repo"
-	case m.text("image") != "" && (versioned || m.text("registry", "version") != ""):
+	case m.text("image") != "" && (hasVersion || m.text("registry", "version") != ""):
 		return "image"
-	case m.text("baseImage") != "" && (versioned || m.has("version")):
+	case m.text("baseImage") != "" && (hasVersion || m.has("version")):
 		return "baseImage"
-	case m.text("name") != "" && underImageKey && (versioned || m.text("version") != ""):
+	case m.text("name") != "" && underImageKey && (hasVersion || m.text("version") != ""):
 		return "name"
 	}
 	return ""

@@ -3,7 +3,6 @@ package finder
 import (
 	"iter"
 	"regexp"
-	"slices"
 	"strings"
 	"unicode"
 
@@ -12,71 +11,89 @@ import (
 
 var (
 	lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
-	comment  = regexp.MustCompile(`(^|\s)#.*`)
 	bullet   = regexp.MustCompile(`^([-*•](\s+|$))+`)
-	// structure is the start of a JSON value, or a YAML key. "[::1]/app" and "{{ x }}" are neither.
-	structure = regexp.MustCompile(`^(\{([^{]|$)|\[([^:0-9a-fA-F]|$|[^\]]*,))|:(\s|$)`)
+	// noise is a line that comes along with a pasted list: a Markdown fence, or a log line of a Kubernetes tool.
+	noise = regexp.MustCompile("^(```[\\w-]*$|[IWEF]\\d{4} \\d\\d:\\d\\d:\\d\\d\\.\\d+ +\\d+ )")
 )
 
-// entries yields the lines that say something, by number, without comments and bullets.
-func entries(content string) iter.Seq2[int, string] {
+// linesOf yields each line by number, whatever ends it.
+func linesOf(content string) iter.Seq2[int, string] {
 	return func(yield func(int, string) bool) {
+		if strings.Contains(content, "\r") {
+			content = lineEnds.Replace(content)
+		}
 		number := 0
-		for line := range strings.Lines(lineEnds.Replace(content)) {
+		for line := range strings.Lines(content) {
 			number++
-			if strings.Contains(line, "#") {
-				line = comment.ReplaceAllString(line, "")
-			}
-			// Files that were joined with cat have byte-order marks inside.
-			line = strings.TrimFunc(line, func(r rune) bool { return unicode.IsSpace(r) || unicode.Is(unicode.Cf, r) })
-			line = line[len(bullet.FindString(line)):]
-			if line != "" && line != "---" && line != "..." && !yield(number, line) {
+			if !yield(number, line) {
 				return
 			}
 		}
 	}
 }
 
-// shape counts the kinds of line among the first of an input.
-type shape struct{ structured, plain, references int }
-
-func shapeOf(content []byte) (s shape) {
-	for _, line := range entries(string(content)) {
-		if structure.MatchString(line) {
-			s.structured++
-		} else {
-			s.plain++
-			if qualified(Tidy(line)) {
-				s.references++
+// entries yields the lines that say something, by number, without comments and bullets.
+func entries(content string) iter.Seq2[int, string] {
+	return func(yield func(int, string) bool) {
+		for number, line := range linesOf(content) {
+			if entry := entryOf(line); entry != "" && !yield(number, entry) {
+				return
 			}
 		}
-		if s.structured+s.plain == 1000 {
+	}
+}
+
+// entryOf returns what a line says, if anything.
+func entryOf(line string) string {
+	// Files that were joined with cat have byte-order marks inside.
+	line = strings.TrimFunc(cutComment(line), func(r rune) bool { return unicode.IsSpace(r) || unicode.Is(unicode.Cf, r) })
+	line = line[len(bullet.FindString(line)):]
+	if line == "---" || line == "..." || noise.MatchString(line) {
+		return ""
+	}
+	return line
+}
+
+func cutComment(line string) string {
+	for i := range len(line) {
+		startsWord := line[i] == '#' && (i == 0 || line[i-1] == ' ' || line[i-1] == '\t')
+		if startsWord && !leadingPlaceholder.MatchString(line[i:]) {
+			return line[:i]
+		}
+	}
+	return line
+}
+
+func (f *finder) plainList(content string) {
+	for number, line := range entries(content) {
+		f.addSideBySide(line, Origin{Line: number})
+		if f.err != nil {
+			return
+		}
+	}
+}
+
+// addSideBySide adds one reference, or several as kubectl's jsonpath prints them. Mere words do not count as several.
+func (f *finder) addSideBySide(text string, at Origin) {
+	count, allQualified := 0, true
+	for word := range wordsOf(text) {
+		count++
+		allQualified = allQualified && qualified(Tidy(word))
+		if count > MaxMentions {
 			break
 		}
 	}
-	return s
-}
-
-func (s shape) mostlyPlain() bool {
-	return s.plain > s.structured || s.references > 0 && s.plain == s.structured
-}
-
-func (f *finder) plainList(content []byte) {
-	for number, line := range entries(string(content)) {
-		// kubectl's jsonpath prints references side by side. Mere words do not count as such.
-		words := splitWords(line)
-		isMereWord := func(w string) bool { return !qualified(Tidy(w)) }
-		if len(words) == 0 || len(words) > 1 && slices.ContainsFunc(words, isMereWord) {
-			words = []string{line}
-		}
-		for _, word := range words {
-			f.add(word, Origin{Line: number})
-		}
+	if count == 0 || count > 1 && !allQualified {
+		f.add(text, at)
+		return
+	}
+	for word := range wordsOf(text) {
+		f.add(word, at)
 	}
 }
 
-func splitWords(line string) []string {
-	return strings.FieldsFunc(line, func(r rune) bool { return unicode.IsSpace(r) || r == ',' || r == ';' })
+func wordsOf(line string) iter.Seq[string] {
+	return strings.FieldsFuncSeq(line, func(r rune) bool { return unicode.IsSpace(r) || r == ',' || r == ';' })
 }
 
 // qualified reports whether text is a reference, and more than a word.
@@ -86,4 +103,9 @@ func qualified(text string) bool {
 	}
 	_, err := oci.ParseReference(text)
 	return err == nil
+}
+
+// versioned reports whether text is a reference with a tag or a digest, which tells it from a path.
+func versioned(text string) bool {
+	return strings.Contains(text[strings.LastIndexByte(text, '/')+1:], ":") && plausible(text, true) && !Unexpanded(text)
 }

@@ -56,7 +56,7 @@ func (f *finder) skopeoSync(m fields, s scope) {
 				inner := s
 				tags := itemsOf(f.enter(repo.value, &inner))
 				if len(tags) == 0 {
-					f.warn(lineOf(repo.value, s),
+					f.warn(originOf(repo.value, s),
 						"%.200q was left out, because only its registry knows which tags are meant", name)
 				}
 				for _, tag := range tags {
@@ -81,7 +81,7 @@ func (f *finder) imageSet(m fields, s scope) {
 	}
 	for _, key := range []string{"platform", "operators", "helm"} {
 		if node := mirror.node(key); node != nil {
-			f.warn(lineOf(node, s), "mirror.%s stands for more images than this file names", key)
+			f.warn(originOf(node, s), "mirror.%s stands for more images than this file names", key)
 		}
 	}
 }

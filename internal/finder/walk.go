@@ -29,14 +29,14 @@ func (f *finder) document(root *yaml.Node, s scope) {
 	m := f.fields(root, s)
 	switch {
 	case root.Kind == yaml.SequenceNode && !s.embedded:
-		// In a file that nobody asked for by name, a list of words is no list of images.
-		mayBeImage := func(n *yaml.Node) bool { return textOf(n) != "" && (!f.unasked || qualified(Tidy(textOf(n)))) }
-		if slices.ContainsFunc(root.Content, mayBeImage) {
+		if slices.ContainsFunc(root.Content, f.isListEntry) {
 			s.key = "images"
 		}
 		f.walk(root, s)
-	case root.Kind == yaml.ScalarNode && !s.embedded && textOf(root) != "":
-		f.add(root.Value, originOf(root, s))
+	case root.Kind == yaml.ScalarNode && !s.embedded:
+		if f.isListEntry(root) {
+			f.add(root.Value, originOf(root, s))
+		}
 	case m.has("kind"):
 		f.walk(root, s)
 	case f.isSkopeoSync(m, s):
@@ -47,6 +47,13 @@ func (f *finder) document(root *yaml.Node, s scope) {
 		s.registries = f.helmRegistries(m, s)
 		f.walk(root, s)
 	}
+}
+
+// isListEntry reports whether a string that stands alone is meant as an image.
+// In a file that nobody asked for by name, a word or a path is not.
+func (f *finder) isListEntry(node *yaml.Node) bool {
+	text := textOf(node)
+	return text != "" && (!f.options.InFolder || versioned(Tidy(text)))
 }
 
 func (f *finder) walk(node *yaml.Node, s scope) {
@@ -176,10 +183,10 @@ func (f *finder) declare(node *yaml.Node, pullPolicy string, s scope) {
 	raw := resolved(node).Value
 	switch {
 	case text == "":
-		f.warn(at.Line, "a container's image is empty")
+		f.warn(at, "a container's image is empty")
 	case s.builtIn && !at.Inferred && !Unexpanded(text) && raw != Tidy(raw):
 		// What a list forgives, the kubelet does not.
-		f.found.Mentions = append(f.found.Mentions, Mention{
+		f.record(Mention{
 			Origin:  at,
 			Text:    fmt.Sprintf("%.300q", raw),
 			Invalid: fmt.Sprintf("a container's image cannot have spaces, quotes or docker:// around it: %.300q", raw),

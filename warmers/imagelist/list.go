@@ -72,14 +72,6 @@ type List struct {
 	Ignored  int // mentions that Ignore left out
 
 	images map[string]*Image
-	seen   map[mention]bool
-}
-
-type mention struct {
-	reference   string
-	place       Place
-	object      string
-	neverPulled bool
 }
 
 // Len is the number of distinct images.
@@ -89,13 +81,24 @@ func (l *List) Len() int { return len(l.images) }
 func (l *List) Images() []Image {
 	images := make([]Image, 0, len(l.images))
 	for _, reference := range slices.Sorted(maps.Keys(l.images)) {
-		image := *l.images[reference]
-		slices.SortStableFunc(image.Sources, func(a, b Source) int {
-			return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line))
-		})
-		images = append(images, image)
+		image := l.images[reference]
+		image.Sources = distinct(image.Sources)
+		images = append(images, *image)
 	}
 	return images
+}
+
+// distinct sorts sources, and keeps the first of those that are the same mention.
+func distinct(sources []Source) []Source {
+	sources = slices.Clone(sources)
+	slices.SortStableFunc(sources, compareSources)
+	return slices.CompactFunc(sources, func(a, b Source) bool {
+		return compareSources(a, b) == 0 && a.NeverPulled == b.NeverPulled
+	})
+}
+
+func compareSources(a, b Source) int {
+	return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line), cmp.Compare(a.Object, b.Object))
 }
 
 // Add adds text that is meant as one reference. A malformed one is kept, with its fault.
@@ -114,23 +117,25 @@ func (l *List) Add(text string, at Source) {
 	case l.Ignore != nil && (l.Ignore(text) || l.Ignore(image.Reference)):
 		l.Ignored++
 	case finder.Unexpanded(text):
-		l.warn(at.Place, fmt.Sprintf("%.200q has an unexpanded variable or template, and was left out", text))
+		l.warn(at.Place, fmt.Sprintf("%.200q has an unexpanded variable or placeholder, and was left out", text))
 	case image.Invalid == "" || !at.Inferred:
 		l.record(image, at)
 	}
 }
 
+// AddMalformed adds text that cannot be used as a reference where it stands, and the reason.
+func (l *List) AddMalformed(text, reason string, at Source) {
+	l.record(Image{Reference: text, Invalid: reason}, at)
+}
+
 func (l *List) record(image Image, at Source) {
 	if l.images == nil {
 		l.images = map[string]*Image{}
-		l.seen = map[mention]bool{}
 	}
 	if l.images[image.Reference] == nil {
 		l.images[image.Reference] = &image
 	}
-	m := mention{reference: image.Reference, place: at.Place, object: at.Object, neverPulled: at.NeverPulled}
-	if at != (Source{}) && !l.seen[m] {
-		l.seen[m] = true
+	if at != (Source{}) {
 		l.images[image.Reference].Sources = append(l.images[image.Reference].Sources, at)
 	}
 }

@@ -100,6 +100,12 @@ func TestUnreadableInputNamesItsCause(t *testing.T) {
 	}
 	for _, c := range [][2]string{
 		{"kind: Pod\nspec:\n\tcontainers: []\n", "line 3 is not valid YAML"},
+		{"rules:\n  - resources:\n      - pods\n      - pods/log\n     verbs:\n      - get\n", "line 5 is not valid YAML"},
+		{"/* note */\n{\n  \"files\": [\n    \"src/a.ts\",\n    \"src/b.ts\"\n  ]\n}\n", "is not valid YAML"},
+		{"```yaml\nimage: a/b:1\n```\n", "Markdown fence"},
+		{"spec:\n\u00a0\u00a0image: a/b:1\n", "no-break space"},
+		{"text: '{{ $value }}'\nspec:\n  a: 1\n b: 2\n", "line 4 is not valid YAML"},
+		{strings.Repeat("a\n", 400_001), "limit of 400000 times"},
 		{"n\x00g\x00", "not text"},
 		{strings.Repeat("a", MaxSize+1), "limit of 32 MiB"},
 		{"a: " + strings.Repeat("[", 100_000), "depth"},
@@ -121,6 +127,8 @@ func TestFolderReadsWhatCouldDeclareImages(t *testing.T) {
 		".git/x.yaml":   "image: a/hidden:1",
 		"NOTES.txt":     "Thank you for installing.",
 		"langs.json":    `["en", "fr"]`,
+		"paths.json":    `["src/a.ts", "src/b.ts"]`,
+		"CODEPATHS":     "src/a\nsrc/b\n",
 		"Makefile":      "all:\n\tgo build\n",
 	} {
 		require.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o700))
@@ -136,6 +144,27 @@ func TestFolderReadsWhatCouldDeclareImages(t *testing.T) {
 	require.Equal(t, []string{"a/linked:1", "a/text:1", "a/yaml:1"}, got)
 	require.Len(t, list.Warnings, 1)
 	require.Contains(t, list.Warnings[0].String(), "NOTES.txt: left out")
+}
+
+func TestLargeListIsReadItemByItem(t *testing.T) {
+	const pods = 300
+	pod := `{"apiVersion":"v1","kind":"Pod","metadata":{"name":"p%d"},"note":"` + strings.Repeat(",", 500) +
+		`","spec":{"containers":[{"image":"a/app:%[1]d"}]}},` + "\n"
+	var content strings.Builder
+	content.WriteString(`{"apiVersion":"v1","items":[`)
+	for i := range pods {
+		fmt.Fprintf(&content, pod, i+1)
+	}
+	content.WriteString(`{}],"kind":"List"}`)
+
+	var list List
+	require.NoError(t, list.Read("f", strings.NewReader(content.String())))
+	require.Equal(t, pods, list.Len())
+	for _, image := range list.Images() {
+		line := image.Sources[0].Line
+		require.Equal(t, fmt.Sprint("docker.io/a/app:", line), image.Reference)
+		require.Equal(t, []Source{{Place: Place{"f", line}, Object: fmt.Sprint("Pod/p", line)}}, image.Sources)
+	}
 }
 
 func FuzzRead(f *testing.F) {

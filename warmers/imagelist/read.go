@@ -38,7 +38,7 @@ func (l *List) find(content []byte, options finder.Options) error {
 		if m.Invalid == "" {
 			l.Add(m.Text, at)
 		} else {
-			l.record(Image{Reference: m.Text, Invalid: m.Invalid}, at)
+			l.AddMalformed(m.Text, m.Invalid, at)
 		}
 	}
 	return err
