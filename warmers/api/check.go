@@ -9,7 +9,7 @@ import (
 )
 
 func (h handler) check(w http.ResponseWriter, r *http.Request) error {
-	request, list, err := readRequest(r)
+	request, list, err := h.readRequest(w, r)
 	if err != nil {
 		return err
 	}

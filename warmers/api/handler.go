@@ -49,6 +49,7 @@ type handler struct {
 	lists  listService
 	cache  cacheService
 	checks checkService
+	bodies bodyQueue
 
 	store       *storage.Store
 	upstreams   *upstream.Set
@@ -70,6 +71,7 @@ func newHandler(c Config) handler {
 		lists:       c.Warmer,
 		cache:       c.Warmer,
 		checks:      c.Warmer,
+		bodies:      newBodyQueue(),
 		store:       cmp.Or(c.Store, defaults.Store),
 		upstreams:   cmp.Or(c.Upstreams, defaults.Upstreams),
 		fleet:       cmp.Or(c.Fleet, defaults.Fleet),

@@ -70,7 +70,7 @@ func (h handler) putList(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	request, list, err := readRequest(r)
+	request, list, err := h.readRequest(w, r)
 	if err != nil {
 		return err
 	}

@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
-	"io"
+	"errors"
 	"maps"
 	"net/http"
 	"slices"
@@ -13,7 +13,9 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
+	"github.com/larder/larder/internal/finder"
 	"github.com/larder/larder/internal/text"
+	"github.com/larder/larder/internal/yamldoc"
 	"github.com/larder/larder/warmers"
 	"github.com/larder/larder/warmers/imagelist"
 )
@@ -31,18 +33,15 @@ var requestKeys = []string{"images", "platforms", "refresh", "referrers", "crede
 
 // readRequest takes a Request, or any input that larder images reads, whose
 // options then stand in the query.
-func readRequest(r *http.Request) (options Request, list *imagelist.List, err error) {
-	tooLarge := problemf(http.StatusRequestEntityTooLarge, "the body: %v", imagelist.ErrTooLarge)
-	if r.ContentLength > imagelist.MaxSize {
-		return options, nil, tooLarge
-	}
-	body, err := io.ReadAll(io.LimitReader(r.Body, imagelist.MaxSize+1))
-	if err != nil {
-		return options, nil, problemf(http.StatusBadRequest, "reading the body: %v", err)
-	}
-	if len(body) > imagelist.MaxSize {
-		return options, nil, tooLarge
-	}
+func (h handler) readRequest(w http.ResponseWriter, r *http.Request) (options Request, list *imagelist.List, err error) {
+	err = h.bodies.withBody(w, r, func(body []byte) error {
+		options, list, err = parseRequest(r, body)
+		return err
+	})
+	return options, list, err
+}
+
+func parseRequest(r *http.Request, body []byte) (options Request, list *imagelist.List, err error) {
 	options, err = decodeRequest(text.Decode(body))
 	if err != nil {
 		return options, nil, err
@@ -76,6 +75,9 @@ func readRequest(r *http.Request) (options Request, list *imagelist.List, err er
 
 // decodeRequest returns a Request with nil Images if body is some other document.
 func decodeRequest(body []byte) (request Request, err error) {
+	if bytes.Count(body, []byte(",")) > finder.MaxMentions {
+		return Request{}, nil // No request has so many values, and decoding would hold them all.
+	}
 	var object map[string]json.RawMessage
 	if json.Unmarshal(body, &object) != nil {
 		return decodeYAMLRequest(body), nil //nolint:nilerr // It is not a JSON object.
@@ -97,7 +99,7 @@ func decodeRequest(body []byte) (request Request, err error) {
 
 // decodeYAMLRequest takes only an exact fit that has an option, since the body could be Helm values.
 func decodeYAMLRequest(body []byte) (request Request) {
-	if !bytes.Contains(body, []byte("images:")) || yaml.Load(body, &request, yaml.WithKnownFields()) != nil {
+	if !bytes.Contains(body, []byte("images:")) || yamldoc.Each(body, request.addPart) != nil {
 		return Request{}
 	}
 	hasOption := len(request.Platforms)+len(request.Credentials) > 0 || request.Refresh != "" || request.Referrers
@@ -105,6 +107,25 @@ func decodeYAMLRequest(body []byte) (request Request) {
 		return Request{}
 	}
 	return request
+}
+
+var errNotARequest = errors.New("it is not a request")
+
+// addPart adds what a YAML document says, or a part of a long one.
+func (options *Request) addPart(node *yaml.Node) error {
+	var part Request
+	if node.Load(&part, yaml.WithKnownFields()) != nil {
+		return errNotARequest
+	}
+	options.Images = append(options.Images, part.Images...)
+	options.Platforms = append(options.Platforms, part.Platforms...)
+	options.Credentials = append(options.Credentials, part.Credentials...)
+	options.Refresh = cmp.Or(part.Refresh, options.Refresh)
+	options.Referrers = options.Referrers || part.Referrers
+	if len(options.Images)+len(options.Platforms)+len(options.Credentials) > finder.MaxMentions {
+		return errNotARequest
+	}
+	return nil
 }
 
 func (options *Request) addQuery(r *http.Request) error {

@@ -1,0 +1,60 @@
+package api
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"testing/synctest"
+
+	"github.com/stretchr/testify/require"
+)
+
+func post(body string) (*httptest.ResponseRecorder, *http.Request, *strings.Reader) {
+	unread := strings.NewReader(body)
+	return httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/", unread), unread //nolint:noctx // It is not sent.
+}
+
+func TestLargeBodiesTakeTurnsAndSmallOnesPass(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		queue := newBodyQueue()
+		large := strings.Repeat("a", 2*smallBodySize)
+		release := make(chan struct{})
+		go func() {
+			w, r, _ := post(large)
+			_ = queue.withBody(w, r, func([]byte) error {
+				<-release
+				return nil
+			})
+		}()
+		synctest.Wait()
+
+		var parsed string
+		parse := func(body []byte) error {
+			parsed = string(body)
+			return nil
+		}
+		w, r, _ := post("small")
+		require.NoError(t, queue.withBody(w, r, parse))
+		require.Equal(t, "small", parsed)
+
+		w, r, unread := post(large)
+		require.ErrorContains(t, queue.withBody(w, r, parse), "busy")
+		require.NotEmpty(t, w.Header().Get("Retry-After"))
+		require.Equal(t, smallBodySize-1, unread.Len(), "a waiting body is not held in memory")
+
+		close(release)
+		w, r, _ = post(large)
+		require.NoError(t, queue.withBody(w, r, parse))
+		require.Equal(t, large, parsed)
+	})
+}
+
+func TestLongYAMLRequestKeepsItsOptions(t *testing.T) {
+	const count = 20_000
+	body := "images:\n" + strings.Repeat("- a.test:5000/app:1 # one, of many\n", count) + "refresh: 1h\n"
+	request, err := decodeRequest([]byte(body))
+	require.NoError(t, err)
+	require.Len(t, request.Images, count)
+	require.Equal(t, "1h", request.Refresh)
+}
