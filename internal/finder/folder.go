@@ -18,6 +18,11 @@ func extensionOf(name string) string { return strings.ToLower(filepath.Ext(name)
 // IsStructured reports whether a file's name says that it is YAML or JSON.
 func IsStructured(name string) bool { return slices.Contains(structuredExtensions, extensionOf(name)) }
 
+// IsKustomization reports whether a file has a name that kustomize looks for.
+func IsKustomization(name string) bool {
+	return slices.Contains([]string{"kustomization.yaml", "kustomization.yml", "Kustomization"}, filepath.Base(name))
+}
+
 // MayDeclare reports whether a file in a folder has a name that allows it to declare images.
 func MayDeclare(name string) bool {
 	return IsStructured(name) || slices.Contains(plainExtensions, extensionOf(name))
@@ -48,6 +53,9 @@ func (f *finder) readFromFolder(content []byte) error {
 	s := shapeOf(content)
 	namedForImages := strings.Contains(strings.ToLower(filepath.Base(name)), "image")
 	switch {
+	case isTableOfImages(name, content):
+		return f.read(content)
+	case IsSheet(name):
 	case IsStructured(name) && !s.isList(name):
 		err := f.read(content)
 		if err != nil && !imageWord.Match(content) {
@@ -62,6 +70,17 @@ func (f *finder) readFromFolder(content []byte) error {
 		f.warn(Origin{}, "left out: it does not look like a list of images; name the file to read it anyway")
 	}
 	return nil
+}
+
+// isTableOfImages asks for more than a heading, since a sheet of products may have a column of pictures.
+func isTableOfImages(name string, content []byte) bool {
+	l, isTable := layoutOf(name, content)
+	if !isTable {
+		return false
+	}
+	var trial finder
+	_ = trial.table(sampleOf(content), l) // A sample is within every limit.
+	return slices.ContainsFunc(trial.found.Mentions, func(m Mention) bool { return versioned(m.Text) })
 }
 
 var imageWord = regexp.MustCompile(`[Ii]mage|IMAGE`)

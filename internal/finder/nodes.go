@@ -12,17 +12,20 @@ import (
 
 // scope is what a node's ancestors say about it.
 type scope struct {
-	key        string // of the nearest field, or the name that a name-value pair gives
-	object     string
-	builtIn    bool // the object is one of Kubernetes' own workloads
-	container  bool // the node is a container, or a list of them
-	embedded   bool // the document stood inside a string
-	registries helmRegistries
-	depth      int
-	inStrings  int // how many strings the document stood inside
-	viaAlias   bool
-	lineOffset int
-	fixedLine  int // overrides lines that an embedded document does not have to itself
+	key       string // of the nearest field, or the name that a name-value pair gives
+	object    string
+	builtIn   bool // the object is one of Kubernetes' own workloads
+	container bool // the node is a container, or a list of them
+	embedded  bool // the document stood inside a string
+	isItem    bool // the node is an item of a list
+	// inKustomization is set where a list of images holds changes to images.
+	inKustomization bool
+	registries      helmRegistries
+	depth           int
+	inStrings       int // how many strings the document stood inside
+	viaAlias        bool
+	lineOffset      int
+	fixedLine       int // overrides lines that an embedded document does not have to itself
 }
 
 func lineOf(node *yaml.Node, s scope) int {

@@ -2,6 +2,7 @@ package finder
 
 import (
 	"cmp"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -14,6 +15,7 @@ var (
 	partKeys   = slices.Concat(
 		[]string{"registry", "imageRegistry", "hub", "repository", "repo", "name", "newName", "baseImage", "version"},
 		tagKeys, digestKeys)
+	repositoryKey = regexp.MustCompile(`(?i)image[-_]?repo(sitory)?$`)
 )
 
 // helmRegistries are the registries that a chart's global values give.
@@ -44,6 +46,7 @@ func (f *finder) imageInParts(m fields, s scope) fields {
 	}
 	nameKey := nameKeyOf(m, underImageKey)
 	if nameKey == "" {
+		f.warnOfLonePart(m, s)
 		return m
 	}
 	name := m.text(nameKey)
@@ -63,15 +66,42 @@ func (f *finder) imageInParts(m fields, s scope) fields {
 	at := originOf(m.node(nameKey), s)
 	reference, complete := withVersion(name, m, s.registries.tag)
 	if (complete || Unexpanded(reference)) && !strings.Contains(name, "*") {
-		f.add(reference, at)
+		f.record(Mention{Origin: at, Text: reference, VersionLine: versionLine(m, s)})
+		f.warnOfGlobalRegistry(reference, at, s)
 	} else if !s.embedded {
-		const advice = "check the rendered output, as of helm template or kustomize build"
-		f.warn(at, "%.200q was left out, because a part of it is set elsewhere: %s", name, advice)
+		f.warn(at, "%.200q was left out, because a part of it is set elsewhere", name)
 	}
 	if m.text("image") != "" {
 		m = m.without("image")
 	}
 	return m.without(partKeys...)
+}
+
+// versionLine is the line of an image's tag or digest, or 0.
+func versionLine(m fields, s scope) int {
+	for _, key := range slices.Concat(tagKeys, digestKeys, []string{"version"}) {
+		if m.text(key) != "" {
+			return lineOf(resolved(m.node(key)), s)
+		}
+	}
+	return 0
+}
+
+// warnOfLonePart is for values that change the tag of an image that they do not name.
+func (f *finder) warnOfLonePart(m fields, s scope) {
+	tag := m.text(slices.Concat(tagKeys, digestKeys)...)
+	if tag != "" && imageKey.MatchString(s.key) && !s.embedded {
+		at := originOf(m.node(slices.Concat(tagKeys, digestKeys)...), s)
+		f.warn(at, "the image with the tag %.200q was left out, because its name is set elsewhere", tag)
+	}
+}
+
+// warnOfGlobalRegistry is for an image that was taken as written, though the chart may put it in another registry.
+func (f *finder) warnOfGlobalRegistry(reference string, at Origin, s scope) {
+	registry := s.registries.override
+	if registry != "" && !strings.HasPrefix(reference, strings.TrimSuffix(registry, "/")+"/") && !s.embedded {
+		f.warn(at, "only the chart knows whether global.imageRegistry applies to %.200q", reference)
+	}
 }
 
 // pairedFields adds the images that two fields of one stem spell, such as
@@ -91,6 +121,8 @@ func (f *finder) pairedFields(m fields, s scope) fields {
 		paired := tags[x.key] != "" && name != "" && !strings.ContainsAny(name, ":@")
 		if paired {
 			f.add(name+":"+tags[x.key], originOf(x.value, s))
+		} else if repositoryKey.MatchString(x.key) && qualified(name) && !versioned(name) && !s.embedded {
+			f.warn(originOf(x.value, s), "%.200q was left out, because a part of it is set elsewhere", name)
 		}
 		return paired
 	})

@@ -66,7 +66,10 @@ func cutComment(line string) string {
 
 func (f *finder) plainList(content string) {
 	for number, line := range entries(content) {
-		f.addSideBySide(line, Origin{Line: number})
+		at := Origin{Line: number}
+		if !f.listedRow(line, at) {
+			f.addSideBySide(line, at)
+		}
 		if f.err != nil {
 			return
 		}

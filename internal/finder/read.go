@@ -37,6 +37,9 @@ func ReadText(input io.Reader) ([]byte, error) {
 }
 
 func (f *finder) read(content []byte) error {
+	if l, isTable := layoutOf(f.options.Name, content); isTable {
+		return f.table(string(content), l)
+	}
 	if shapeOf(content).isList(f.options.Name) && !isYAMLTemplate(f.options.Name, content) {
 		f.plainList(string(content))
 		return f.err

@@ -21,6 +21,9 @@ var (
 	containerKey = regexp.MustCompile(`(?i)containers?$`)
 )
 
+// istioPlaceholder is what Istio's gateways have for an image, until its injector replaces it.
+const istioPlaceholder = "auto"
+
 var builtInGroups = []string{"v1", "apps", "batch", "extensions"}
 
 func namesImages(key string) bool { return imageKey.MatchString(key) || imagesKey.MatchString(key) }
@@ -44,7 +47,7 @@ func (f *finder) document(root *yaml.Node, s scope) {
 	case f.isCompose(m, s):
 		f.compose(m, s)
 	default:
-		s.registries = f.helmRegistries(m, s)
+		s.inKustomization = itemsOf(m.node("resources", "bases")) != nil || IsKustomization(f.options.Name)
 		f.walk(root, s)
 	}
 }
@@ -78,6 +81,7 @@ func (f *finder) sequence(node *yaml.Node, s scope) {
 	var flag string
 	for _, item := range node.Content {
 		inner, text := s, textOf(item)
+		inner.isItem = true
 		switch {
 		case text != "" && imagesKey.MatchString(s.key) && !s.embedded && !isURL(text):
 			// kustomize's and Argo CD's overrides are written OLD=NEW.
@@ -104,18 +108,26 @@ func (f *finder) mapping(m fields, s scope) {
 	if m.has("kind") && m.has("apiVersion") && m.has("metadata", "spec", "items", "images", "mirror", "resources") {
 		m, s = f.object(m, s)
 	}
+	if m.has("global") {
+		s.registries = f.helmRegistries(m, s)
+	}
 	image := m.node("image")
 	if s.container && image != nil && resolved(image).Kind != yaml.SequenceNode && f.fields(image, s) == nil {
 		f.declare(image, m.text("imagePullPolicy"), s)
 		m = m.without("image")
 	}
-	labelled := m.has("image") // Beside an image, a name is only its label.
+	underImages := imagesKey.MatchString(s.key)
+	if underImages && f.entryWithTags(m, s) {
+		return
+	}
+	all := m
 	m = f.pairedFields(f.imageInParts(m, s), s)
 	name := m.text("name", "key", "path") // What a value beside it is called, or where a patch puts it.
-	underImages := imagesKey.MatchString(s.key)
 	for _, x := range m {
 		inner := s
 		inner.key = x.key
+		inner.isItem = false
+		inner.inKustomization = s.inKustomization || x.key == "kustomize"
 		inner.container = containerKey.MatchString(x.key)
 		switch {
 		case notPulled.MatchString(x.key):
@@ -128,13 +140,8 @@ func (f *finder) mapping(m fields, s scope) {
 			inner.key = name
 			inner.embedded = true
 			f.walk(x.value, inner)
-		case underImages && (x.key == "name" && labelled || strings.HasSuffix(strings.ToLower(x.key), "registry")):
-		case underImages && (qualified(textOf(x.value)) || x.key == "name" && len(m) == 1 && s.key != "images"):
-			inner.key = "image"
-			f.walk(x.value, inner)
-		case underImages && textOf(x.value) == "" && !imagesKey.MatchString(x.key):
-			inner.key = x.key + "-image"
-			f.walk(x.value, inner)
+		case underImages:
+			f.underImages(x, all, s)
 		default:
 			f.walk(x.value, inner)
 		}
@@ -150,6 +157,7 @@ func (f *finder) object(m fields, s scope) (fields, scope) {
 		[]string{kind, metadata.text("namespace"), cmp.Or(metadata.text("name"), metadata.text("generateName"))},
 		func(part string) bool { return part == "" }), "/")
 	s.builtIn = slices.Contains(builtInGroups, group)
+	s.inKustomization = kind == "Kustomization" || kind == "Component"
 	s.key = ""
 	s.container = false
 
@@ -182,6 +190,7 @@ func (f *finder) declare(node *yaml.Node, pullPolicy string, s scope) {
 	text := textOf(node)
 	raw := resolved(node).Value
 	switch {
+	case text == istioPlaceholder:
 	case text == "":
 		f.warn(at, "a container's image is empty")
 	case s.builtIn && !at.Inferred && !Unexpanded(text) && raw != Tidy(raw):
@@ -204,12 +213,13 @@ func (f *finder) scalar(node *yaml.Node, s scope) {
 	case tag == "!!bool" || tag == "!!int" || tag == "!!float":
 	case onlyAGuess, !imageKey.MatchString(s.key), strings.Contains(text, "\n"):
 		f.infer(node, s)
-	case isURL(text) || isFileName(text) || strings.Contains(text, "*"):
+	case isURL(text) || isFileName(text) || isID(text) || platform.MatchString(text) || strings.Contains(text, "*"):
 	// Under a key such as osImage, a word or a phrase is not meant as a reference.
 	case s.key == "image" && s.registries.hub != "" && !strings.ContainsAny(text, "/:"):
 		f.add(s.registries.hub+"/"+text+":"+s.registries.tag, originOf(node, s))
 	case s.key == "image" || Unexpanded(text) || strings.ContainsAny(text, "/:") && !strings.Contains(text, " "):
 		f.add(text, originOf(node, s))
+		f.warnOfGlobalRegistry(text, originOf(node, s), s)
 	}
 }
 

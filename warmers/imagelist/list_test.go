@@ -146,6 +146,24 @@ func TestFolderReadsWhatCouldDeclareImages(t *testing.T) {
 	require.Contains(t, list.Warnings[0].String(), "NOTES.txt: left out")
 }
 
+func TestSheetWithAnotherHeaderOrNoneIsReadByItsCells(t *testing.T) {
+	for _, content := range []string{
+		"Dienst;Abbild;Zeit\nweb;a/web:1;10:30\ncache;redis;11:00\n",
+		"a/web:1,team/shop\nredis,team/data\n",
+		"Abbild\na/web:1\nredis\n",
+		"redis\na/web:1\n",
+		"from\tdestination\na/web:1\tb/web:1\nredis:latest\tb/redis:1\n",
+	} {
+		var list List
+		require.NoError(t, list.Read("sheet.csv", strings.NewReader(content)))
+		var got []string
+		for _, image := range list.Images() {
+			got = append(got, image.Reference)
+		}
+		require.Equal(t, []string{"docker.io/a/web:1", "docker.io/library/redis:latest"}, got, content)
+	}
+}
+
 func TestLargeListIsReadItemByItem(t *testing.T) {
 	const pods = 300
 	pod := `{"apiVersion":"v1","kind":"Pod","metadata":{"name":"p%d"},"note":"` + strings.Repeat(",", 500) +

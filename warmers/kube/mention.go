@@ -29,17 +29,11 @@ type mention struct {
 	namesMirror bool
 }
 
-// istioPlaceholder is what Istio's gateways have for an image, until its injector replaces it.
-const istioPlaceholder = "docker.io/library/auto:latest"
-
 func mentions(object []byte, pod *corev1.PodSpec) (found []mention) {
 	var list imagelist.List
 	_ = list.Read("", bytes.NewReader(object)) // It is JSON, and smaller than the limit.
 	images, _ := preflight.Pulled(&list)
 	for _, image := range images {
-		if image.Reference == istioPlaceholder {
-			continue
-		}
 		m := mention{Image: imagelist.Image{Reference: image.Reference, Invalid: image.Invalid}, where: "image"}
 		m.inferred = !slices.ContainsFunc(image.Sources, func(s imagelist.Source) bool { return !s.Inferred })
 		if m.inferred {
