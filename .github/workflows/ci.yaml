@@ -11,7 +11,7 @@ jobs:
       - uses: actions/checkout@v4
         with: {fetch-depth: 0}
       - uses: actions/setup-go@v5
-        with: {go-version: "1.26"}
+        with: {go-version-file: go.mod}
       - uses: mamba-org/setup-micromamba@v2
         with: {init-shell: none}
       # The runner has its own containerd, runc and Chromium, with which Debian's package list would clash.

@@ -55,6 +55,8 @@ type Options struct {
 	InFolder bool
 	// DeclaredOnly leaves inferred images out.
 	DeclaredOnly bool
+	// BuildImages also reads a Dockerfile or a CI pipeline that is InFolder.
+	BuildImages bool
 }
 
 // Find reads one file's text.

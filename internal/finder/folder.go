@@ -53,6 +53,10 @@ func (f *finder) readFromFolder(content []byte) error {
 	s := shapeOf(content)
 	namedForImages := strings.Contains(strings.ToLower(filepath.Base(name)), "image")
 	switch {
+	case isDockerfile(name, content) && HasDockerfileName(name):
+		if f.options.BuildImages {
+			return f.dockerfile(content)
+		}
 	case isTableOfImages(name, content):
 		return f.read(content)
 	case IsSheet(name):

@@ -25,7 +25,7 @@ var labellingFields = []string{
 // entryWithTags adds an entry such as {name: nginx, tags: [1.26, 1.27]}, and reports whether m was one.
 func (f *finder) entryWithTags(m fields, s scope) bool {
 	name := m.text("name", "image", "repository")
-	tags := itemsOf(m.node("tags", "versions"))
+	tags := f.items(m.node("tags", "versions"), s)
 	if !s.isItem || name == "" || len(tags) == 0 || m.has("build", "context", "dockerfile") {
 		return false
 	}

@@ -156,3 +156,11 @@ func itemsOf(node *yaml.Node) []*yaml.Node {
 	}
 	return nil
 }
+
+// items is itemsOf within the limits on aliases.
+func (f *finder) items(node *yaml.Node, s scope) []*yaml.Node {
+	if node == nil {
+		return nil
+	}
+	return itemsOf(f.enter(node, &s))
+}

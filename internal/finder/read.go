@@ -37,6 +37,9 @@ func ReadText(input io.Reader) ([]byte, error) {
 }
 
 func (f *finder) read(content []byte) error {
+	if isDockerfile(f.options.Name, content) {
+		return f.dockerfile(content)
+	}
 	if l, isTable := layoutOf(f.options.Name, content); isTable {
 		return f.table(string(content), l)
 	}

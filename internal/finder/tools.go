@@ -53,8 +53,7 @@ func (f *finder) skopeoSync(m fields, s scope) {
 		for _, key := range skopeoKeys {
 			for _, repo := range f.fields(f.fields(registry.value, s).node(key), s) {
 				name := registry.key + "/" + repo.key
-				inner := s
-				tags := itemsOf(f.enter(repo.value, &inner))
+				tags := f.items(repo.value, s)
 				if len(tags) == 0 {
 					f.warn(originOf(repo.value, s),
 						"%.200q was left out, because only its registry knows which tags are meant", name)

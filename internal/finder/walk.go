@@ -46,6 +46,10 @@ func (f *finder) document(root *yaml.Node, s scope) {
 		f.skopeoSync(m, s)
 	case f.isCompose(m, s):
 		f.compose(m, s)
+	case !s.embedded && f.isGitHubActions(m, s):
+		f.gitHubActions(m, s)
+	case !s.embedded && f.isGitLabCI(m, s):
+		f.gitLabCI(m, s)
 	default:
 		s.inKustomization = itemsOf(m.node("resources", "bases")) != nil || IsKustomization(f.options.Name)
 		f.walk(root, s)

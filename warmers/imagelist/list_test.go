@@ -129,6 +129,8 @@ func TestFolderReadsWhatCouldDeclareImages(t *testing.T) {
 		"langs.json":    `["en", "fr"]`,
 		"paths.json":    `["src/a.ts", "src/b.ts"]`,
 		"CODEPATHS":     "src/a\nsrc/b\n",
+		"Dockerfile":    "FROM a/built:1\n",
+		"ci.yml":        "test: {image: a/ci:1, script: [make]}\n",
 		"Makefile":      "all:\n\tgo build\n",
 	} {
 		require.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o700))
