@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"go.yaml.in/yaml/v4"
 )
 
 // MaxMentions is the limit on the mentions and warnings of one input.
@@ -43,8 +45,30 @@ type Warning struct {
 
 // Findings are what one file says.
 type Findings struct {
+	Format   Format
 	Mentions []Mention
 	Warnings []Warning
+	Includes []Include
+}
+
+// Format is what a file turned out to be.
+type Format int
+
+// The formats that callers tell apart.
+const (
+	// Other is a list, a table, a Dockerfile or the file of another tool.
+	Other Format = iota
+	// Manifests are Kubernetes objects, or YAML of no known kind such as Helm values.
+	Manifests
+	Compose
+)
+
+// Object is a Kubernetes object, or a part of a very large one.
+type Object struct {
+	// Origin has the Object that its mentions have.
+	Origin
+	Group, Kind, Namespace, Name string
+	Node                         *yaml.Node
 }
 
 // Options describe a file, and what is wanted of it.
@@ -57,6 +81,10 @@ type Options struct {
 	DeclaredOnly bool
 	// BuildImages also reads a Dockerfile or a CI pipeline that is InFolder.
 	BuildImages bool
+	// DefaultTag completes Helm values that give an image no tag.
+	DefaultTag string
+	// VisitObject, if set, is called for each object that does not stand inside a string.
+	VisitObject func(Object)
 }
 
 // Find reads one file's text.
@@ -78,6 +106,12 @@ type finder struct {
 	found   Findings
 	aliased int // nodes reached through aliases
 	err     error
+}
+
+func (f *finder) setFormat(format Format, s scope) {
+	if !s.embedded {
+		f.found.Format = format
+	}
 }
 
 func (f *finder) add(text string, at Origin) {

@@ -20,6 +20,7 @@ var (
 	release = regexp.MustCompile(`[0-9]|^(latest|main|master|stable|edge|nightly|dev|devel|canary)\b`)
 	// meantAsImage starts with a registry, or has a digest.
 	meantAsImage = regexp.MustCompile(`^\w[\w-]*(\.[\w-]+)+(:\d+)?/|@sha256:`)
+	script       = regexp.MustCompile(`\.(py|sh|bash|js|rb)$`)
 	port         = regexp.MustCompile(`^[0-9]{2,5}$`)
 )
 
@@ -101,6 +102,7 @@ func (f *finder) inferFromLine(line, name string, at Origin) {
 		_, malformed := oci.ParseReference(Tidy(word))
 		switch {
 		case !named && !isList || destination.MatchString(own) || destination.MatchString(name):
+		case script.MatchString(name) && !versioned(Tidy(word)): // A script may add the tag later.
 		case plausible(Tidy(word), named):
 			f.add(word, at)
 		case named && malformed != nil && meantAsImage.MatchString(Tidy(word)):

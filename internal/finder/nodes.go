@@ -12,7 +12,8 @@ import (
 
 // scope is what a node's ancestors say about it.
 type scope struct {
-	key       string // of the nearest field, or the name that a name-value pair gives
+	key       string     // of the nearest field, or the name that a name-value pair gives
+	node      *yaml.Node // the nearest mapping
 	object    string
 	builtIn   bool // the object is one of Kubernetes' own workloads
 	container bool // the node is a container, or a list of them

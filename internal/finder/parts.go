@@ -29,6 +29,7 @@ func (f *finder) helmRegistries(values fields, s scope) helmRegistries {
 	r := helmRegistries{
 		override: global.text("imageRegistry"),
 		fallback: f.fields(global.node("image"), s).text("registry"),
+		tag:      s.registries.tag,
 	}
 	if global.text("hub") != "" && global.text("tag") != "" {
 		r.hub, r.tag = global.text("hub"), global.text("tag")

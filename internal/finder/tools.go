@@ -7,38 +7,6 @@ import (
 	"github.com/larder/larder/registry/oci"
 )
 
-func (f *finder) isCompose(m fields, s scope) bool {
-	foreign := slices.ContainsFunc(m, func(x field) bool {
-		known := []string{"version", "name", "include", "services", "networks", "volumes", "configs", "secrets", "models"}
-		return !slices.Contains(known, x.key) && !strings.HasPrefix(x.key, "x-")
-	})
-	return !foreign && slices.ContainsFunc(f.fields(m.node("services"), s), func(x field) bool {
-		service := f.fields(x.value, s)
-		return service.text("image") != "" && !service.has(tagKeys...) || service.has("build")
-	})
-}
-
-// compose reads the services of a Compose file, except those that are built locally.
-func (f *finder) compose(m fields, s scope) {
-	services := f.fields(m.node("services"), s)
-	built := map[string]bool{}
-	for _, x := range services {
-		if service := f.fields(x.value, s); service.has("build") {
-			built[service.text("image")] = true
-		}
-	}
-	for _, x := range services {
-		service := f.fields(x.value, s)
-		s.object = "service/" + x.key
-		policy := service.text("pull_policy")
-		if service.has("image") && !built[service.text("image")] && policy != "never" && policy != "build" {
-			f.declare(service.node("image"), "", s)
-		}
-		isOther := func(x field) bool { return x.key != "environment" && x.key != "command" }
-		f.mapping(slices.DeleteFunc(service, isOther), s)
-	}
-}
-
 var skopeoKeys = []string{"images", "images-by-tag-regex", "images-by-semver"}
 
 func (f *finder) isSkopeoSync(m fields, s scope) bool {

@@ -12,7 +12,7 @@ import (
 
 var (
 	// notPulled are the keys of prose, schemas, records of the past, destinations and rules about images.
-	notPulled = regexp.MustCompile(`(?i)^(description|help|examples?|icon|openAPIV3Schema|managedFields|` +
+	notPulled = regexp.MustCompile(`(?i)^(description|help|_?examples?|icon|openAPIV3Schema|managedFields|` +
 		`labels|matchLabels|storageConfig|rbd|(any)?pattern|target(Catalog|Name|Tag)|` +
 		`(block|exclu|ignor|deny|denied|allow|skip|verify).*images)$`)
 	// imageKey and imagesKey match image, payloadImage, RELATED_IMAGE_DB, --engine-image, relatedImages and the like.
@@ -34,6 +34,8 @@ func (f *finder) document(root *yaml.Node, s scope) {
 	case root.Kind == yaml.SequenceNode && !s.embedded:
 		if slices.ContainsFunc(root.Content, f.isListEntry) {
 			s.key = "images"
+		} else {
+			f.setFormat(Manifests, s)
 		}
 		f.walk(root, s)
 	case root.Kind == yaml.ScalarNode && !s.embedded:
@@ -41,6 +43,7 @@ func (f *finder) document(root *yaml.Node, s scope) {
 			f.add(root.Value, originOf(root, s))
 		}
 	case m.has("kind"):
+		f.setFormat(Manifests, s)
 		f.walk(root, s)
 	case f.isSkopeoSync(m, s):
 		f.skopeoSync(m, s)
@@ -51,6 +54,8 @@ func (f *finder) document(root *yaml.Node, s scope) {
 	case !s.embedded && f.isGitLabCI(m, s):
 		f.gitLabCI(m, s)
 	default:
+		f.setFormat(Manifests, s)
+		s.registries.tag = f.options.DefaultTag
 		s.inKustomization = itemsOf(m.node("resources", "bases")) != nil || IsKustomization(f.options.Name)
 		f.walk(root, s)
 	}
@@ -77,6 +82,7 @@ func (f *finder) walk(node *yaml.Node, s scope) {
 		s.depth-- // fields enters it again.
 		m := f.fields(node, s)
 		s.depth++
+		s.node = node
 		f.mapping(m, s)
 	}
 }
@@ -164,6 +170,12 @@ func (f *finder) object(m fields, s scope) (fields, scope) {
 	s.inKustomization = kind == "Kustomization" || kind == "Component"
 	s.key = ""
 	s.container = false
+	if f.options.VisitObject != nil && !s.embedded {
+		f.options.VisitObject(Object{
+			Origin: originOf(s.node, s), Node: s.node,
+			Group: group, Kind: kind, Namespace: metadata.text("namespace"), Name: metadata.text("name"),
+		})
+	}
 
 	switch kind {
 	case "CustomResourceDefinition", "Secret", "Event":
