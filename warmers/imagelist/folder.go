@@ -36,14 +36,14 @@ func (l *List) readFolder(root string) error {
 }
 
 // Files lists the files under a folder whose names allow them to declare images.
-// It passes over hidden ones, such as a ConfigMap volume's own folders.
+// It passes over hidden ones, such as a ConfigMap volume's own folders, and the templates of Helm charts.
 func Files(root string) (paths []string, err error) {
 	err = fs.WalkDir(os.DirFS(root), ".", func(name string, entry fs.DirEntry, err error) error {
 		hidden := name != "." && strings.HasPrefix(filepath.Base(name), ".")
 		switch {
 		case err != nil:
 			return fmt.Errorf("%s: %w", root, err)
-		case hidden && entry.IsDir():
+		case entry.IsDir() && (hidden || isChartTemplates(filepath.Join(root, name))):
 			return fs.SkipDir
 		case !hidden && !entry.IsDir() && finder.MayDeclare(name):
 			paths = append(paths, filepath.Join(root, name))
@@ -51,6 +51,14 @@ func Files(root string) (paths []string, err error) {
 		return nil
 	})
 	return paths, err
+}
+
+func isChartTemplates(dir string) bool {
+	if filepath.Base(dir) != "templates" {
+		return false
+	}
+	_, err := os.Stat(filepath.Join(filepath.Dir(dir), "Chart.yaml"))
+	return err == nil
 }
 
 // readFound reads a file that nobody asked for by name, and that may be anything.

@@ -120,18 +120,20 @@ func TestUnreadableInputNamesItsCause(t *testing.T) {
 func TestFolderReadsWhatCouldDeclareImages(t *testing.T) {
 	dir := t.TempDir()
 	for name, content := range map[string]string{
-		"..data/images": "a/linked:1",
-		"deep/pod.YML":  "image: a/yaml:1",
-		"more.txt":      "a/text:1",
-		"README.md":     "a/prose:1",
-		".git/x.yaml":   "image: a/hidden:1",
-		"NOTES.txt":     "Thank you for installing.",
-		"langs.json":    `["en", "fr"]`,
-		"paths.json":    `["src/a.ts", "src/b.ts"]`,
-		"CODEPATHS":     "src/a\nsrc/b\n",
-		"Dockerfile":    "FROM a/built:1\n",
-		"ci.yml":        "test: {image: a/ci:1, script: [make]}\n",
-		"Makefile":      "all:\n\tgo build\n",
+		"..data/images":      "a/linked:1",
+		"deep/pod.YML":       "image: a/yaml:1",
+		"more.txt":           "a/text:1",
+		"README.md":          "a/prose:1",
+		".git/x.yaml":        "image: a/hidden:1",
+		"NOTES.txt":          "Thank you for installing.",
+		"langs.json":         `["en", "fr"]`,
+		"paths.json":         `["src/a.ts", "src/b.ts"]`,
+		"CODEPATHS":          "src/a\nsrc/b\n",
+		"c/Chart.yaml":       "name: c\n",
+		"c/templates/a.yaml": "image: a/template:1\n",
+		"Dockerfile":         "FROM a/built:1\n",
+		"ci.yml":             "test: {image: a/ci:1, script: [make]}\n",
+		"Makefile":           "all:\n\tgo build\n",
 	} {
 		require.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o700))
 		require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
