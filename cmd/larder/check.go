@@ -21,7 +21,6 @@ import (
 
 type checkCommand struct {
 	inputs
-	upstreams          server.UpstreamSettings
 	platforms, bundles []string
 	deep               bool
 	output             *format
@@ -40,11 +39,12 @@ func newCheck() *cobra.Command {
 		RunE:    c.run,
 	}
 	c.addFlags(cmd)
-	c.upstreams.AddFlags(cmd.Flags())
+	c.addUpstreamFlags(cmd)
+	c.addChangedSinceFlag(cmd)
 	server.AddPlatformFlag(cmd.Flags(), &c.platforms)
 	cmd.Flags().StringSliceVar(&c.bundles, "bundle", nil, "check the manifests inside this OLM bundle `image` (repeatable)")
 	cmd.Flags().BoolVar(&c.deep, "deep", false, "download and hash every layer")
-	c.output = addFormatFlag(cmd, formatJUnit, formatGitHub, formatPinned)
+	c.output = addFormatFlag(cmd, formatJUnit, formatGitHub, formatSARIF, formatPinned)
 	return cmd
 }
 
@@ -63,7 +63,11 @@ func (c *checkCommand) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 
-	set, err := c.connect(cmd)
+	config, err := callersUpstreams(cmd, &c.upstreams)
+	if err != nil {
+		return err
+	}
+	set, err := upstream.NewSet(config)
 	if err != nil {
 		return err
 	}
@@ -78,7 +82,7 @@ func (c *checkCommand) run(cmd *cobra.Command, args []string) error {
 	}
 
 	images, warnings := preflight.Pulled(&c.list)
-	printWarnings(cmd, warnings)
+	c.printWarnings(cmd, warnings)
 	step, finish := countingBar(cmd, "checking", len(images))
 	checker := preflight.NewChecker(source, preflight.Options{Platforms: platforms, Deep: c.deep})
 	results := checker.CheckAll(cmd.Context(), images, step)
@@ -88,20 +92,20 @@ func (c *checkCommand) run(cmd *cobra.Command, args []string) error {
 		return exitInconclusive
 	}
 
-	report := preflight.Report{Images: append(results, brokenBundles...), Warnings: warnings}
-	return cmp.Or(printReport(cmd, report, c.output.chosen), verdictOf(report.Images))
+	report := preflight.Report{Images: slices.Concat(results, brokenBundles, c.summary.Charts), Warnings: warnings}
+	if report.Images == nil {
+		report.Images = []preflight.Result{}
+	}
+	return c.outcome(cmd, cmp.Or(printReport(cmd, report, c.output.chosen), verdictOf(report.Images)))
 }
 
-// connect may contact any registry that the input names, as the caller's own tools would.
-func (c *checkCommand) connect(cmd *cobra.Command) (*upstream.Set, error) {
-	config, err := c.upstreams.Config()
-	if err != nil {
-		return nil, err
-	}
+// callersUpstreams may contact any registry that the input names, as the caller's own tools would.
+func callersUpstreams(cmd *cobra.Command, settings *server.UpstreamSettings) (upstream.Config, error) {
+	config, err := settings.Config()
 	config.AllowAny = !config.NoBuiltIn
 	config.DockerConfig = cmp.Or(config.DockerConfig, callersDockerConfig())
 	config.Log = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
-	return upstream.NewSet(config)
+	return config, err
 }
 
 // callersDockerConfig finds where docker login or podman login has left credentials.

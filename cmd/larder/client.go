@@ -15,7 +15,11 @@ import (
 
 // withClient makes cmd a client of the admin API, which run gets. role is what it needs in a cluster.
 func withClient(cmd *cobra.Command, role cluster.Role, run func(client api.Client, args []string) error) *cobra.Command {
-	connection := connection{cmd: cmd, role: role}
+	return withConnection(connection{cmd: cmd, role: role}, run)
+}
+
+func withConnection(connection connection, run func(client api.Client, args []string) error) *cobra.Command {
+	cmd := connection.cmd
 	connection.addFlags()
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		client, err := connection.open()

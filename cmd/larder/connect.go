@@ -19,6 +19,8 @@ type connection struct {
 	role    cluster.Role
 	direct  directSettings
 	cluster cluster.Options
+	// upstreams is set for a command that may contact registries itself.
+	upstreams *server.UpstreamSettings
 }
 
 func (c *connection) addFlags() {
@@ -35,7 +37,7 @@ func (c *connection) open() (api.Client, error) {
 	// The command line is looked at alone first. The file's kubeconfig, for one, may be meant for larder serve.
 	namesServer := c.direct.given()
 	namesCluster := c.cluster != cluster.Options{}
-	if err := resolveSettings(c.cmd, nil); err != nil {
+	if err := resolveSettings(c.cmd, c.upstreams); err != nil {
 		return api.Client{}, err
 	}
 	switch {

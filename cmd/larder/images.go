@@ -15,15 +15,17 @@ func newImages() *cobra.Command {
 	var in inputs
 	cmd := &cobra.Command{
 		Use:     "images FILE|DIR|-...",
-		Short:   "Print the images that files declare",
+		Short:   "Print the images that files, charts and kustomizations would deploy",
 		Example: "  larder images deploy/\n  helm template . | larder images - -o json",
 		Args:    argumentCount(1, math.MaxInt),
 	}
 	in.addFlags(cmd)
+	in.addUpstreamFlags(cmd)
+	in.addChangedSinceFlag(cmd)
 	output := addFormatFlag(cmd, formatKustomize)
 	mirror := cmd.Flags().String("mirror", "", "with -o kustomize, the `HOST` of the mirror that images are to name")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if err := resolveSettings(cmd, nil); err != nil {
+		if err := resolveSettings(cmd, &in.upstreams); err != nil {
 			return err
 		}
 		if err := in.read(cmd, args, false); err != nil {
@@ -32,13 +34,15 @@ func newImages() *cobra.Command {
 		if err := in.requireImages(cmd, args); err != nil {
 			return err
 		}
-		return printImages(cmd, &in.list, output.chosen, *mirror)
+		in.printWarnings(cmd, in.list.Warnings)
+		ofCharts := in.printFailedCharts(cmd)
+		ofImages := printImages(cmd, &in.list, output.chosen, *mirror)
+		return in.outcome(cmd, cmp.Or(ofImages, ofCharts))
 	}
 	return cmd
 }
 
 func printImages(cmd *cobra.Command, list *imagelist.List, format, mirror string) (verdict error) {
-	printWarnings(cmd, list.Warnings)
 	images := list.Images()
 	var out strings.Builder
 	for _, image := range images {

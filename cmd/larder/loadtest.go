@@ -173,7 +173,10 @@ func (l *loadTestCommand) readImages(cmd *cobra.Command, args []string) (refs []
 		return nil, err
 	}
 	images, warnings := preflight.Pulled(&l.list)
-	printWarnings(cmd, warnings)
+	l.printWarnings(cmd, warnings)
+	if l.summary.Unreadable != nil {
+		return nil, l.summary.Unreadable
+	}
 	if len(images) == 0 {
 		return nil, fmt.Errorf("no images found in %s", strings.Join(args, ", "))
 	}

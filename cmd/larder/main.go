@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/larder/larder/cmd/larder/internal/kustomize"
 	"github.com/larder/larder/cmd/larder/internal/server"
 )
 
@@ -29,6 +30,7 @@ const (
 func (c exitCode) Error() string { return "exit status " + strconv.Itoa(int(c)) }
 
 func main() {
+	kustomize.ServeIfWorker()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // A second signal ends the program at once.
 	root := newRoot()

@@ -15,6 +15,7 @@ import (
 const (
 	formatJUnit  = "junit"
 	formatGitHub = "github"
+	formatSARIF  = "sarif"
 	formatPinned = "pinned"
 
 	shownSources = 5
@@ -28,6 +29,8 @@ func printReport(cmd *cobra.Command, report preflight.Report, format string) err
 		return printJUnit(cmd, report)
 	case formatGitHub:
 		return printText(cmd, annotations(report)+summary(report.Images))
+	case formatSARIF:
+		return printJSON(cmd.OutOrStdout(), sarifOf(report))
 	case formatPinned:
 		return printPinned(cmd, report.Images)
 	}

@@ -3,10 +3,12 @@ package main
 import (
 	"encoding/xml"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/larder/larder/cmd/larder/internal/render"
 	"github.com/larder/larder/warmers/imagelist"
 	"github.com/larder/larder/warmers/preflight"
 )
@@ -69,34 +71,64 @@ var (
 	escapeProperty = strings.NewReplacer("%", "%25", "\r", "%0D", "\n", "%0A", ":", "%3A", ",", "%2C")
 )
 
-// annotations are GitHub Actions workflow commands.
-func annotations(report preflight.Report) string {
-	var out strings.Builder
-	annotate := func(level string, at imagelist.Place, title, message string) {
-		where := ""
-		if at.File != "" && at.File != stdinName {
-			where = fmt.Sprintf("file=%s,line=%d,", escapeProperty.Replace(at.File), max(1, at.Line))
+// generalRule is that of a warning with no verdict.
+const generalRule = "larder"
+
+// notice is one thing to say at one place.
+type notice struct {
+	// level is error or warning, and rule is a verdict or generalRule.
+	level, rule string
+	// at has no File if there is none to point at.
+	at      imagelist.Place
+	message string
+}
+
+func noticesOf(report preflight.Report) (notices []notice) {
+	add := func(level, rule string, at imagelist.Place, message string) {
+		if at.File == render.StdinName {
+			at = imagelist.Place{}
 		}
-		fmt.Fprintf(&out, "::%s %stitle=%s::%s\n", level, where, title, escapeMessage.Replace(message))
+		at.Line = max(1, at.Line)
+		notices = append(notices, notice{level: level, rule: rule, at: at, message: message})
 	}
 	for _, r := range report.Images {
-		sources := r.Sources
-		if len(sources) == 0 {
-			sources = []imagelist.Source{{}}
-		}
-		for _, source := range sources {
+		for _, place := range placesOf(r) {
 			if r.Verdict.Broken() {
-				annotate("error", source.Place, string(r.Verdict), r.Reference+": "+r.Detail)
+				add("error", string(r.Verdict), place, r.Reference+": "+r.Detail)
 			} else if r.Verdict != preflight.OK {
-				annotate("warning", source.Place, string(r.Verdict), r.Reference+": "+r.Detail)
+				add("warning", string(r.Verdict), place, r.Reference+": "+r.Detail)
 			}
 			for _, warning := range r.Warnings {
-				annotate("warning", source.Place, "larder", r.Reference+": "+warning)
+				add("warning", generalRule, place, r.Reference+": "+warning)
 			}
 		}
 	}
 	for _, w := range report.Warnings {
-		annotate("warning", w.Place, "larder", w.Message)
+		add("warning", generalRule, w.Place, w.Message)
+	}
+	return notices
+}
+
+// placesOf has each line once, though it may be rendered into many objects. It is never empty.
+func placesOf(r preflight.Result) (places []imagelist.Place) {
+	if len(r.Sources) == 0 {
+		return []imagelist.Place{{}}
+	}
+	for _, source := range r.Sources {
+		places = append(places, source.Place)
+	}
+	return slices.Compact(places)
+}
+
+// annotations are GitHub Actions workflow commands.
+func annotations(report preflight.Report) string {
+	var out strings.Builder
+	for _, n := range noticesOf(report) {
+		where := ""
+		if n.at.File != "" {
+			where = fmt.Sprintf("file=%s,line=%d,", escapeProperty.Replace(n.at.File), n.at.Line)
+		}
+		fmt.Fprintf(&out, "::%s %stitle=%s::%s\n", n.level, where, n.rule, escapeMessage.Replace(n.message))
 	}
 	return out.String()
 }

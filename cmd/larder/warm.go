@@ -46,6 +46,7 @@ func newWarm() *cobra.Command {
 	w.cmd.Args = w.checkArguments
 	flags := w.cmd.Flags()
 	w.addFlags(w.cmd)
+	w.addUpstreamFlags(w.cmd)
 	flags.StringSliceVar(&w.request.Platforms, "platform", nil,
 		"`OS/ARCH` to warm, or all (repeatable; default: the server's)")
 	flags.StringVar(&w.request.Refresh, "refresh", "", "`time` between passes (default 15m)")
@@ -59,7 +60,7 @@ func newWarm() *cobra.Command {
 	flags.BoolVar(&w.delete, "delete", false, "remove the list, and release its pins")
 	server.MarkCommandLineOnly(flags, "delete")
 	w.finder = addSourceFlag(w.cmd)
-	return withClient(w.cmd, cluster.Admin, w.run)
+	return withConnection(connection{cmd: w.cmd, role: cluster.Admin, upstreams: &w.upstreams}, w.run)
 }
 
 func (w *warmCommand) checkArguments(cmd *cobra.Command, args []string) error {
@@ -103,7 +104,12 @@ func (w *warmCommand) sendList(client api.Client, name string, sources []string)
 		return err
 	}
 	images, warnings := preflight.Pulled(&w.list)
-	printWarnings(w.cmd, warnings)
+	w.printWarnings(w.cmd, warnings)
+	// A list that lacks some images would release their pins.
+	if err := w.outcome(w.cmd, w.printFailedCharts(w.cmd)); err != nil {
+		w.cmd.PrintErrln("larder: nothing was sent, since some images could not be seen")
+		return err
+	}
 	if err := (warmers.Spec{Images: images}).Malformed(); err != nil {
 		w.cmd.PrintErrf("larder: nothing was sent: %s: %v\n", preflight.InvalidReference, err)
 		return exitBroken
