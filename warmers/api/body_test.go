@@ -50,6 +50,15 @@ func TestLargeBodiesTakeTurnsAndSmallOnesPass(t *testing.T) {
 	})
 }
 
+func TestWarningsOfABodyAreCapped(t *testing.T) {
+	body := "a.test/app:1\n" + strings.Repeat("app:$TAG\n", 1005)
+	_, r, _ := post(body)
+	_, list, err := parseRequest(r, []byte(body))
+	require.NoError(t, err)
+	require.Len(t, list.Warnings, 1001)
+	require.Equal(t, "and 5 more warnings", list.Warnings[1000].Message)
+}
+
 func TestLongYAMLRequestKeepsItsOptions(t *testing.T) {
 	const count = 20_000
 	body := "images:\n" + strings.Repeat("- a.test:5000/app:1 # one, of many\n", count) + "refresh: 1h\n"

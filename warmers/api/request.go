@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"maps"
 	"net/http"
 	"slices"
@@ -59,6 +60,7 @@ func parseRequest(r *http.Request, body []byte) (options Request, list *imagelis
 		return options, nil, err
 	}
 
+	list.Warnings = firstWarnings(list.Warnings)
 	count := list.Len()
 	switch {
 	case count > warmers.MaxImages:
@@ -71,6 +73,15 @@ func parseRequest(r *http.Request, body []byte) (options Request, list *imagelis
 		err = problemf(http.StatusUnprocessableEntity, "the body has no images")
 	}
 	return options, list, err
+}
+
+// firstWarnings bounds what an answer carries, and what a list keeps.
+func firstWarnings(all []imagelist.Warning) []imagelist.Warning {
+	const limit = 1000
+	if len(all) <= limit {
+		return all
+	}
+	return append(slices.Clone(all[:limit]), imagelist.Warning{Message: fmt.Sprintf("and %d more warnings", len(all)-limit)})
 }
 
 // decodeRequest returns a Request with nil Images if body is some other document.
