@@ -59,6 +59,7 @@ func (c *checkCommand) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
+	collectGarbageEarly()
 	if err := c.read(cmd, args, true); err != nil {
 		return err
 	}

@@ -1,10 +1,13 @@
 package main
 
 import (
+	"bufio"
+	"bytes"
 	"cmp"
+	"encoding/json"
 	"fmt"
+	"io"
 	"math"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -28,6 +31,7 @@ func newImages() *cobra.Command {
 		if err := resolveSettings(cmd, &in.upstreams); err != nil {
 			return err
 		}
+		collectGarbageEarly()
 		if err := in.read(cmd, args, false); err != nil {
 			return err
 		}
@@ -44,10 +48,8 @@ func newImages() *cobra.Command {
 
 func printImages(cmd *cobra.Command, list *imagelist.List, format, mirror string) (verdict error) {
 	images := list.Images()
-	var out strings.Builder
 	for _, image := range images {
 		if image.Invalid == "" {
-			fmt.Fprintln(&out, image.Reference)
 			continue
 		}
 		verdict = exitBroken
@@ -63,10 +65,46 @@ func printImages(cmd *cobra.Command, list *imagelist.List, format, mirror string
 		return cmp.Or(printText(cmd, renames), verdict)
 	}
 	if format == formatJSON {
-		return cmp.Or(printJSON(cmd.OutOrStdout(), struct {
-			Images   []imagelist.Image   `json:"images"`
-			Warnings []imagelist.Warning `json:"warnings,omitempty"`
-		}{images, list.Warnings}), verdict)
+		return cmp.Or(printImagesAsJSON(cmd.OutOrStdout(), images, list.Warnings), verdict)
 	}
-	return cmp.Or(printText(cmd, out.String()), verdict)
+	out := bufio.NewWriter(cmd.OutOrStdout())
+	for _, image := range images {
+		if image.Invalid == "" {
+			_, _ = fmt.Fprintln(out, image.Reference) // Flush returns the first error.
+		}
+	}
+	return cmp.Or(out.Flush(), verdict)
+}
+
+// printImagesAsJSON writes what printJSON would, but one item at a time, since the whole may be hundreds of megabytes.
+func printImagesAsJSON(to io.Writer, images []imagelist.Image, warnings []imagelist.Warning) error {
+	out := bufio.NewWriter(to)
+	_, _ = out.WriteString("{\n  \"images\": ") // Flush returns the first error.
+	writeArray(out, images)
+	if len(warnings) > 0 {
+		_, _ = out.WriteString(",\n  \"warnings\": ")
+		writeArray(out, warnings)
+	}
+	_, _ = out.WriteString("\n}\n")
+	return out.Flush()
+}
+
+// writeArray writes an array that is a field of the outermost object.
+func writeArray[T any](out *bufio.Writer, items []T) {
+	if len(items) == 0 {
+		_, _ = out.WriteString("[]")
+		return
+	}
+	var item bytes.Buffer
+	encoder := json.NewEncoder(&item)
+	encoder.SetIndent("    ", "  ")
+	encoder.SetEscapeHTML(false)
+	separator := "["
+	for i := range items {
+		item.Reset()
+		_ = encoder.Encode(&items[i]) // Strings and numbers always encode.
+		_, _ = fmt.Fprintf(out, "%s\n    %s", separator, bytes.TrimSpace(item.Bytes()))
+		separator = ","
+	}
+	_, _ = out.WriteString("\n  ]")
 }

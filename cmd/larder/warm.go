@@ -97,6 +97,7 @@ func (w *warmCommand) sendList(client api.Client, name string, sources []string)
 	if _, err := warmers.APIKey(name); err != nil {
 		return err
 	}
+	collectGarbageEarly()
 	if err := w.read(w.cmd, sources, true); err != nil {
 		return err
 	}

@@ -24,7 +24,9 @@ type reporter struct {
 
 func (r *reader) report(units []*unit, before pastImages, list *imagelist.List) Summary {
 	p := reporter{reader: r, list: list, before: before, replaced: replacedIn(units)}
+	// The list warns of variables itself. Those warnings are taken from it, to be put with their groups.
 	earlier := list.Warnings
+	list.Warnings = nil
 	var unseen []unseenRelease
 	for _, u := range units {
 		p.addUnit(u)
@@ -80,7 +82,6 @@ func (p *reporter) addUnit(u *unit) {
 }
 
 func (p *reporter) addMentions(f findings, file string, replaced map[string]bool, group string) {
-	p.list.Warnings = nil
 	for _, m := range f.mentions {
 		place := imagelist.Place{File: file, Line: m.Line}
 		at := imagelist.Source{Place: place, Object: m.Object, Inferred: m.Inferred, NeverPulled: m.NeverPulled}
@@ -97,6 +98,7 @@ func (p *reporter) addMentions(f findings, file string, replaced map[string]bool
 	for _, w := range p.list.Warnings {
 		p.warnings.add(group, w)
 	}
+	p.list.Warnings = nil
 }
 
 func (p *reporter) addChart(chart failedChart) {
