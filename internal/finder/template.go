@@ -65,7 +65,7 @@ func (f *finder) template(content []byte, notYAML error) error {
 	err := f.documents(masked)
 	syntax, invalid := errors.AsType[*yamldoc.SyntaxError](err)
 	switch {
-	case invalid && syntax.IsSlip():
+	case invalid && syntax.HasKnownCause():
 		return err
 	case invalid && !controlAction.Match(content):
 		return notYAML

@@ -39,8 +39,8 @@ func (e *SyntaxError) Error() string {
 	return fmt.Sprintf("line %d is not valid YAML or JSON: %s", e.Line, e.Cause)
 }
 
-// IsSlip reports whether the cause is a tab, a no-break space or a Markdown fence.
-func (e *SyntaxError) IsSlip() bool {
+// HasKnownCause reports whether the cause is a tab, a no-break space or a Markdown fence.
+func (e *SyntaxError) HasKnownCause() bool {
 	return e.Cause == causeFence || e.Cause == causeTab || e.Cause == causeNoBreakSpace
 }
 
@@ -72,7 +72,7 @@ var (
 // explain replaces the parser's words where a common slip is the cause.
 func explain(content []byte, err error) error {
 	syntax, ok := errors.AsType[*SyntaxError](err)
-	if !ok || syntax.IsSlip() {
+	if !ok || syntax.HasKnownCause() {
 		return err
 	}
 	number := 0

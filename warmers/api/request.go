@@ -34,30 +34,30 @@ var requestKeys = []string{"images", "platforms", "refresh", "referrers", "crede
 
 // readRequest takes a Request, or any input that larder images reads, whose
 // options then stand in the query.
-func (h handler) readRequest(w http.ResponseWriter, r *http.Request) (options Request, list *imagelist.List, err error) {
+func (h handler) readRequest(w http.ResponseWriter, r *http.Request) (request Request, list *imagelist.List, err error) {
 	err = h.bodies.withBody(w, r, func(body []byte) error {
-		options, list, err = parseRequest(r, body)
+		request, list, err = parseRequest(r, body)
 		return err
 	})
-	return options, list, err
+	return request, list, err
 }
 
-func parseRequest(r *http.Request, body []byte) (options Request, list *imagelist.List, err error) {
-	options, err = decodeRequest(text.Decode(body))
+func parseRequest(r *http.Request, body []byte) (request Request, list *imagelist.List, err error) {
+	request, err = decodeRequest(text.Decode(body))
 	if err != nil {
-		return options, nil, err
+		return request, nil, err
 	}
 	list = new(imagelist.List)
-	for _, image := range options.Images {
+	for _, image := range request.Images {
 		list.Add(image, imagelist.Source{})
 	}
-	if options.Images == nil {
+	if request.Images == nil {
 		if err := list.Read("", bytes.NewReader(body)); err != nil {
-			return options, nil, problemf(http.StatusBadRequest, "%v", err)
+			return request, nil, problemf(http.StatusBadRequest, "%v", err)
 		}
 	}
-	if err := options.addQuery(r); err != nil {
-		return options, nil, err
+	if err := request.addQuery(r); err != nil {
+		return request, nil, err
 	}
 
 	list.Warnings = firstWarnings(list.Warnings)
@@ -66,13 +66,13 @@ func parseRequest(r *http.Request, body []byte) (options Request, list *imagelis
 	case count > warmers.MaxImages:
 		err = problemf(http.StatusRequestEntityTooLarge,
 			"the body has %d images, and the limit is %d", count, warmers.MaxImages)
-	case options.Images != nil && len(options.Images) == 0: // Said outright, an empty list is no mistake.
+	case request.Images != nil && len(request.Images) == 0: // Said outright, an empty list is no mistake.
 	case count == 0 && len(list.Warnings) > 0:
 		err = problemf(http.StatusUnprocessableEntity, "the body has no images: %s", list.Warnings[0])
 	case count == 0:
 		err = problemf(http.StatusUnprocessableEntity, "the body has no images")
 	}
-	return options, list, err
+	return request, list, err
 }
 
 // firstWarnings bounds what an answer carries, and what a list keeps.
@@ -123,23 +123,23 @@ func decodeYAMLRequest(body []byte) (request Request) {
 var errNotARequest = errors.New("it is not a request")
 
 // addPart adds what a YAML document says, or a part of a long one.
-func (options *Request) addPart(node *yaml.Node) error {
+func (request *Request) addPart(node *yaml.Node) error {
 	var part Request
 	if node.Load(&part, yaml.WithKnownFields()) != nil {
 		return errNotARequest
 	}
-	options.Images = append(options.Images, part.Images...)
-	options.Platforms = append(options.Platforms, part.Platforms...)
-	options.Credentials = append(options.Credentials, part.Credentials...)
-	options.Refresh = cmp.Or(part.Refresh, options.Refresh)
-	options.Referrers = options.Referrers || part.Referrers
-	if len(options.Images)+len(options.Platforms)+len(options.Credentials) > finder.MaxMentions {
+	request.Images = append(request.Images, part.Images...)
+	request.Platforms = append(request.Platforms, part.Platforms...)
+	request.Credentials = append(request.Credentials, part.Credentials...)
+	request.Refresh = cmp.Or(part.Refresh, request.Refresh)
+	request.Referrers = request.Referrers || part.Referrers
+	if len(request.Images)+len(request.Platforms)+len(request.Credentials) > finder.MaxMentions {
 		return errNotARequest
 	}
 	return nil
 }
 
-func (options *Request) addQuery(r *http.Request) error {
+func (request *Request) addQuery(r *http.Request) error {
 	query := r.URL.Query()
 	for key := range query {
 		if !slices.Contains([]string{"platform", "refresh", "referrers", "credentials"}, key) {
@@ -148,14 +148,14 @@ func (options *Request) addQuery(r *http.Request) error {
 		}
 	}
 	for _, names := range query["platform"] {
-		options.Platforms = append(options.Platforms, strings.Split(names, ",")...)
+		request.Platforms = append(request.Platforms, strings.Split(names, ",")...)
 	}
-	options.Credentials = append(options.Credentials, query["credentials"]...)
-	options.Refresh = cmp.Or(options.Refresh, query.Get("refresh"))
+	request.Credentials = append(request.Credentials, query["credentials"]...)
+	request.Refresh = cmp.Or(request.Refresh, query.Get("refresh"))
 	referrers, err := strconv.ParseBool(cmp.Or(query.Get("referrers"), "false"))
 	if err != nil {
 		return problemf(http.StatusBadRequest, "referrers must be true or false")
 	}
-	options.Referrers = options.Referrers || referrers
+	request.Referrers = request.Referrers || referrers
 	return nil
 }

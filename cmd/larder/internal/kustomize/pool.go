@@ -86,12 +86,12 @@ func startWorker() (*worker, error) {
 func (w *worker) build(ctx context.Context, request Request) (result Result, err error) {
 	ctx, cancel := context.WithTimeout(ctx, buildTimeout)
 	defer cancel()
-	keepAlive := context.AfterFunc(ctx, func() { _ = w.process.Process.Kill() })
+	cancelKill := context.AfterFunc(ctx, func() { _ = w.process.Process.Kill() })
 	err = json.NewEncoder(w.requests).Encode(request)
 	if err == nil {
 		err = w.results.Decode(&result)
 	}
-	if keepAlive() && err == nil {
+	if cancelKill() && err == nil {
 		return result, nil
 	}
 	w.stop()

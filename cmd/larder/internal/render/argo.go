@@ -77,8 +77,8 @@ func (r *reader) followApplication(ctx context.Context, u *unit, o *object) erro
 			r.followFolder(ctx, u, o, deployment{path: source.Path, changes: source.changes()})
 		}
 	}
-	if len(u.unseen)+len(u.charts) > 0 {
-		u.replaces = nil // Its values are all that is known of that source.
+	if len(u.unseen)+len(u.failedCharts) > 0 {
+		u.superseded = nil // Its values are all that is known of that source.
 	}
 	return nil
 }
@@ -117,7 +117,7 @@ func imageOverride(text string) (image types.Image) {
 }
 
 func (r *reader) followApplicationChart(ctx context.Context, u *unit, o *object, rel release, settings applicationHelm) {
-	usedBefore := len(u.uses)
+	usedBefore := len(u.consumed)
 	for _, file := range settings.ValueFiles {
 		path := r.valuesFileOf(o, rel, file)
 		if _, err := os.Stat(path); err == nil {
@@ -143,12 +143,12 @@ func (r *reader) followApplicationChart(ctx context.Context, u *unit, o *object,
 
 	manifests, outcome := r.render(ctx, u, &rel)
 	if outcome == chartUnseen {
-		u.uses = u.uses[:usedBefore] // Its values files are then read as they are.
+		u.consumed = u.consumed[:usedBefore] // Its values files are then read as they are.
 		return
 	}
-	u.replaces = append(u.replaces, o)
+	u.superseded = append(u.superseded, o)
 	if outcome == chartRendered {
-		u.files = rel.files
+		u.sourceFiles = rel.files
 		r.addRendered(u, manifests, finder.Options{}, false)
 	}
 }

@@ -95,7 +95,7 @@ func imagesOf(units []*unit) pastImages {
 				}
 			}
 		}
-		for _, chart := range u.charts {
+		for _, chart := range u.failedCharts {
 			if chart.Failure.Verdict.Broken() {
 				past.add(chart.Chart.String(), false)
 			}

@@ -48,7 +48,7 @@ func readValuesFiles(paths []string) (files []valuesFile, err error) {
 func (rel *release) addValues(u *unit, file valuesFile) {
 	rel.Values = append(rel.Values, file.content)
 	rel.files = slices.Insert(rel.files, 0, file.path)
-	u.uses = append(u.uses, file.path)
+	u.consumed = append(u.consumed, file.path)
 }
 
 func (rel *release) addValuesFile(u *unit, r *reader, path string) {
@@ -69,7 +69,7 @@ func (r *reader) readChart(ctx context.Context, dir string) *unit {
 		rel.addValues(u, file)
 	}
 	if manifests, outcome := r.render(ctx, u, &rel); outcome == chartRendered {
-		u.files = rel.files
+		u.sourceFiles = rel.files
 		r.addRendered(u, manifests, finder.Options{}, false)
 	}
 	return u
@@ -94,9 +94,9 @@ func (r *reader) render(ctx context.Context, u *unit, rel *release) ([]byte, cha
 	chart, err := helm.Load(path)
 	if rel.folder != "" {
 		rel.files = append(rel.files, filesOfChart(chart)...)
-		u.uses = append(u.uses, path)
+		u.consumed = append(u.consumed, path)
 		for _, dependency := range chart.Dependencies {
-			u.uses = append(u.uses, dependency.Folder(chart))
+			u.consumed = append(u.consumed, dependency.Folder(chart))
 		}
 	}
 	if err == nil && chart.IsLibrary() {
@@ -111,7 +111,7 @@ func (r *reader) render(ctx context.Context, u *unit, rel *release) ([]byte, cha
 	}
 	u.noteFetchFailure(err, rel.at)
 	u.warn("the chart was not rendered, so its images are guessed from its values: %s", r.roots.shorten(err.Error()))
-	r.addValues(u, chart, *rel)
+	r.guessFromValues(u, chart, *rel)
 	return nil, chartGuessed
 }
 
@@ -162,16 +162,16 @@ func filesOfChart(chart *helm.Chart) []string {
 	return slices.Concat(values, templates, descriptions)
 }
 
-// addValues adds the images that a release's values spell out, with appVersion for a missing tag.
-func (r *reader) addValues(u *unit, chart *helm.Chart, rel release) {
+// guessFromValues adds the images that a release's values spell out, with appVersion for a missing tag.
+func (r *reader) guessFromValues(u *unit, chart *helm.Chart, rel release) {
 	values, err := helm.MergeValues(chart, rel.Release)
 	if err != nil {
 		u.warn("%v", err)
 		return
 	}
-	files := u.files
-	u.files = rel.files
+	files := u.sourceFiles
+	u.sourceFiles = rel.files
 	r.addRendered(u, values.Own, finder.Options{DefaultTag: chart.AppVersion}, true)
 	r.addRendered(u, values.OfDependencies, finder.Options{}, true)
-	u.files = files
+	u.sourceFiles = files
 }

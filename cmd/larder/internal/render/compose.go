@@ -29,7 +29,7 @@ func (r *reader) readCompose(u *unit, found finder.Findings) {
 	variables := p.variablesFor(u.path, os.LookupEnv)
 	if path := overrideOf(u.path); path != "" && !r.isExcluded(path) {
 		override := p.find(path)
-		u.uses = append(u.uses, path)
+		u.consumed = append(u.consumed, path)
 		found.Mentions = slices.DeleteFunc(found.Mentions, func(m finder.Mention) bool {
 			return !m.Inferred && slices.ContainsFunc(override.Mentions, isImageOf(m.Object))
 		})
@@ -86,7 +86,7 @@ func (p composeProject) find(path string) finder.Findings {
 }
 
 func (p composeProject) add(path string, found finder.Findings, variables template.Mapping) {
-	f := p.unit.in(path, false)
+	f := p.unit.findingsFor(path, false)
 	f.warnings = append(f.warnings, found.Warnings...)
 	for _, m := range found.Mentions {
 		m.Text = interpolate(m.Text, variables)
@@ -104,7 +104,7 @@ func (p composeProject) add(path string, found finder.Findings, variables templa
 func (p composeProject) include(include finder.Include, variables template.Mapping) {
 	found := p.find(include.Path)
 	if include.Service == "" {
-		p.unit.uses = append(p.unit.uses, include.Path)
+		p.unit.consumed = append(p.unit.consumed, include.Path)
 		p.add(include.Path, found, p.variablesFor(include.Path, variables))
 		return
 	}

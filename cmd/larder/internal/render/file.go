@@ -13,7 +13,7 @@ import (
 
 // readFile reads a file that no chart or kustomization uses.
 func (r *reader) readFile(file looseFile, named bool) *unit {
-	u := &unit{path: file.path, named: named, home: place{file: file.path}, files: []string{file.path}, err: file.err}
+	u := &unit{path: file.path, named: named, home: place{file: file.path}, sourceFiles: []string{file.path}, err: file.err}
 	if file.err != nil {
 		return u
 	}

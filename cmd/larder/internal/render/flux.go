@@ -80,7 +80,7 @@ func (r *reader) followHelmRelease(ctx context.Context, u *unit, o *object, know
 	if outcome == chartUnseen {
 		return nil
 	}
-	u.replaces = append(replaced, o)
+	u.superseded = append(replaced, o)
 	for _, from := range missing {
 		u.warn("%s was rendered without the values in the %s %q", o.label, from.Kind, from.Name)
 	}
@@ -88,7 +88,7 @@ func (r *reader) followHelmRelease(ctx context.Context, u *unit, o *object, know
 		for _, step := range spec.PostRenderers {
 			manifests = r.postRender(ctx, u, manifests, step.Kustomize)
 		}
-		u.files = rel.files
+		u.sourceFiles = rel.files
 		r.addRendered(u, manifests, finder.Options{}, false)
 	}
 	return nil

@@ -37,8 +37,8 @@ func (r *reader) followFolder(ctx context.Context, u *unit, o *object, d deploym
 		request.Generate = true
 		request.Resources = r.resourcesIn(dir)
 	}
-	u.files = r.filesOf(o)
-	u.replaces = append(u.replaces, o)
+	u.sourceFiles = r.filesOf(o)
+	u.superseded = append(u.superseded, o)
 	r.build(ctx, u, request, d.variables)
 }
 

@@ -33,7 +33,7 @@ func (r *reader) build(ctx context.Context, u *unit, request kustomize.Request, 
 		r.readUnbuilt(u, request)
 		return
 	}
-	u.files = slices.Concat(u.files, inOrderOfPrecedence(result.Files), chartFiles)
+	u.sourceFiles = slices.Concat(u.sourceFiles, inOrderOfPrecedence(result.Files), chartFiles)
 	u.use(result.Files)
 	r.warnOfGaps(u, result)
 
@@ -50,9 +50,9 @@ func (r *reader) build(ctx context.Context, u *unit, request kustomize.Request, 
 // use notes files, and the folders of the kustomizations among them.
 func (u *unit) use(files []string) {
 	for _, file := range files {
-		u.uses = append(u.uses, file)
+		u.consumed = append(u.consumed, file)
 		if finder.IsKustomization(file) {
-			u.uses = append(u.uses, filepath.Dir(file))
+			u.consumed = append(u.consumed, filepath.Dir(file))
 		}
 	}
 }
@@ -67,7 +67,7 @@ func inOrderOfPrecedence(read []string) []string {
 
 func (r *reader) warnOfGaps(u *unit, result kustomize.Result) {
 	// A resource that does not parse is then read as any other file, which names the cause.
-	u.uses = slices.DeleteFunc(u.uses, func(path string) bool { return slices.Contains(result.Unreadable, path) })
+	u.consumed = slices.DeleteFunc(u.consumed, func(path string) bool { return slices.Contains(result.Unreadable, path) })
 	if result.Failure != "" {
 		u.warn("it was built only in part: %.300s", r.roots.shorten(result.Failure))
 	}
@@ -109,7 +109,7 @@ func (r *reader) addOverrides(u *unit, files []string) {
 		for _, m := range r.sources.get(file).mentions {
 			if m.VersionLine > 0 && !m.Inferred && isNew(m) {
 				m.Line = m.VersionLine
-				f := u.in(file, true)
+				f := u.findingsFor(file, true)
 				f.mentions = append(f.mentions, m)
 			}
 		}
@@ -122,17 +122,17 @@ func (r *reader) readUnbuilt(u *unit, request kustomize.Request) {
 	for len(pending) > 0 {
 		path := pending[0]
 		pending = pending[1:]
-		if slices.Contains(u.uses, path) {
+		if slices.Contains(u.consumed, path) {
 			continue
 		}
-		u.uses = append(u.uses, path)
+		u.consumed = append(u.consumed, path)
 		if isDir(path) {
 			pending = slices.Concat(pending, []string{kustomize.FileIn(path)}, kustomize.Includes(path))
 			continue
 		}
 		found, err := r.findIn(path, false, nil)
 		if err != nil {
-			u.uses = u.uses[:len(u.uses)-1] // It is then read as any other file, which names the cause.
+			u.consumed = u.consumed[:len(u.consumed)-1] // It is then read as any other file, which names the cause.
 		}
 		// A single word is most likely a placeholder that the kustomization would have replaced.
 		found.Mentions = slices.DeleteFunc(found.Mentions, func(m finder.Mention) bool { return !strings.ContainsAny(m.Text, "/:") })
@@ -167,7 +167,7 @@ func (r *reader) renderCharts(ctx context.Context, u *unit, charts []kustomize.C
 
 		manifests, outcome := r.render(ctx, u, &release)
 		if outcome == chartUnseen {
-			r.addValues(u, &helm.Chart{}, release)
+			r.guessFromValues(u, &helm.Chart{}, release)
 		}
 		if outcome == chartRendered {
 			rendered[dir] += "\n---\n" + string(manifests)

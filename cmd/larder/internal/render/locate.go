@@ -17,7 +17,7 @@ import (
 
 // addRendered adds the images of what helm or kustomize made, each at the line that a person must edit.
 func (r *reader) addRendered(u *unit, manifests []byte, options finder.Options, guessed bool) {
-	l := locator{files: u.files, sources: &r.sources, texts: map[string][]byte{}}
+	l := locator{files: u.sourceFiles, sources: &r.sources, texts: map[string][]byte{}}
 	options.Name = "rendered.yaml"
 	options.InFolder = true // Nobody wrote it as a list of images.
 	options.DeclaredOnly = r.declaredOnly
@@ -33,13 +33,13 @@ func (r *reader) addRendered(u *unit, manifests []byte, options finder.Options, 
 	for _, m := range found.Mentions {
 		at := cmp.Or(l.image(m), u.home)
 		m.Line = at.line
-		f := u.in(at.file, guessed)
+		f := u.findingsFor(at.file, guessed)
 		f.mentions = append(f.mentions, m)
 	}
 	for _, w := range found.Warnings {
 		at := cmp.Or(l.warning(w), u.home)
 		w.Line = at.line
-		f := u.in(at.file, guessed)
+		f := u.findingsFor(at.file, guessed)
 		f.warnings = append(f.warnings, w)
 	}
 }

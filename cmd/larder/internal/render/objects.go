@@ -147,11 +147,11 @@ func (r *reader) follow(ctx context.Context, o *object, known objectIndex) *unit
 
 // filesOf lists the files that declare or patch an object, the one that wins first.
 func (r *reader) filesOf(o *object) []string {
-	if len(o.unit.files) <= 1 {
+	if len(o.unit.sourceFiles) <= 1 {
 		return []string{o.at.file}
 	}
 	isThis := func(written finder.Origin) bool { return isSameObject(written.Object, o.label) }
-	return slices.DeleteFunc(slices.Clone(o.unit.files), func(file string) bool {
+	return slices.DeleteFunc(slices.Clone(o.unit.sourceFiles), func(file string) bool {
 		objects := r.sources.get(file).objects
 		// A file with no object in it may be a patch, or the values in a generated ConfigMap.
 		return file != o.at.file && !finder.IsKustomization(file) && len(objects) > 0 && !slices.ContainsFunc(objects, isThis)

@@ -62,7 +62,7 @@ func distinct(paths []string) []string { return slices.Compact(slices.Sorted(sli
 func usedBy(units []*unit) map[string]bool {
 	used := map[string]bool{}
 	for _, u := range units {
-		for _, path := range u.uses {
+		for _, path := range u.consumed {
 			used[path] = used[path] || path != u.path
 		}
 	}
@@ -120,7 +120,7 @@ func (r *reader) deployed(first []*unit, usedByAny map[string]bool) (units []*un
 		}
 		picked[u] = true
 		units = append(units, u)
-		for _, path := range u.uses {
+		for _, path := range u.consumed {
 			used[path] = true
 		}
 		for _, child := range u.children {

@@ -2,10 +2,7 @@ package render
 
 import (
 	"errors"
-	"fmt"
 	"slices"
-
-	"github.com/dustin/go-humanize/english"
 
 	"github.com/larder/larder/warmers/imagelist"
 	"github.com/larder/larder/warmers/preflight"
@@ -40,7 +37,7 @@ func (r *reader) report(units []*unit, before pastImages, list *imagelist.List) 
 func replacedIn(units []*unit) map[string]bool {
 	replaced := map[string]bool{}
 	for _, u := range units {
-		for _, o := range u.replaces {
+		for _, o := range u.superseded {
 			replaced[o.key()] = true
 		}
 	}
@@ -76,7 +73,7 @@ func (p *reporter) addUnit(u *unit) {
 		p.addMentions(f, file, replaced, u.group)
 	}
 	u.findings = nil // A large input's are much of the memory.
-	for _, chart := range u.charts {
+	for _, chart := range u.failedCharts {
 		p.addChart(chart)
 	}
 }
@@ -121,83 +118,4 @@ func (p *reporter) addChart(chart failedChart) {
 	if source := (imagelist.Source{Place: p.placeOf(chart.at)}); !slices.Contains(result.Sources, source) {
 		result.Sources = append(result.Sources, source)
 	}
-}
-
-// warningsOfUnseen counts the releases in one line. Overlays of one release count once.
-func (p *reporter) warningsOfUnseen(unseen []unseenRelease) (warnings []imagelist.Warning) {
-	counted := map[place]map[string]bool{}
-	count, fetchable := 0, 0
-	for _, release := range unseen {
-		name := splitPath(release.name)
-		if counted[release.at] == nil {
-			counted[release.at] = map[string]bool{}
-		}
-		if counted[release.at][name[len(name)-1]] {
-			continue
-		}
-		counted[release.at][name[len(name)-1]] = true
-		count++
-		if release.fetchable {
-			fetchable++
-		}
-		if p.options.AllWarnings {
-			message := "the images of " + release.name + " are unseen, except those that it spells out"
-			warnings = append(warnings, imagelist.Warning{Place: p.placeOf(release.at), Message: message})
-		}
-	}
-	if count == 0 {
-		return nil
-	}
-	message := fmt.Sprintf("the images of %s from outside this repository are unseen, except those that values spell out",
-		english.Plural(count, "release", ""))
-	if fetchable > 0 {
-		message += fmt.Sprintf("; --fetch-charts gets the charts of %d", fetchable)
-	}
-	return append(warnings, imagelist.Warning{Message: message})
-}
-
-// warningList has each warning once, with the chart or kustomization that it belongs to.
-type warningList struct {
-	warnings []imagelist.Warning
-	groups   []string
-	// seen only has the warnings of groups, since only overlays repeat them.
-	seen map[imagelist.Warning]bool
-}
-
-func (l *warningList) add(group string, w imagelist.Warning) {
-	if l.seen[w] {
-		return
-	}
-	if l.seen == nil {
-		l.seen = map[imagelist.Warning]bool{}
-	}
-	if group != "" {
-		l.seen[w] = true
-	}
-	l.warnings = append(l.warnings, w)
-	l.groups = append(l.groups, group)
-}
-
-// folded keeps the first warning of each group, with a count of the others.
-func (l *warningList) folded(keepAll bool) (warnings []imagelist.Warning) {
-	if keepAll {
-		return l.warnings
-	}
-	left := map[string]int{}
-	for _, group := range l.groups {
-		left[group]++
-	}
-	for i, w := range l.warnings {
-		group := l.groups[i]
-		switch {
-		case group == "":
-		case left[group] == 0:
-			continue
-		case left[group] > 1:
-			w.Message += fmt.Sprintf(" (and %d more here; -v lists them)", left[group]-1)
-		}
-		left[group] = 0
-		warnings = append(warnings, w)
-	}
-	return warnings
 }

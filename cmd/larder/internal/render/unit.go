@@ -17,21 +17,21 @@ type unit struct {
 	group string
 	// home is where an image points that has no better place.
 	home place
-	// files are where its images may be written, the one that wins first.
-	files []string
-	// uses are the files and folders that it has dealt with, which then do not count on their own.
-	uses []string
+	// sourceFiles are where its images may be written, the one that wins first.
+	sourceFiles []string
+	// consumed are the files and folders that it has dealt with, which then do not count on their own.
+	consumed []string
 
 	findings []findings
 	objects  []*object
 	// children are what its objects deploy.
 	children []*unit
-	// replaces are the objects whose images this unit knows better.
-	replaces []*object
+	// superseded are the objects whose images this unit knows better.
+	superseded []*object
 
-	unseen []unseenRelease
-	charts []failedChart
-	err    error
+	unseen       []unseenRelease
+	failedCharts []failedChart
+	err          error
 }
 
 // place is a line of a file, by its absolute path.
@@ -62,8 +62,8 @@ type failedChart struct {
 	*helm.FetchError
 }
 
-// in returns the findings that point into a file.
-func (u *unit) in(file string, guessed bool) *findings {
+// findingsFor returns the findings that point into a file.
+func (u *unit) findingsFor(file string, guessed bool) *findings {
 	for i := range u.findings {
 		if u.findings[i].file == file && u.findings[i].guessed == guessed {
 			return &u.findings[i]
@@ -74,7 +74,7 @@ func (u *unit) in(file string, guessed bool) *findings {
 }
 
 func (u *unit) warn(format string, args ...any) {
-	f := u.in(u.home.file, false)
+	f := u.findingsFor(u.home.file, false)
 	f.warnings = append(f.warnings, finder.Warning{Line: u.home.line, Message: fmt.Sprintf(format, args...)})
 }
 
@@ -82,7 +82,7 @@ func (u *unit) warn(format string, args ...any) {
 func (u *unit) noteFetchFailure(err error, at place) bool {
 	failure, failed := errors.AsType[*helm.FetchError](err)
 	if failed {
-		u.charts = append(u.charts, failedChart{at: at, FetchError: failure})
+		u.failedCharts = append(u.failedCharts, failedChart{at: at, FetchError: failure})
 	}
 	return failed
 }
