@@ -1,6 +1,7 @@
 package finder
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 )
@@ -39,8 +40,11 @@ func (f *finder) compose(m fields, s scope) {
 		}
 	}
 	for _, x := range services {
-		service := f.fields(x.value, s)
+		service := f.withLocalBases(f.fields(x.value, s), services, s)
 		s.object = ServiceObject(x.key)
+		if service.has("build") && !s.embedded {
+			f.found.Built = append(f.found.Built, s.object)
+		}
 		policy := service.text("pull_policy")
 		if service.has("image") && !built[service.text("image")] && policy != "never" && policy != "build" {
 			f.declare(service.node("image"), "", s)
@@ -52,6 +56,23 @@ func (f *finder) compose(m fields, s scope) {
 		f.mapping(slices.DeleteFunc(service, isOther), s)
 	}
 	f.composeIncludes(m, s)
+}
+
+// withLocalBases adds the fields of the services of the same file that a service extends. Its own come first.
+func (f *finder) withLocalBases(service, services fields, s scope) fields {
+	const maxBases = 8
+	for range maxBases {
+		extends := f.fields(service.node("extends"), s)
+		name := cmp.Or(service.text("extends"), extends.text("service"))
+		if name == "" || extends.has("file") {
+			break
+		}
+		inherited := slices.DeleteFunc(f.fields(services.node(name), s), func(x field) bool {
+			return x.key != "extends" && service.has(x.key)
+		})
+		service = append(service.without("extends"), inherited...)
+	}
+	return service
 }
 
 // composeIncludes reads entries that are a path, or a mapping with one path or several.

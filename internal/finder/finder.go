@@ -13,7 +13,13 @@ import (
 // MaxMentions is the limit on the mentions and warnings of one input.
 const MaxMentions = 400_000
 
-var errTooManyMentions = fmt.Errorf("it names images more often than the limit of %d times", MaxMentions)
+// maxMentionBytes bounds all mentions together, since one long name may be joined to many tags.
+const maxMentionBytes = 2 * MaxSize
+
+var (
+	errTooManyMentions = fmt.Errorf("it names images more often than the limit of %d times", MaxMentions)
+	errMentionsTooLong = fmt.Errorf("the names of its images come to more than the limit of %d MiB", maxMentionBytes>>20)
+)
 
 // Origin says where in a file an image is named, and how.
 type Origin struct {
@@ -48,7 +54,9 @@ type Findings struct {
 	Format   Format
 	Mentions []Mention
 	Warnings []Warning
+	// Includes and Built are for Compose. Built has the Object of each service that is built locally.
 	Includes []Include
+	Built    []string
 }
 
 // Format is what a file turned out to be.
@@ -105,7 +113,9 @@ type finder struct {
 	options Options
 	found   Findings
 	aliased int // nodes reached through aliases
-	err     error
+	// mentionBytes is the length of all mentions.
+	mentionBytes int
+	err          error
 }
 
 func (f *finder) setFormat(format Format, s scope) {
@@ -121,6 +131,10 @@ func (f *finder) add(text string, at Origin) {
 func (f *finder) record(m Mention) {
 	if f.options.DeclaredOnly && m.Inferred || !f.hasRoom() {
 		return
+	}
+	f.mentionBytes += len(m.Text)
+	if f.mentionBytes > maxMentionBytes {
+		f.err = errMentionsTooLong
 	}
 	m.Text = unmask(m.Text)
 	f.found.Mentions = append(f.found.Mentions, m)

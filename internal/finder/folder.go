@@ -70,7 +70,7 @@ func (f *finder) readFromFolder(content []byte) error {
 	case s.references > 0 && 2*s.references >= s.lines(),
 		s.plain > 0 && s.structured == 0 && namedForImages && !IsStructured(name):
 		return f.read(content)
-	case extensionOf(name) != "" && s.plain > 0:
+	case extensionOf(name) != "" && (s.references > 0 || s.words > 1 && 2*s.words > s.lines()):
 		f.warn(Origin{}, "left out: it does not look like a list of images; name the file to read it anyway")
 	}
 	return nil

@@ -30,7 +30,7 @@ func (f *finder) entryWithTags(m fields, s scope) bool {
 		return false
 	}
 	for _, tag := range tags {
-		if textOf(tag) != "" {
+		if textOf(tag) != "" && f.err == nil {
 			f.add(withRegistry(name, m, s.registries)+":"+textOf(tag), originOf(tag, s))
 		}
 	}
@@ -40,36 +40,41 @@ func (f *finder) entryWithTags(m fields, s scope) bool {
 // underImages reads one field of a mapping under a key such as images. That mapping is either
 // an entry of a list, whose fields describe one image, or a map from any name to an image.
 func (f *finder) underImages(x field, entry fields, s scope) {
+	if describesImage(x, entry, s.isItem) {
+		return
+	}
 	text := textOf(x.value)
+	// In a map every field may hold an image, and in an entry only some.
+	mayHoldImage := !s.isItem || referenceField.MatchString(x.key)
 	inner := s
 	inner.key = x.key
 	inner.isItem = false
 	switch {
-	case attributeField.MatchString(x.key) && !versioned(text), platform.MatchString(text), isID(text):
-	case destination.MatchString(x.key) || s.isItem && attributeField.MatchString(x.key):
-	case namesImages(x.key):
-		f.walk(x.value, inner)
 	case s.isItem && x.key == "name" && text != "":
 		f.entryName(x.value, entry, s)
-	case x.key == "repoDigests" && len(itemsOf(entry.node("repoTags"))) > 0: // They are the same image.
-	case s.isItem && !referenceField.MatchString(x.key):
-		f.walk(x.value, inner)
-	case x.key == "name" && entry.has("image"):
+		return
+	case namesImages(x.key) || !mayHoldImage: // The general rules apply.
 	case qualified(text):
 		inner.key = "image"
-		f.walk(x.value, inner)
 	case text == "":
 		inner.key = x.key + "-image"
-		f.walk(x.value, inner)
-	default:
-		f.walk(x.value, inner)
 	}
+	f.walk(x.value, inner)
+}
+
+// describesImage reports whether a field only says something about an image that is named elsewhere.
+func describesImage(x field, entry fields, isEntry bool) bool {
+	text := textOf(x.value)
+	isAttribute := attributeField.MatchString(x.key) && (isEntry || !versioned(text))
+	isLabel := x.key == "name" && entry.has("image")
+	repeatsTags := x.key == "repoDigests" && len(itemsOf(entry.node("repoTags"))) > 0
+	return isAttribute || isLabel || repeatsTags || destination.MatchString(x.key) || platform.MatchString(text) || isID(text)
 }
 
 // entryName adds the name of an entry, unless it is only a label.
 func (f *finder) entryName(name *yaml.Node, entry fields, s scope) {
 	text := textOf(name)
-	isLabel := entry.has(labellingFields...) && !versioned(text) || entry.has("image")
+	isLabel := entry.has(labellingFields...) && !versioned(text)
 	// In a kustomization, a name only selects the images to change.
 	if !isLabel && !s.inKustomization && (!strings.Contains(text, " ") || len(entry) == 1) {
 		s.key = "image"

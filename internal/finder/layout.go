@@ -51,6 +51,7 @@ func headedLayout(name, sample string, separator rune) (layout, bool) {
 	above := 0
 	for r := range rowsOf(sample, separator) {
 		text := strings.Join(r.cells, " ")
+		isWordImage := len(r.cells) == 1 && qualified(r.cell(0)+":latest") && !IsSheet(name)
 		isData := slices.ContainsFunc(r.cells, func(cell string) bool { return versioned(Tidy(cell)) })
 		isYAML := !IsSheet(name) && (yamlKey.MatchString(text) || bracket.MatchString(text))
 		if isData || isYAML || above > maxTitleRows {
@@ -58,10 +59,13 @@ func headedLayout(name, sample string, separator rune) (layout, bool) {
 		}
 		l := layoutOfHeader(r, separator)
 		isProse := separator == aligned && text != strings.ToUpper(text)
-		// A header of one word says nothing of the separator, and further down it may be an image.
-		isLoneWord := len(r.cells) == 1 && (separator != ',' || above > 0 && !IsSheet(name) && text == strings.ToLower(text))
-		if len(l.images) > 0 && !isProse && !isLoneWord {
+		// A header of one cell says nothing of the separator, so it waits for the commonest.
+		waitsForComma := len(r.cells) == 1 && separator != ','
+		if len(l.images) > 0 && !isProse && !waitsForComma {
 			return l, true
+		}
+		if isWordImage {
+			break // This is a list, and no title.
 		}
 		above++
 	}
@@ -72,7 +76,7 @@ func layoutOfHeader(header row, separator rune) layout {
 	var headings []string
 	for _, cell := range header.cells {
 		heading := strings.ToLower(cell)
-		if len(header.cells) == 1 && strings.ContainsAny(heading, "/;|\t") {
+		if len(header.cells) == 1 && strings.ContainsAny(heading, "/;|\t$") {
 			heading = "" // It is an image, or a row with another separator.
 		}
 		headings = append(headings, notLetters.ReplaceAllString(heading, ""))
@@ -113,7 +117,8 @@ func guessedLayout(sample string) (layout, bool) {
 		}
 		if isHeading(rows[0], l.images) {
 			l.header = rows[0]
-			l.images = slices.DeleteFunc(l.images, func(column int) bool { return destination.MatchString(l.header.cell(column)) })
+			isDestination := func(column int) bool { return destination.MatchString(l.header.cell(column)) }
+			l.images = slices.DeleteFunc(l.images, isDestination)
 		}
 		return l, true
 	}

@@ -37,7 +37,8 @@ func lineOf(node *yaml.Node, s scope) int {
 }
 
 func originOf(node *yaml.Node, s scope) Origin {
-	return Origin{Line: lineOf(node, s), Object: s.object, Inferred: s.embedded}
+	const maxObjectLength = 512 // Every mention repeats it in the output.
+	return Origin{Line: lineOf(node, s), Object: s.object[:min(len(s.object), maxObjectLength)], Inferred: s.embedded}
 }
 
 // enter steps into a node within the limits, following an alias. It returns nil past them.

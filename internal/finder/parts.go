@@ -70,7 +70,7 @@ func (f *finder) imageInParts(m fields, s scope) fields {
 		f.record(Mention{Origin: at, Text: reference, VersionLine: versionLine(m, s)})
 		f.warnOfGlobalRegistry(reference, at, s)
 	} else if !s.embedded {
-		f.warn(at, "%.200q was left out, because a part of it is set elsewhere", name)
+		f.warn(at, "%.200q was left out, because its tag is set elsewhere", name)
 	}
 	if m.text("image") != "" {
 		m = m.without("image")
@@ -123,7 +123,7 @@ func (f *finder) pairedFields(m fields, s scope) fields {
 		if paired {
 			f.add(name+":"+tags[x.key], originOf(x.value, s))
 		} else if repositoryKey.MatchString(x.key) && qualified(name) && !versioned(name) && !s.embedded {
-			f.warn(originOf(x.value, s), "%.200q was left out, because a part of it is set elsewhere", name)
+			f.warn(originOf(x.value, s), "%.200q was left out, because its tag is set elsewhere", name)
 		}
 		return paired
 	})

@@ -43,7 +43,11 @@ func (f *finder) read(content []byte) error {
 	if l, isTable := layoutOf(f.options.Name, content); isTable {
 		return f.table(string(content), l)
 	}
-	if shapeOf(content).isList(f.options.Name) && !isYAMLTemplate(f.options.Name, content) {
+	s := shapeOf(content)
+	if extensionOf(f.options.Name) == ".json" && s.structured == 0 && 2*s.references < s.plain {
+		return &yamldoc.SyntaxError{Cause: "it has no object or array"}
+	}
+	if s.isList(f.options.Name) && !isYAMLTemplate(f.options.Name, content) {
 		f.plainList(string(content))
 		return f.err
 	}

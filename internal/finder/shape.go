@@ -20,7 +20,9 @@ type shape struct {
 	structured, plain int
 	// references are the plain lines that have a tag or a digest.
 	references int
-	bullets    int
+	// words are the plain lines that could be a reference without either.
+	words   int
+	bullets int
 	// nested is set if something stands inside a key or a bracket.
 	nested bool
 }
@@ -65,6 +67,8 @@ func (s *shape) count(entry string, isStructured bool) {
 	s.plain++
 	if versioned(Tidy(entry)) {
 		s.references++
+	} else if qualified(Tidy(entry) + ":latest") {
+		s.words++
 	}
 }
 

@@ -21,6 +21,8 @@ const (
 var (
 	// headingOfTwoWords is such as IMAGE ID.
 	headingOfTwoWords = regexp.MustCompile(`(\S) (ID|SIZE|USAGE)\b`)
+	markdownLink      = regexp.MustCompile(`^\[([^\]]+)\]\(\S*\)$`)
+	shortID           = regexp.MustCompile(`^[0-9a-f]{12,13}$`)
 	// listedImage is a row of docker images or crictl images, pasted without the header.
 	listedImage = regexp.MustCompile(`^(\S+)\s+(\S+)\s+[0-9a-f]{12,13}(\s|$)`)
 )
@@ -38,7 +40,10 @@ func (r row) cell(column int) string {
 		return ""
 	}
 	text := Tidy(r.cells[column])
-	if text == "<none>" || strings.Trim(text, "-:") == "" {
+	if match := markdownLink.FindStringSubmatch(text); match != nil {
+		text = Tidy(match[1])
+	}
+	if text == "<none>" || text == "<untagged>" || strings.Trim(text, "-:") == "" {
 		return ""
 	}
 	return text
@@ -109,7 +114,8 @@ func (f *finder) table(content string, l layout) error {
 func (f *finder) tableCell(r row, column int, l layout) {
 	at := Origin{Line: r.line}
 	name := r.cell(column)
-	if name == "" || isID(name) || isURL(name) || isFileName(name) || l.separator == aligned && len(r.cells) == 1 {
+	isOtherText := l.separator == aligned && (len(r.cells) == 1 || r.cells[0] == "$") // It may be the next prompt.
+	if name == "" || isOtherText || isID(name) || shortID.MatchString(name) || isURL(name) || isFileName(name) {
 		return
 	}
 	if registry := r.cell(l.registry); registry != "" && !strings.HasPrefix(name, registry+"/") {

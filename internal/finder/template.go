@@ -24,8 +24,9 @@ var (
 	templateAction = regexp.MustCompile(`(?s)\{\{-?\s*/\*.*?\*/\s*-?\}\}|\{\{.*?\}\}|\{%.*?%\}`)
 	onlyActions    = regexp.MustCompile(`(?m)^(?:[ \t]*` + regexp.QuoteMeta(maskedAction) + `)+[ \t]*(\r?)$`)
 	// controlAction is an action that makes whole lines. A file with one cannot be YAML that merely has a mistake.
-	controlAction = regexp.MustCompile(`(?m)^[ \t]*(\{%|\{\{-?\s*(/\*|(if|range|with|define|include|template|toYaml|tpl)\b))`)
-	literalImage  = regexp.MustCompile(`^image:\s+(\S+)$`)
+	controlAction = regexp.MustCompile(
+		`(?m)^[ \t]*(\{%|\{\{-?\s*(/\*|(if|range|with|define|include|template|toYaml|tpl)\b))`)
+	literalImage = regexp.MustCompile(`^image:\s+(\S+)$`)
 
 	leadingPlaceholder = regexp.MustCompile(`^###[A-Z][A-Z0-9_]*###`)
 	// placeholderValue is a placeholder that YAML would take for a comment.

@@ -27,6 +27,9 @@ func (f *finder) skopeoSync(m fields, s scope) {
 						"%.200q was left out, because only its registry knows which tags are meant", name)
 				}
 				for _, tag := range tags {
+					if f.err != nil {
+						return
+					}
 					separator := ":"
 					if strings.Contains(textOf(tag), ":") {
 						separator = "@"

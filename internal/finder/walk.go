@@ -24,6 +24,9 @@ var (
 // istioPlaceholder is what Istio's gateways have for an image, until its injector replaces it.
 const istioPlaceholder = "auto"
 
+// objectKeys tell an object from a reference to one.
+var objectKeys = []string{"metadata", "spec", "data", "stringData", "items", "images", "mirror", "resources", "build"}
+
 var builtInGroups = []string{"v1", "apps", "batch", "extensions"}
 
 func namesImages(key string) bool { return imageKey.MatchString(key) || imagesKey.MatchString(key) }
@@ -115,7 +118,7 @@ func (f *finder) sequence(node *yaml.Node, s scope) {
 }
 
 func (f *finder) mapping(m fields, s scope) {
-	if m.has("kind") && m.has("apiVersion") && m.has("metadata", "spec", "items", "images", "mirror", "resources") {
+	if m.has("kind") && m.has("apiVersion") && m.has(objectKeys...) {
 		m, s = f.object(m, s)
 	}
 	if m.has("global") {
@@ -177,6 +180,10 @@ func (f *finder) object(m fields, s scope) (fields, scope) {
 		})
 	}
 
+	// Skaffold names what it builds, and Flux's image automation the repositories that it scans.
+	if group == "skaffold" || group == "image.toolkit.fluxcd.io" {
+		return nil, s
+	}
 	switch kind {
 	case "CustomResourceDefinition", "Secret", "Event":
 		return nil, s
@@ -233,6 +240,9 @@ func (f *finder) scalar(node *yaml.Node, s scope) {
 	// Under a key such as osImage, a word or a phrase is not meant as a reference.
 	case s.key == "image" && s.registries.hub != "" && !strings.ContainsAny(text, "/:"):
 		f.add(s.registries.hub+"/"+text+":"+s.registries.tag, originOf(node, s))
+	// In a file that may be any tool's settings, it may be the name of a machine's image.
+	case s.key == "image" && f.options.InFolder && s.object == "" && !strings.ContainsAny(text, "/:") && !Unexpanded(text):
+		f.warn(originOf(node, s), "%.200q was left out, because it may not be a container's image", text)
 	case s.key == "image" || Unexpanded(text) || strings.ContainsAny(text, "/:") && !strings.Contains(text, " "):
 		f.add(text, originOf(node, s))
 		f.warnOfGlobalRegistry(text, originOf(node, s), s)

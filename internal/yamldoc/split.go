@@ -19,8 +19,8 @@ const (
 	maxKeyLength = 1024
 )
 
-// identifyingKeys say what a mapping is. Every part of a large one repeats them.
-var identifyingKeys = []string{"apiVersion", "kind", "metadata"}
+// identifyingKeys say how the rest of a Kubernetes object or of Helm values is to be read. Every part repeats them.
+var identifyingKeys = []string{"apiVersion", "kind", "metadata", "global"}
 
 // readValue visits a value whole if it is small, and otherwise in parts.
 func readValue(s span, depth int, visit Visitor) error {

@@ -43,12 +43,13 @@ var padding = strings.Repeat(",", 300)
 func TestPartsOfALargeDocumentSayWhatTheWholeSays(t *testing.T) {
 	objects := items(",", `{"a":"x\"],N`+padding+`"}`, "\n"+`{"b":[1,{"c":"N"}]}`, `"it's N"`)
 	block := items("\n", "- a: N\n  b: |\n    - no item"+padding+"\n\n# note\n  c: [x,\n    y]", "- N", "- - N\n  - z")
+	indented := strings.ReplaceAll("\n"+block, "\n", "\n      ")
 	flow := items(", ", "it's N", "'a'', ]N"+padding+"'", "{a: N} # ], \n ")
 	for name, content := range map[string]string{
 		"JSON list":         `{"items":[` + objects + `],"kind":"List"}`,
 		"JSON array":        "\n[[" + objects + "], 1]\n",
 		"block list":        "%YAML 1.1\n---\n# note\nitems:\n" + block + "\nkind: List\n...\n",
-		"indented":          "a:\n  - b: 1\n    c:\n      " + strings.ReplaceAll(block, "\n", "\n      ") + "\n    d: 2\n  - e\n",
+		"indented":          "a:\n  - b: 1\n    c:" + indented + "\n    d: 2\n  - e\n",
 		"Windows line ends": strings.ReplaceAll("items:\n"+block+"\nkind: List\n", "\n", "\r\n"),
 		"brackets in YAML":  "first: 1\n'items': [" + flow + "] # end\nlast: 2\n",
 		"many keys":         items("\n", "kN: v"+padding, "\"qN\":\n- a\n- b"),

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"context"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -12,7 +13,7 @@ import (
 
 func post(body string) (*httptest.ResponseRecorder, *http.Request, *strings.Reader) {
 	unread := strings.NewReader(body)
-	return httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/", unread), unread //nolint:noctx // It is not sent.
+	return httptest.NewRecorder(), httptest.NewRequestWithContext(context.Background(), http.MethodPost, "/", unread), unread
 }
 
 func TestLargeBodiesTakeTurnsAndSmallOnesPass(t *testing.T) {

@@ -106,6 +106,7 @@ func TestUnreadableInputNamesItsCause(t *testing.T) {
 		{"spec:\n\u00a0\u00a0image: a/b:1\n", "no-break space"},
 		{"text: '{{ $value }}'\nspec:\n  a: 1\n b: 2\n", "line 4 is not valid YAML"},
 		{strings.Repeat("a\n", 400_001), "limit of 400000 times"},
+		{"images: [{name: " + strings.Repeat("a", 1<<20) + ", tags: [" + strings.Repeat("1,", 100) + "]}]", "limit of 64 MiB"},
 		{"n\x00g\x00", "not text"},
 		{strings.Repeat("a", MaxSize+1), "limit of 32 MiB"},
 		{"a: " + strings.Repeat("[", 100_000), "depth"},
@@ -117,6 +118,10 @@ func TestUnreadableInputNamesItsCause(t *testing.T) {
 	}
 }
 
+func TestWordsInAJSONFileAreNoList(t *testing.T) {
+	require.ErrorContains(t, new(List).Read("a.json", strings.NewReader("fi\npods/exec\n")), "not valid YAML or JSON")
+}
+
 func TestFolderReadsWhatCouldDeclareImages(t *testing.T) {
 	dir := t.TempDir()
 	for name, content := range map[string]string{
@@ -126,6 +131,8 @@ func TestFolderReadsWhatCouldDeclareImages(t *testing.T) {
 		"README.md":          "a/prose:1",
 		".git/x.yaml":        "image: a/hidden:1",
 		"NOTES.txt":          "Thank you for installing.",
+		"base.txt":           "nginx\nredis\n",
+		"tool.yml":           "build: {image: latest}\n",
 		"langs.json":         `["en", "fr"]`,
 		"paths.json":         `["src/a.ts", "src/b.ts"]`,
 		"CODEPATHS":          "src/a\nsrc/b\n",
@@ -146,8 +153,9 @@ func TestFolderReadsWhatCouldDeclareImages(t *testing.T) {
 		got = append(got, strings.TrimPrefix(image.Reference, "docker.io/"))
 	}
 	require.Equal(t, []string{"a/linked:1", "a/text:1", "a/yaml:1"}, got)
-	require.Len(t, list.Warnings, 1)
-	require.Contains(t, list.Warnings[0].String(), "NOTES.txt: left out")
+	require.Len(t, list.Warnings, 2)
+	require.Contains(t, list.Warnings[0].String(), "base.txt: left out")
+	require.Contains(t, list.Warnings[1].String(), `tool.yml:1: "latest" was left out`)
 }
 
 func TestSheetWithAnotherHeaderOrNoneIsReadByItsCells(t *testing.T) {
