@@ -93,7 +93,10 @@ func (c *checkCommand) run(cmd *cobra.Command, args []string) error {
 		return exitInconclusive
 	}
 
-	report := preflight.Report{Images: slices.Concat(results, brokenBundles, c.summary.Charts), Warnings: warnings}
+	report := preflight.Report{
+		Images:   slices.Concat(results, brokenBundles, c.summary.Charts),
+		Warnings: slices.Concat(warnings, c.summary.Unreadable),
+	}
 	if report.Images == nil {
 		report.Images = []preflight.Result{}
 	}

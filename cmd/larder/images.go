@@ -40,6 +40,7 @@ func newImages() *cobra.Command {
 		}
 		in.printWarnings(cmd, in.list.Warnings)
 		ofCharts := in.printFailedCharts(cmd)
+		in.list.Warnings = append(in.list.Warnings, in.summary.Unreadable...)
 		ofImages := printImages(cmd, &in.list, output.chosen, *mirror)
 		return in.outcome(cmd, cmp.Or(ofImages, ofCharts))
 	}

@@ -55,7 +55,8 @@ func (in *inputs) addUpstreamFlags(cmd *cobra.Command) {
 
 // addChangedSinceFlag is not for warm, whose list would lose the images that have not changed.
 func (in *inputs) addChangedSinceFlag(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&in.options.ChangedSince, "changed-since", "", "leave out the images that the Git `REF` already had")
+	cmd.Flags().StringVar(&in.options.ChangedSince, "changed-since", "",
+		"leave out the images that the Git `REF` already had")
 	server.MarkCommandLineOnly(cmd.Flags(), "changed-since")
 }
 
@@ -114,18 +115,19 @@ func (in *inputs) requireImages(cmd *cobra.Command, args []string) error {
 		cmd.PrintErrln("warning: --ignore left out every image")
 	default:
 		in.printWarnings(cmd, in.list.Warnings)
-		return errors.Join(in.summary.Unreadable, fmt.Errorf("no images found in %s", strings.Join(args, ", ")))
+		_ = in.outcome(cmd, nil) // This prints the files that could not be read. The status is the same.
+		return fmt.Errorf("no images found in %s", strings.Join(args, ", "))
 	}
 	return nil
 }
 
 // outcome completes a command's verdict with the files in folders that could not be read. A broken image outranks them.
 func (in *inputs) outcome(cmd *cobra.Command, verdict error) error {
-	if in.summary.Unreadable == nil {
+	if len(in.summary.Unreadable) == 0 {
 		return verdict
 	}
-	for line := range strings.SplitSeq(in.summary.Unreadable.Error(), "\n") {
-		cmd.PrintErrln("larder:", printable(line))
+	for _, file := range in.summary.Unreadable {
+		cmd.PrintErrln("larder:", printable(file.String()))
 	}
 	if verdict == nil || errors.Is(verdict, exitInconclusive) {
 		return exitWrongCall
@@ -137,7 +139,8 @@ func (in *inputs) outcome(cmd *cobra.Command, verdict error) error {
 func (in *inputs) printFailedCharts(cmd *cobra.Command) (verdict error) {
 	for _, chart := range in.summary.Charts {
 		for _, source := range chart.Sources {
-			cmd.PrintErrln(printable(fmt.Sprintf("%s: %s: %s: %s", source.Place, chart.Verdict, chart.Reference, chart.Detail)))
+			line := fmt.Sprintf("%s: %s: %s: %s", source.Place, chart.Verdict, chart.Reference, chart.Detail)
+			cmd.PrintErrln(printable(line))
 		}
 	}
 	return verdictOf(in.summary.Charts)

@@ -174,8 +174,8 @@ func (l *loadTestCommand) readImages(cmd *cobra.Command, args []string) (refs []
 	}
 	images, warnings := preflight.Pulled(&l.list)
 	l.printWarnings(cmd, warnings)
-	if l.summary.Unreadable != nil {
-		return nil, l.summary.Unreadable
+	if err := l.outcome(cmd, nil); err != nil {
+		return nil, err
 	}
 	if len(images) == 0 {
 		return nil, fmt.Errorf("no images found in %s", strings.Join(args, ", "))

@@ -3,6 +3,8 @@ package main
 import (
 	"encoding/xml"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -88,6 +90,7 @@ func noticesOf(report preflight.Report) (notices []notice) {
 		if at.File == render.StdinName {
 			at = imagelist.Place{}
 		}
+		at.File = fromWorkingFolder(at.File)
 		at.Line = max(1, at.Line)
 		notices = append(notices, notice{level: level, rule: rule, at: at, message: message})
 	}
@@ -107,6 +110,15 @@ func noticesOf(report preflight.Report) (notices []notice) {
 		add("warning", generalRule, w.Place, w.Message)
 	}
 	return notices
+}
+
+// fromWorkingFolder shortens an absolute path, since CI runs at the top of the repository and finds files from there.
+func fromWorkingFolder(path string) string {
+	dir, _ := os.Getwd() // Without it, the path stays as it is.
+	if relative, err := filepath.Rel(dir, path); err == nil && filepath.IsLocal(relative) {
+		return relative
+	}
+	return path
 }
 
 // placesOf has each line once, though it may be rendered into many objects. It is never empty.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"net/url"
 	"path/filepath"
 	"slices"
@@ -69,13 +70,13 @@ func sarifOf(report preflight.Report) sarifLog {
 	var notifications []sarifResult
 	for _, n := range noticesOf(report) {
 		result := sarifResult{Level: n.level, Message: sarifText{n.message}}
-		if n.at.File != "" {
-			result.Locations = []sarifLocation{sarifLocationOf(n.at)}
-		} else if n.rule == generalRule {
-			// GitHub refuses a whole log for one result with no file.
+		if n.at.File == "" && n.rule == generalRule {
 			notifications = append(notifications, result)
 			continue
 		}
+		// GitHub refuses a whole log for one result with no location.
+		n.at.File = cmp.Or(n.at.File, "command-line")
+		result.Locations = []sarifLocation{sarifLocationOf(n.at)}
 		result.RuleID = n.rule
 		run.Results = append(run.Results, result)
 		if rule := sarifRuleOf(n.rule); !slices.Contains(driver.Rules, rule) {

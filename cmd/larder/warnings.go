@@ -11,8 +11,8 @@ import (
 // shownWarnings is how many warnings of one kind are printed without -v.
 const shownWarnings = 3
 
-// particulars are what two warnings of one kind differ in: quoted text, names of objects, numbers and causes.
-var particulars = regexp.MustCompile(`"[^"]*"|\S*/\S*|\d+| \(and .*|: .*`)
+// particulars are what two warnings of one kind differ in: quoted text, paths, names of objects and numbers.
+var particulars = regexp.MustCompile(`"[^"]*"|\S*/\S*|\d+| \(and .*`)
 
 // printWarnings sums up those that repeat.
 func (in *inputs) printWarnings(cmd *cobra.Command, warnings []imagelist.Warning) {

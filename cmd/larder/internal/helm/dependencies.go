@@ -1,6 +1,7 @@
 package helm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,10 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/Masterminds/semver/v3"
+
+	"github.com/larder/larder/internal/finder"
 )
 
 // maxDependencyDepth ends a chain of charts that depend on each other.
@@ -52,7 +57,7 @@ func (r *Renderer) withDependencies(ctx context.Context, chart *Chart, scratch s
 }
 
 func (r *Renderer) find(ctx context.Context, chart *Chart, dependency Dependency) (string, error) {
-	remote := Remote{Repository: dependency.Repository, Name: dependency.Name, Version: dependency.Version}
+	remote := Remote{Repository: dependency.Repository, Name: dependency.Name, Version: chart.lockedVersion(dependency)}
 	switch folder := dependency.Folder(chart); {
 	case folder != "":
 		return folder, nil
@@ -62,6 +67,26 @@ func (r *Renderer) find(ctx context.Context, chart *Chart, dependency Dependency
 		return "", fmt.Errorf("its dependency %q is missing (--fetch-charts gets it)", dependency.Name)
 	}
 	return r.Fetcher.Fetch(ctx, remote)
+}
+
+// lockedVersion is the version that helm dependency build would take, where the chart has a lock file.
+func (c *Chart) lockedVersion(dependency Dependency) string {
+	allowed, err := semver.NewConstraint(cmp.Or(dependency.Version, "*"))
+	if err != nil {
+		return dependency.Version
+	}
+	for _, name := range []string{"Chart.lock", "requirements.lock"} {
+		var lock Chart
+		content, _ := finder.ReadFromFolder(filepath.Join(c.Path, name)) // There may be none.
+		_ = lock.loadFile(name, content)                                 // One that is damaged locks nothing.
+		for _, locked := range lock.Dependencies {
+			version, err := semver.NewVersion(locked.Version)
+			if locked.Name == dependency.Name && err == nil && allowed.Check(version) {
+				return locked.Version
+			}
+		}
+	}
+	return dependency.Version
 }
 
 // missingDependencies lists those that are not in the chart's charts folder, each chart once.

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"testing"
 
+	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 	"github.com/stretchr/testify/require"
 
 	"github.com/larder/larder/internal/rig"
@@ -38,13 +39,15 @@ func archiveOf(t *testing.T, version string) []byte {
 
 func startHTTPRepository(t *testing.T) string {
 	mux := http.NewServeMux()
-	index := "entries:\n  web:\n  - {version: 0.1.0, urls: [lost.tgz]}\n"
-	for _, version := range versions {
-		index += fmt.Sprintf("  - {version: %q, urls: [web-%[1]s.tgz]}\n", version)
-		archive := archiveOf(t, version)
-		mux.HandleFunc("/charts/web-"+version+".tgz", func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(archive) })
+	serve := func(name string, content []byte) {
+		mux.HandleFunc("/charts/"+name, func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(content) })
 	}
-	mux.HandleFunc("/charts/index.yaml", func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write([]byte(index)) })
+	index := []byte("entries:\n  web:\n  - {version: 0.1.0, urls: [lost.tgz]}\n")
+	for _, version := range versions {
+		index = fmt.Appendf(index, "  - {version: %q, urls: [web-%[1]s.tgz]}\n", version)
+		serve("web-"+version+".tgz", archiveOf(t, version))
+	}
+	serve("index.yaml", index)
 	mux.HandleFunc("/down/", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusBadGateway) })
 	server := httptest.NewServer(mux)
 	t.Cleanup(server.Close)
@@ -59,7 +62,7 @@ func startRegistry(t *testing.T) *registrytest.Upstream {
 		blob := up.PutBlob("charts/web", registrytest.BlobOf(archive))
 		body := fmt.Sprintf(`{"schemaVersion": 2, "layers": [{"mediaType": %q, "digest": %q, "size": %d}]}`,
 			chartLayerTypes[0], digest, blob.Size)
-		up.PutManifest("charts/web", tag, oci.Manifest{MediaType: "application/vnd.oci.image.manifest.v1+json", Body: []byte(body)})
+		up.PutManifest("charts/web", tag, oci.Manifest{MediaType: v1.MediaTypeImageManifest, Body: []byte(body)})
 	}
 	for _, version := range versions {
 		archive := archiveOf(t, version)
@@ -103,7 +106,8 @@ func TestFetchChoosesVersionsAndNamesWhatIsMissing(t *testing.T) {
 		require.Equal(t, preflight.BlobMissing, verdictOf(t, err))
 	}
 
-	_, err := fetcher.Fetch(t.Context(), Remote{Repository: strings.Replace(server, "//", "//me:secret@", 1) + "/down", Name: "web"})
+	withLogin := strings.Replace(server, "//", "//me:secret@", 1)
+	_, err := fetcher.Fetch(t.Context(), Remote{Repository: withLogin + "/down", Name: "web"})
 	require.Equal(t, preflight.Unreachable, verdictOf(t, err))
 	require.NotContains(t, err.Error(), "secret")
 
@@ -118,7 +122,8 @@ func TestChartWhoseBytesDoNotMatchIsRefused(t *testing.T) {
 	up.Inject(registrytest.Fault{Match: registrytest.Match{Path: "/blobs/"}, CorruptAt: 1})
 	fetcher := &Fetcher{Upstreams: upstream.Config{NoBuiltIn: true}}
 	defer fetcher.Close()
-	_, err := fetcher.Fetch(t.Context(), Remote{Repository: "oci://" + up.Host() + "/charts/web", Version: "1.0.0", PlainHTTP: true})
+	chart := Remote{Repository: "oci://" + up.Host() + "/charts/web", Version: "1.0.0", PlainHTTP: true}
+	_, err := fetcher.Fetch(t.Context(), chart)
 	require.Equal(t, preflight.DigestMismatch, verdictOf(t, err))
 }
 
@@ -147,4 +152,12 @@ func TestDependenciesAreAddedToACopy(t *testing.T) {
 	require.ErrorContains(t, err, `its dependency "db" is missing`)
 	_, err = r.withDependencies(t.Context(), write("loop", `{name: loop, repository: "file://."}`), t.TempDir(), 0)
 	require.ErrorContains(t, err, "depend on each other")
+}
+
+func TestLockFileChoosesWithinTheRange(t *testing.T) {
+	chart := &Chart{Path: t.TempDir()}
+	lock := "dependencies: [{name: other, version: 1.5.0}, {name: db, version: 1.0.0}]"
+	require.NoError(t, os.WriteFile(filepath.Join(chart.Path, "Chart.lock"), []byte(lock), 0o600))
+	require.Equal(t, "1.0.0", chart.lockedVersion(Dependency{Name: "db", Version: "1.x"}))
+	require.Equal(t, "2.x", chart.lockedVersion(Dependency{Name: "db", Version: "2.x"}))
 }

@@ -45,7 +45,7 @@ func (f *Fetcher) fromIndex(ctx context.Context, chart Remote) ([]byte, error) {
 	}
 	archive, err := base.Parse(entry.URLs[0])
 	if err != nil {
-		return nil, &preflight.Failure{Verdict: preflight.BlobMissing, Detail: "the index gives no URL for the chart's archive"}
+		return nil, &preflight.Failure{Verdict: preflight.BlobMissing, Detail: "the index gives no URL for " + theArchive}
 	}
 	return get(ctx, archive, maxArchiveSize, theArchive, preflight.BlobMissing)
 }
@@ -101,7 +101,8 @@ func get(ctx context.Context, at *url.URL, limit int64, what string, absent pref
 	}
 	response, err := http.DefaultClient.Do(request)
 	if err != nil {
-		return nil, &preflight.Failure{Verdict: preflight.Unreachable, Detail: fmt.Sprintf("%s: %v", what, errors.Unwrap(err))}
+		detail := fmt.Sprintf("%s: %v", what, errors.Unwrap(err))
+		return nil, &preflight.Failure{Verdict: preflight.Unreachable, Detail: detail}
 	}
 	defer response.Body.Close() //nolint:errcheck // Only read.
 	if response.StatusCode == http.StatusOK {

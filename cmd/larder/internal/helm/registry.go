@@ -36,7 +36,8 @@ func (f *Fetcher) fromRegistry(ctx context.Context, chart Remote) ([]byte, error
 	}
 	var image v1.Manifest
 	_ = json.Unmarshal(manifest.Body, &image) // If it is something else, it has no layers.
-	i := slices.IndexFunc(image.Layers, func(layer v1.Descriptor) bool { return slices.Contains(chartLayerTypes, layer.MediaType) })
+	isChart := func(layer v1.Descriptor) bool { return slices.Contains(chartLayerTypes, layer.MediaType) }
+	i := slices.IndexFunc(image.Layers, isChart)
 	if i < 0 {
 		return nil, &preflight.Failure{Verdict: preflight.Unsupported, Detail: "it is not a Helm chart"}
 	}

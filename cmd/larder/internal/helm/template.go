@@ -19,8 +19,8 @@ import (
 
 const templateTimeout = time.Minute
 
-// ErrNoProgram is the error where helm is not installed.
-var ErrNoProgram = errors.New("helm is not on the PATH")
+// ErrFailed is the error where helm has run, and refused the chart or its values.
+var ErrFailed = errors.New("helm failed")
 
 // Release is what a chart is rendered with.
 type Release struct {
@@ -43,7 +43,7 @@ type Renderer struct {
 // Render returns the manifests of a release.
 func (r *Renderer) Render(ctx context.Context, chart *Chart, release Release) ([]byte, error) {
 	if _, err := exec.LookPath("helm"); err != nil {
-		return nil, ErrNoProgram
+		return nil, errors.New("helm is not on the PATH")
 	}
 	scratch, err := os.MkdirTemp("", "larder-helm-")
 	if err != nil {
@@ -116,7 +116,7 @@ func run(ctx context.Context, args ...string) ([]byte, error) {
 	case err != nil && ctx.Err() != nil:
 		return nil, fmt.Errorf("helm takes longer than the limit of %v", templateTimeout)
 	case err != nil:
-		return nil, fmt.Errorf("helm failed: %.300s", cmp.Or(causeIn(complaints.String()), err.Error()))
+		return nil, fmt.Errorf("%w: %.300s", ErrFailed, cmp.Or(causeIn(complaints.String()), err.Error()))
 	}
 	return manifests, nil
 }

@@ -81,7 +81,8 @@ func (c *Chart) divide(merged *yaml.Node) (values Values, err error) {
 	own, ofDependencies := &yaml.Node{Kind: yaml.MappingNode}, &yaml.Node{Kind: yaml.MappingNode}
 	for pair := range slices.Chunk(merged.Content, 2) {
 		key := pair[0].Value
-		isDependency := slices.ContainsFunc(c.Dependencies, func(d Dependency) bool { return cmp.Or(d.Alias, d.Name) == key })
+		hasKey := func(d Dependency) bool { return cmp.Or(d.Alias, d.Name) == key }
+		isDependency := slices.ContainsFunc(c.Dependencies, hasKey)
 		if !isDependency {
 			own.Content = append(own.Content, pair...)
 		}

@@ -25,8 +25,6 @@ type fileSystem struct {
 	request Request
 	level   leniency
 	result  Result
-	// isComponent is set if the build is of a component alone, whose patches are for the resources of others.
-	isComponent bool
 }
 
 func newFileSystem(request Request, level leniency) *fileSystem {
@@ -35,7 +33,7 @@ func newFileSystem(request Request, level leniency) *fileSystem {
 
 // lacksResources reports whether the build was given less than the kustomization names.
 func (f *fileSystem) lacksResources() bool {
-	return len(f.result.Remote)+len(f.result.Plugins)+len(f.result.Charts) > 0 || f.isComponent
+	return len(f.result.Remote)+len(f.result.Plugins)+len(f.result.Charts) > 0 || f.result.IsComponent
 }
 
 func (f *fileSystem) ReadFile(path string) ([]byte, error) {
@@ -93,12 +91,12 @@ func (f *fileSystem) edited(k types.Kustomization, path string) ([]byte, error) 
 	dir := filepath.Dir(path)
 	k.FixKustomization()
 	if dir == f.request.Dir {
-		f.isComponent = k.Kind == types.ComponentKind
+		f.result.IsComponent = k.Kind == types.ComponentKind
 		addChanges(&k, f.request.Changes)
 	}
 	f.leaveOutRemote(&k, dir)
 	f.leaveOutPlugins(&k, dir)
-	leaveOutAbsentSecrets(&k, dir)
+	leaveOutSecrets(&k)
 	f.replaceCharts(&k, path)
 	f.relax(&k, dir)
 	k.MetaData = cmp.Or(k.MetaData, &types.ObjectMeta{}) // The library refuses one with nothing left in it.

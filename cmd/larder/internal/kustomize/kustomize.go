@@ -45,6 +45,8 @@ type Result struct {
 	Manifests string
 	// Failure says why the kustomization does not build as it is written.
 	Failure string
+	// IsComponent is set for a component that is built alone, whose patches are for the resources of others.
+	IsComponent bool
 	// Files were read, in this order.
 	Files []string
 	// Unreadable are the resources that were left out because they do not parse.
@@ -74,20 +76,23 @@ func FileIn(dir string) string {
 	return ""
 }
 
-// Includes lists the files and folders that a folder's kustomization is made of. It is empty if that does not parse.
-func Includes(dir string) (paths []string) {
+// Includes lists the files and folders that a folder's kustomization is made of. It fails if that is not YAML.
+func Includes(dir string) (paths []string, err error) {
 	content, err := finder.ReadFromFolder(FileIn(dir))
 	if err != nil {
-		return nil
+		return nil, err
 	}
-	var lists struct{ Resources, Bases, Components, Generators, Transformers []string }
-	_ = yamldoc.Each(content, func(root *yaml.Node) error { return root.Load(&lists) }) // The build says what is wrong.
-	for _, entry := range slices.Concat(lists.Resources, lists.Bases, lists.Components, lists.Generators, lists.Transformers) {
+	var k struct{ Resources, Bases, Components, Generators, Transformers []string }
+	err = yamldoc.Each(content, func(root *yaml.Node) error {
+		_ = root.Load(&k) // The build says what is wrong with a field.
+		return nil
+	})
+	for _, entry := range slices.Concat(k.Resources, k.Bases, k.Components, k.Generators, k.Transformers) {
 		if path, err := filepath.EvalSymlinks(resolve(dir, entry)); err == nil {
 			paths = append(paths, path)
 		}
 	}
-	return paths
+	return paths, err
 }
 
 func resolve(dir, path string) string {

@@ -38,7 +38,8 @@ func (f *fileSystem) leaveOutRemote(k *types.Kustomization, dir string) {
 		f.result.Remote = appendNew(f.result.Remote, entry)
 		return true
 	}
-	for _, list := range []*[]string{&k.Resources, &k.Components, &k.Generators, &k.Transformers, &k.Configurations, &k.Crds} {
+	lists := []*[]string{&k.Resources, &k.Components, &k.Generators, &k.Transformers, &k.Configurations, &k.Crds}
+	for _, list := range lists {
 		*list = slices.DeleteFunc(*list, isRemote)
 	}
 	k.Patches = slices.DeleteFunc(k.Patches, func(patch types.Patch) bool { return isRemote(patch.Path) })
@@ -72,16 +73,15 @@ func (f *fileSystem) objectsOf(entry, dir string) []*kyaml.RNode {
 	return objects
 }
 
-// leaveOutAbsentSecrets drops the files of secrets that are kept out of the repository.
-func leaveOutAbsentSecrets(k *types.Kustomization, dir string) {
-	isAbsent := func(source string) bool {
-		return !exists(resolve(dir, source[strings.IndexByte(source, '=')+1:]))
-	}
+// leaveOutSecrets empties generated secrets. Their files are often kept out of
+// the repository, and the library quotes them in its errors.
+func leaveOutSecrets(k *types.Kustomization) {
 	for i := range k.SecretGenerator {
-		secret := &k.SecretGenerator[i]
-		secret.FileSources = slices.DeleteFunc(secret.FileSources, isAbsent)
-		secret.EnvSources = slices.DeleteFunc(secret.EnvSources, isAbsent)
+		k.SecretGenerator[i].KvPairSources = types.KvPairSources{}
 	}
+	k.Replacements = slices.DeleteFunc(k.Replacements, func(r types.ReplacementField) bool {
+		return r.Source != nil && r.Source.Kind == "Secret" && strings.HasPrefix(r.Source.FieldPath, "data")
+	})
 }
 
 func (f *fileSystem) relax(k *types.Kustomization, dir string) {

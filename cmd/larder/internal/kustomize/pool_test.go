@@ -38,9 +38,11 @@ func TestBuildContactsNoServer(t *testing.T) {
 	for _, entry := range []string{
 		"resources: [pod.yaml, URL/pod.yaml, URL/repo.git//base]",
 		"resources: [pod.yaml]\nconfigMapGenerator: [{name: c, files: [URL/file]}]",
-		"resources: [pod.yaml]\ntransformers: ['{apiVersion: builtin, kind: PatchTransformer, metadata: {name: t}, path: URL/p}']",
+		"resources: [pod.yaml]\n" +
+			"transformers: ['{apiVersion: builtin, kind: PatchTransformer, metadata: {name: t}, path: URL/p}']",
 	} {
-		dir := folderOf(t, map[string]string{"pod.yaml": pod, "kustomization.yaml": strings.ReplaceAll(entry, "URL", server.URL)})
+		entry = strings.ReplaceAll(entry, "URL", server.URL)
+		dir := folderOf(t, map[string]string{"pod.yaml": pod, "kustomization.yaml": entry})
 		result := pool.Build(t.Context(), Request{Dir: dir})
 		require.Contains(t, result.Manifests, "image: app", entry)
 		require.True(t, len(result.Remote) > 0 || result.Failure != "", entry)

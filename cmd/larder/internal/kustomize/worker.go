@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"os"
+	"regexp"
 	"runtime/debug"
 	"runtime/metrics"
 	"strings"
@@ -101,15 +102,20 @@ func manifestsOf(built resmap.ResMap) (string, error) {
 	return manifests.String(), nil
 }
 
+var unquotedNumber = regexp.MustCompile(`cannot unmarshal number into Go struct field \w*\.(\S+) of type string`)
+
 // causeOf cuts off the chain of folders that the library puts before the cause.
 func causeOf(err error) string {
 	cause := strings.Join(strings.Fields(err.Error()), " ")
-	for _, link := range []string{"recursed accumulation of path ", "accumulating resources from "} {
+	for _, link := range []string{"recursed accumulation of path ", "accumulating resources from ", "is not a file': "} {
 		if i := strings.LastIndex(cause, link); i >= 0 {
 			cause = cause[i+len(link):]
 		}
 	}
 	// Having failed to read a resource as a file, the library tries it as a folder.
 	cause, _, _ = strings.Cut(cause, "': must build at directory")
+	if match := unquotedNumber.FindStringSubmatch(cause); match != nil {
+		return "the number in " + match[1] + " needs quotes"
+	}
 	return cause
 }

@@ -12,7 +12,6 @@ import (
 
 	"github.com/larder/larder/cmd/larder/internal/helm"
 	"github.com/larder/larder/cmd/larder/internal/kustomize"
-	"github.com/larder/larder/internal/finder"
 )
 
 type applicationSpec struct {
@@ -29,6 +28,7 @@ type applicationSource struct {
 	Chart          string          `yaml:"chart"`
 	TargetRevision string          `yaml:"targetRevision"`
 	Helm           applicationHelm `yaml:"helm"`
+	Plugin         *struct{}       `yaml:"plugin"`
 	Kustomize      struct {
 		Images     []string      `yaml:"images"`
 		Patches    []types.Patch `yaml:"patches"`
@@ -73,14 +73,22 @@ func (r *reader) followApplication(ctx context.Context, u *unit, o *object) erro
 		case folder != "" && helm.IsChart(folder) && kustomize.FileIn(folder) == "":
 			rel.folder = folder
 			r.followApplicationChart(ctx, u, o, rel, source.Helm)
-		case folder == "" || kustomize.FileIn(folder) != "":
+		case folder == "" || kustomize.FileIn(folder) != "" || isTop(source.Path):
 			r.followFolder(ctx, u, o, deployment{path: source.Path, changes: source.changes()})
+		case source.Plugin != nil || hasJsonnet(folder):
+			u.warn("the images that Jsonnet or a plugin makes for %s are unseen", o.label)
+		default: // Plain manifests are read as any other files.
 		}
 	}
 	if len(u.unseen)+len(u.failedCharts) > 0 {
 		u.superseded = nil // Its values are all that is known of that source.
 	}
 	return nil
+}
+
+func hasJsonnet(dir string) bool {
+	entries, _ := os.ReadDir(dir) // Walking the folder has named any error.
+	return slices.ContainsFunc(entries, func(entry os.DirEntry) bool { return strings.HasSuffix(entry.Name(), ".jsonnet") })
 }
 
 func (s applicationSource) remote() helm.Remote {
@@ -111,7 +119,8 @@ func imageOverride(text string) (image types.Image) {
 	}
 	image.Name = name
 	if renames {
-		image.Name, image.NewName = old, name
+		image.Name = old
+		image.NewName = strings.TrimPrefix(name, "*") // A star keeps the name.
 	}
 	return image
 }
@@ -149,7 +158,7 @@ func (r *reader) followApplicationChart(ctx context.Context, u *unit, o *object,
 	u.superseded = append(u.superseded, o)
 	if outcome == chartRendered {
 		u.sourceFiles = rel.files
-		r.addRendered(u, manifests, finder.Options{}, false)
+		r.addRendered(u, rendering{text: manifests, from: rel.files})
 	}
 }
 

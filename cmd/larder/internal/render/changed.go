@@ -110,7 +110,8 @@ type checkout struct{ top, dir string }
 // write uses an index of its own, so that the user's files, index and branch stay as they are.
 func (c *checkout) write(ctx context.Context, inside, revision string) error {
 	git := func(dir string, args ...string) (string, error) {
-		command := exec.CommandContext(ctx, "git", append([]string{"-C", dir, "-c", "core.sparseCheckout=false"}, args...)...)
+		args = append([]string{"-C", dir, "-c", "core.sparseCheckout=false"}, args...)
+		command := exec.CommandContext(ctx, "git", args...)
 		command.Env = append(os.Environ(), "GIT_INDEX_FILE="+c.dir+".index", "GIT_LFS_SKIP_SMUDGE=1")
 		out, err := command.Output()
 		if exit, ok := errors.AsType[*exec.ExitError](err); ok {

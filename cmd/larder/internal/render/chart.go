@@ -3,6 +3,7 @@ package render
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"path/filepath"
@@ -63,14 +64,14 @@ func (rel *release) addValuesFile(u *unit, r *reader, path string) {
 // readChart renders a chart on its own, with the user's values.
 func (r *reader) readChart(ctx context.Context, dir string) *unit {
 	// With the user's values it is wanted, even if a release renders it too.
-	u := &unit{path: dir, named: r.hasUserValues(), group: dir, home: place{file: filepath.Join(dir, helm.ChartFile)}}
+	u := &unit{path: dir, named: r.hasUserValues(), group: dir, home: homeOfChart(dir)}
 	rel := release{at: u.home, folder: dir, Release: helm.Release{Set: r.options.Set}}
 	for _, file := range r.values {
 		rel.addValues(u, file)
 	}
 	if manifests, outcome := r.render(ctx, u, &rel); outcome == chartRendered {
 		u.sourceFiles = rel.files
-		r.addRendered(u, manifests, finder.Options{}, false)
+		r.addRendered(u, rendering{text: manifests, from: rel.files})
 	}
 	return u
 }
@@ -110,9 +111,31 @@ func (r *reader) render(ctx context.Context, u *unit, rel *release) ([]byte, cha
 		return manifests, chartRendered
 	}
 	u.noteFetchFailure(err, rel.at)
-	u.warn("the chart was not rendered, so its images are guessed from its values: %s", r.roots.shorten(err.Error()))
+	r.warnOfGuess(u, *rel, err)
 	r.guessFromValues(u, chart, *rel)
 	return nil, chartGuessed
+}
+
+// warnOfGuess points at a chart in the repository, so that all its releases share one warning.
+func (r *reader) warnOfGuess(u *unit, rel release, cause error) {
+	at, message := rel.at, r.roots.shorten(cause.Error())
+	if rel.folder != "" {
+		at = homeOfChart(rel.folder)
+		if u.parent != nil {
+			u.group = rel.folder
+		}
+	}
+	if rel.name != "" && errors.Is(cause, helm.ErrFailed) {
+		message += " (with the values of " + rel.name + ")"
+	}
+	u.warnAt(at, "the chart was not rendered, so its images are guessed from its values: %s", message)
+}
+
+func homeOfChart(path string) place {
+	if helm.IsChart(path) {
+		return place{file: filepath.Join(path, helm.ChartFile)}
+	}
+	return place{file: path} // It is an archive.
 }
 
 // obtain returns the path of a release's chart, or "".
@@ -169,9 +192,6 @@ func (r *reader) guessFromValues(u *unit, chart *helm.Chart, rel release) {
 		u.warn("%v", err)
 		return
 	}
-	files := u.sourceFiles
-	u.sourceFiles = rel.files
-	r.addRendered(u, values.Own, finder.Options{DefaultTag: chart.AppVersion}, true)
-	r.addRendered(u, values.OfDependencies, finder.Options{}, true)
-	u.sourceFiles = files
+	r.addRendered(u, rendering{text: values.Own, from: rel.files, defaultTag: chart.AppVersion, guessed: true})
+	r.addRendered(u, rendering{text: values.OfDependencies, from: rel.files, guessed: true})
 }

@@ -1,7 +1,6 @@
 package render
 
 import (
-	"bytes"
 	"errors"
 	"io/fs"
 	"os"
@@ -9,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/compose-spec/compose-go/v2/dotenv"
 	"github.com/compose-spec/compose-go/v2/template"
 
 	"github.com/larder/larder/internal/finder"
@@ -31,7 +29,8 @@ func (r *reader) readCompose(u *unit, found finder.Findings) {
 		override := p.find(path)
 		u.consumed = append(u.consumed, path)
 		found.Mentions = slices.DeleteFunc(found.Mentions, func(m finder.Mention) bool {
-			return !m.Inferred && slices.ContainsFunc(override.Mentions, isImageOf(m.Object))
+			isReplaced := slices.Contains(override.Built, m.Object) || slices.ContainsFunc(override.Mentions, isImageOf(m.Object))
+			return isReplaced && !m.Inferred
 		})
 		p.add(path, override, variables)
 	}
@@ -42,12 +41,17 @@ func isImageOf(service string) func(finder.Mention) bool {
 	return func(m finder.Mention) bool { return m.Object == service && !m.Inferred }
 }
 
+func hasStandardName(path string) bool {
+	name := strings.TrimSuffix(filepath.Base(path), filepath.Ext(path))
+	return name == "compose" || name == "docker-compose"
+}
+
 // overrideOf finds the file that Compose lays over one with a standard name.
 func overrideOf(path string) string {
-	stem := strings.TrimSuffix(path, filepath.Ext(path))
-	if name := filepath.Base(stem); name != "compose" && name != "docker-compose" {
+	if !hasStandardName(path) {
 		return ""
 	}
+	stem := strings.TrimSuffix(path, filepath.Ext(path))
 	for _, override := range []string{stem + ".override.yaml", stem + ".override.yml"} {
 		if _, err := os.Stat(override); err == nil {
 			return override
@@ -62,19 +66,13 @@ func (p composeProject) variablesFor(path string, outer template.Mapping) templa
 	content, err := finder.ReadFromFolder(envFile)
 	var own map[string]string
 	if err == nil {
-		own, err = dotenv.ParseWithLookup(bytes.NewReader(content), dotenv.LookupFn(outer))
+		own, err = parseEnvFile(string(content), outer)
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		// The parser's own words may quote a secret.
-		p.unit.warn("%s was left out, because it cannot be read as NAME=VALUE lines", p.reader.roots.show(envFile))
+		p.unit.warn("%s was not read to its end: it must be NAME=VALUE lines, of 256 KiB at most", p.reader.roots.show(envFile))
 	}
-	return func(name string) (string, bool) {
-		if value, found := outer(name); found {
-			return value, true
-		}
-		value, found := own[name]
-		return value, found
-	}
+	return layered(outer, own)
 }
 
 func (p composeProject) find(path string) finder.Findings {
@@ -103,8 +101,11 @@ func (p composeProject) add(path string, found finder.Findings, variables templa
 
 func (p composeProject) include(include finder.Include, variables template.Mapping) {
 	found := p.find(include.Path)
-	if include.Service == "" {
+	// A file with a standard name is a project of its own, even if another one extends its services.
+	if include.Service == "" || !hasStandardName(include.Path) {
 		p.unit.consumed = append(p.unit.consumed, include.Path)
+	}
+	if include.Service == "" {
 		p.add(include.Path, found, p.variablesFor(include.Path, variables))
 		return
 	}

@@ -2,6 +2,7 @@ package render
 
 import (
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -16,7 +17,9 @@ import (
 type discovery struct {
 	kustomizations, charts []string
 	files                  []looseFile
-	// named are the paths that the user gave, which are read whatever else uses them.
+	// includes has what each kustomization is made of.
+	includes map[string][]string
+	// named are the files that the user gave, which are read whatever else uses them.
 	named map[string]bool
 }
 
@@ -25,7 +28,7 @@ type looseFile struct {
 	path string
 	// owner is the chart that it is in, or the kustomization that it is beside.
 	owner string
-	// err is set for a folder that could not be listed.
+	// err is set for a folder that could not be listed, or a kustomization that is not YAML.
 	err error
 }
 
@@ -36,20 +39,19 @@ var buildFolders = []string{".github", ".gitlab", ".devcontainer"}
 var chartParts = []string{"templates", "charts", "crds", helm.ChartFile, helm.ValuesFile, "values.schema.json"}
 
 func (r *reader) discover() discovery {
-	found := discovery{named: map[string]bool{}}
+	found := discovery{named: map[string]bool{}, includes: map[string][]string{}}
 	for _, root := range r.roots {
 		dir := filepath.Dir(root.path)
 		switch {
 		case r.isExcluded(root.path):
 		case root.isDir:
-			found.named[root.path] = true
 			r.walk(root.path, "", &found)
 		case !r.options.NoRender && root.path == kustomize.FileIn(dir):
-			found.named[dir] = true
-			found.kustomizations = append(found.kustomizations, dir)
+			found.named[root.path] = !found.addKustomization(dir)
 		case !r.options.NoRender && filepath.Base(root.path) == helm.ChartFile:
-			found.named[dir] = true
 			found.charts = append(found.charts, dir)
+		case !r.options.NoRender && filepath.Ext(root.path) == ".tgz":
+			found.charts = append(found.charts, root.path)
 		default:
 			found.named[root.path] = true
 			found.files = append(found.files, looseFile{path: root.path})
@@ -72,14 +74,14 @@ func (r *reader) walk(dir, chart string, found *discovery) {
 	}
 	owner := chart
 	kustomization := kustomize.FileIn(dir)
-	if kustomization != "" && !r.options.NoRender && !r.isExcluded(kustomization) {
+	if kustomization != "" && !r.options.NoRender && !r.isExcluded(kustomization) && found.addKustomization(dir) {
 		owner = dir
-		found.kustomizations = append(found.kustomizations, dir)
 	}
 
 	for _, entry := range entries {
 		path := filepath.Join(dir, entry.Name())
-		isHelms := isChart && (entry.Name() == "templates" || !r.options.NoRender && slices.Contains(chartParts, entry.Name()))
+		isRendered := !r.options.NoRender && slices.Contains(chartParts, entry.Name())
+		isHelms := isChart && (isRendered || entry.Name() == "templates")
 		switch {
 		case isHelms, r.isHidden(entry), r.isExcluded(path):
 		case entry.IsDir():
@@ -97,20 +99,46 @@ func (r *reader) isHidden(entry fs.DirEntry) bool {
 	return strings.HasPrefix(name, ".") && (!r.options.BuildImages || !isForBuilds)
 }
 
-// outermost lists the kustomizations that were named, or that no other one includes.
-func (found discovery) outermost() []string {
+// addKustomization reports whether a folder's kustomization is YAML. If not, it is added as a file that cannot be read.
+func (found *discovery) addKustomization(dir string) bool {
+	includes, err := kustomize.Includes(dir)
+	if err != nil {
+		found.files = append(found.files, looseFile{path: kustomize.FileIn(dir), err: err})
+		return false
+	}
+	found.kustomizations = append(found.kustomizations, dir)
+	found.includes[dir] = includes
+	return true
+}
+
+// outermost lists the kustomizations that no other one includes, and one of each circle, whose build then fails.
+func (found *discovery) outermost() (dirs []string) {
+	included := found.includedBy(found.kustomizations)
+	dirs = slices.DeleteFunc(slices.Clone(found.kustomizations), func(dir string) bool { return included[dir] })
+	reached := found.includedBy(dirs)
+	for _, dir := range found.kustomizations {
+		if included[dir] && !reached[dir] {
+			dirs = append(dirs, dir)
+			maps.Copy(reached, found.includedBy([]string{dir}))
+		}
+	}
+	return dirs
+}
+
+// includedBy returns what some kustomizations include, directly or not.
+func (found *discovery) includedBy(dirs []string) map[string]bool {
 	included := map[string]bool{}
-	var include func(dir string)
-	include = func(dir string) {
-		for _, path := range kustomize.Includes(dir) {
-			if !included[path] && isDir(path) {
+	for pending := slices.Clone(dirs); len(pending) > 0; pending = pending[1:] {
+		includes, known := found.includes[pending[0]]
+		if !known && isDir(pending[0]) {
+			includes, _ = kustomize.Includes(pending[0]) // It is outside the named folders. The build says what is wrong.
+		}
+		for _, path := range includes {
+			if !included[path] {
 				included[path] = true
-				include(path)
+				pending = append(pending, path)
 			}
 		}
 	}
-	for _, dir := range found.kustomizations {
-		include(dir)
-	}
-	return slices.DeleteFunc(slices.Clone(found.kustomizations), func(dir string) bool { return included[dir] })
+	return included
 }

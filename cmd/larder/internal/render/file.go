@@ -2,7 +2,6 @@ package render
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"slices"
@@ -13,8 +12,9 @@ import (
 
 // readFile reads a file that no chart or kustomization uses.
 func (r *reader) readFile(file looseFile, named bool) *unit {
-	u := &unit{path: file.path, named: named, home: place{file: file.path}, sourceFiles: []string{file.path}, err: file.err}
+	u := &unit{path: file.path, named: named, home: place{file: file.path}, sourceFiles: []string{file.path}}
 	if file.err != nil {
+		u.err = withoutPath(file.err)
 		return u
 	}
 	found, err := r.findIn(file.path, named, func(o finder.Object) {
@@ -22,15 +22,15 @@ func (r *reader) readFile(file looseFile, named bool) *unit {
 	})
 	switch {
 	case err != nil:
-		u.objects = nil
-		u.err = fmt.Errorf("%s: %w", r.roots.show(file.path), err)
+		u.objects, u.warnings = nil, nil
+		u.err = err
 	case file.owner != "" && found.Format == finder.Manifests:
 		r.leaveOutUnused(u, file.owner, found)
 	case found.Format == finder.Compose && !r.options.NoRender:
 		r.readCompose(u, found)
 	default:
 		u.group = file.owner
-		u.findings = []findings{{file: file.path, mentions: found.Mentions, warnings: found.Warnings}}
+		u.findings = append(u.findings, findings{file: file.path, mentions: found.Mentions, warnings: found.Warnings})
 	}
 	if r.options.NoRender {
 		u.objects = nil
@@ -40,11 +40,8 @@ func (r *reader) readFile(file looseFile, named bool) *unit {
 
 func (r *reader) findIn(path string, named bool, visit func(finder.Object)) (finder.Findings, error) {
 	content, err := r.contentOf(path, named)
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		err = pathErr.Err // The caller names the file as the user did.
-	}
 	if err != nil {
-		return finder.Findings{}, err
+		return finder.Findings{}, withoutPath(err)
 	}
 	return finder.Find(content, finder.Options{
 		Name:         path,
@@ -53,6 +50,14 @@ func (r *reader) findIn(path string, named bool, visit func(finder.Object)) (fin
 		BuildImages:  r.options.BuildImages,
 		VisitObject:  visit,
 	})
+}
+
+// withoutPath is for an error that is shown after the file's name, as the user spells it.
+func withoutPath(err error) error {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		return pathErr.Err
+	}
+	return err
 }
 
 func (r *reader) contentOf(path string, named bool) ([]byte, error) {

@@ -13,7 +13,6 @@ import (
 
 	"github.com/larder/larder/cmd/larder/internal/helm"
 	"github.com/larder/larder/cmd/larder/internal/kustomize"
-	"github.com/larder/larder/internal/finder"
 )
 
 type helmReleaseSpec struct {
@@ -80,7 +79,8 @@ func (r *reader) followHelmRelease(ctx context.Context, u *unit, o *object, know
 	if outcome == chartUnseen {
 		return nil
 	}
-	u.superseded = append(replaced, o)
+	u.superseded = append(u.superseded, o)
+	u.superseded = append(u.superseded, replaced...)
 	for _, from := range missing {
 		u.warn("%s was rendered without the values in the %s %q", o.label, from.Kind, from.Name)
 	}
@@ -89,7 +89,7 @@ func (r *reader) followHelmRelease(ctx context.Context, u *unit, o *object, know
 			manifests = r.postRender(ctx, u, manifests, step.Kustomize)
 		}
 		u.sourceFiles = rel.files
-		r.addRendered(u, manifests, finder.Options{}, false)
+		r.addRendered(u, rendering{text: manifests, from: rel.files})
 	}
 	return nil
 }
@@ -112,7 +112,8 @@ func (r *reader) findFluxChart(u *unit, rel *release, spec helmReleaseSpec, o *o
 	} else if source := known.find(chart.SourceRef, from); source != nil && err == nil {
 		var repository sourceSpec
 		repository, err = specOf[sourceSpec](source)
-		rel.remote = helm.Remote{Repository: repository.URL, Name: chart.Chart, Version: chart.Version, PlainHTTP: repository.Insecure}
+		rel.remote = helm.Remote{Repository: repository.URL, Name: chart.Chart, Version: chart.Version}
+		rel.remote.PlainHTTP = repository.Insecure
 		if source.kind == "OCIRepository" {
 			rel.remote.Version = cmp.Or(repository.Ref.SemVer, repository.Ref.Tag, "latest")
 			rel.remote.Digest = repository.Ref.Digest
@@ -140,8 +141,9 @@ func (r *reader) addValuesFrom(
 	for _, from := range entries {
 		configMap := known.find(reference{Kind: from.Kind, Name: from.Name}, o)
 		value, found := dataOf(configMap)[cmp.Or(from.ValuesKey, helm.ValuesFile)]
+		mayMatter := from.TargetPath == "" || strings.Contains(strings.ToLower(from.TargetPath), "image")
 		switch {
-		case !found && !from.Optional && (from.TargetPath == "" || strings.Contains(strings.ToLower(from.TargetPath), "image")):
+		case !found && !from.Optional && mayMatter:
 			missing = append(missing, from)
 		case !found:
 		case from.TargetPath != "":
@@ -177,8 +179,8 @@ func (rel *release) addValuesNode(values *yaml.Node) {
 
 func (r *reader) postRender(ctx context.Context, u *unit, manifests []byte, changes kustomize.Changes) []byte {
 	dir := absolute(os.TempDir()) // Any folder will do, since nothing is read from it.
-	request := kustomize.Request{Dir: dir, Generate: true, Changes: changes, Rendered: map[string]string{dir: string(manifests)}}
-	result := r.kustomize.Build(ctx, request)
+	rendered := map[string]string{dir: string(manifests)}
+	result := r.kustomize.Build(ctx, kustomize.Request{Dir: dir, Generate: true, Changes: changes, Rendered: rendered})
 	if result.Failure != "" {
 		u.warn("its postRenderers were not all applied: %.300s", result.Failure)
 	}
@@ -211,7 +213,12 @@ func (r *reader) followFluxKustomization(ctx context.Context, u *unit, o *object
 		}
 		maps.Copy(variables, spec.PostBuild.Substitute)
 	}
-	r.followFolder(ctx, u, o, deployment{path: spec.Path, changes: spec.Changes, variables: variables})
+	r.followFolder(ctx, u, o, deployment{
+		path:            spec.Path,
+		changes:         spec.Changes,
+		variables:       variables,
+		isOwnRepository: spec.SourceRef.Name == "flux-system", // flux bootstrap names it so.
+	})
 	return nil
 }
 

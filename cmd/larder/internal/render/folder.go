@@ -18,22 +18,33 @@ type deployment struct {
 	path      string
 	changes   kustomize.Changes
 	variables map[string]string
+	// isOwnRepository is set if the source is known to be this repository.
+	isOwnRepository bool
 }
 
 // followFolder builds the folder that an object deploys, if it is in this repository.
 func (r *reader) followFolder(ctx context.Context, u *unit, o *object, d deployment) {
 	dir := r.inRepository(o.at.file, d.path)
+	// Every repository has a top folder, so that path says nothing of which one is meant.
+	mayBeOtherTop := isTop(d.path) && !d.isOwnRepository && kustomize.FileIn(dir) == ""
 	switch {
-	case dir == "" && !finder.Unexpanded(d.path):
+	case finder.Unexpanded(d.path), dir == "", mayBeOtherTop:
 		u.unseen = append(u.unseen, unseenRelease{at: o.at, name: o.label})
 		return
-	// A folder that has the object itself is how Flux manages its own installation, and is read anyway.
-	case !isDir(dir), isInside(o.at.file, dir), filepath.Clean("/"+d.path) == "/", r.isExcluded(dir):
+	case !isDir(dir), r.isExcluded(dir):
+		return
+	case isInside(o.at.file, dir):
+		// This is how Flux manages its own installation. The folder is read anyway.
+		if len(d.changes.Images)+len(d.variables) > 0 {
+			u.warn("the images and variables of %s were not applied, since it is inside the folder that it deploys", o.label)
+		}
 		return
 	}
 	request := kustomize.Request{Dir: dir, Changes: d.changes}
 	u.group = dir
-	if kustomize.FileIn(dir) == "" {
+	if file := kustomize.FileIn(dir); file != "" {
+		u.home = place{file: file}
+	} else {
 		request.Generate = true
 		request.Resources = r.resourcesIn(dir)
 	}
@@ -41,6 +52,8 @@ func (r *reader) followFolder(ctx context.Context, u *unit, o *object, d deploym
 	u.superseded = append(u.superseded, o)
 	r.build(ctx, u, request, d.variables)
 }
+
+func isTop(path string) bool { return filepath.Clean("/"+path) == "/" }
 
 // resourcesIn lists what Flux builds from a folder with no kustomization: the manifests and kustomizations below it.
 func (r *reader) resourcesIn(dir string) (resources []string) {

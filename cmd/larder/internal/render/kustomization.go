@@ -41,9 +41,27 @@ func (r *reader) build(ctx context.Context, u *unit, request kustomize.Request, 
 	if variables != nil {
 		manifests = substitute(manifests, variables)
 	}
-	r.addRendered(u, []byte(manifests), finder.Options{}, result.Failure != "")
+	r.addRendered(u, rendering{text: []byte(manifests), from: u.sourceFiles, guessed: result.Failure != ""})
+	if result.IsComponent {
+		leaveOutUntagged(u)
+	}
 	if len(result.Remote) > 0 || len(u.unseen) > 0 {
 		r.addOverrides(u, result.Files)
+	}
+}
+
+// leaveOutUntagged is for a component that nothing includes. It leaves such images for its users to replace.
+func leaveOutUntagged(u *unit) {
+	for i := range u.findings {
+		f := &u.findings[i]
+		f.mentions = slices.DeleteFunc(f.mentions, func(m finder.Mention) bool {
+			isUntagged := !strings.Contains(m.Text, ":")
+			if isUntagged {
+				const message = "%.200q was left out as a placeholder, since no kustomization includes its component"
+				u.warnAt(place{file: f.file, line: m.Line}, message, m.Text)
+			}
+			return isUntagged
+		})
 	}
 }
 
@@ -79,7 +97,9 @@ func (r *reader) warnOfGaps(u *unit, result kustomize.Result) {
 	}
 }
 
+// withoutLogin also cuts off the query, which may have a token.
 func withoutLogin(url string) string {
+	url, _, _ = strings.Cut(url, "?")
 	scheme, rest, hasScheme := strings.Cut(url, "://")
 	host, _, _ := strings.Cut(rest, "/")
 	if at := strings.LastIndexByte(host, '@'); hasScheme && at >= 0 {
@@ -127,15 +147,17 @@ func (r *reader) readUnbuilt(u *unit, request kustomize.Request) {
 		}
 		u.consumed = append(u.consumed, path)
 		if isDir(path) {
-			pending = slices.Concat(pending, []string{kustomize.FileIn(path)}, kustomize.Includes(path))
+			includes, _ := kustomize.Includes(path) // If it is not YAML, that is said of the file.
+			pending = slices.Concat(pending, []string{kustomize.FileIn(path)}, includes)
 			continue
 		}
-		found, err := r.findIn(path, false, nil)
+		found, err := r.findIn(path, false, func(o finder.Object) { u.keep(o, place{file: path, line: o.Line}) })
 		if err != nil {
 			u.consumed = u.consumed[:len(u.consumed)-1] // It is then read as any other file, which names the cause.
 		}
 		// A single word is most likely a placeholder that the kustomization would have replaced.
-		found.Mentions = slices.DeleteFunc(found.Mentions, func(m finder.Mention) bool { return !strings.ContainsAny(m.Text, "/:") })
+		isWord := func(m finder.Mention) bool { return !strings.ContainsAny(m.Text, "/:") }
+		found.Mentions = slices.DeleteFunc(found.Mentions, isWord)
 		u.findings = append(u.findings, findings{file: path, mentions: found.Mentions, guessed: true})
 	}
 }

@@ -15,31 +15,39 @@ import (
 	"github.com/larder/larder/registry/oci"
 )
 
-// addRendered adds the images of what helm or kustomize made, each at the line that a person must edit.
-func (r *reader) addRendered(u *unit, manifests []byte, options finder.Options, guessed bool) {
-	l := locator{files: u.sourceFiles, sources: &r.sources, texts: map[string][]byte{}}
-	options.Name = "rendered.yaml"
-	options.InFolder = true // Nobody wrote it as a list of images.
-	options.DeclaredOnly = r.declaredOnly
+// rendering is what helm or kustomize made, or the values that stand in for it.
+type rendering struct {
+	text []byte
+	// from are the files that it was made of, the one that wins first.
+	from       []string
+	defaultTag string
+	guessed    bool
+}
+
+// addRendered adds the images of a rendering, each at the line that a person must edit.
+func (r *reader) addRendered(u *unit, made rendering) {
+	l := locator{files: made.from, sources: &r.sources, texts: map[string][]byte{}}
+	// Nobody wrote it as a list of images, so it is read as a file in a folder is.
+	options := finder.Options{Name: "rendered.yaml", InFolder: true, DeclaredOnly: r.declaredOnly, DefaultTag: made.defaultTag}
 	options.VisitObject = func(o finder.Object) {
 		if isKept(o) {
 			u.keep(o, cmp.Or(l.object(o), u.home))
 		}
 	}
-	found, err := finder.Find(manifests, options)
+	found, err := finder.Find(made.text, options)
 	if err != nil {
 		u.warn("what it renders cannot be read: %v", err)
 	}
 	for _, m := range found.Mentions {
 		at := cmp.Or(l.image(m), u.home)
 		m.Line = at.line
-		f := u.findingsFor(at.file, guessed)
+		f := u.findingsFor(at.file, made.guessed)
 		f.mentions = append(f.mentions, m)
 	}
 	for _, w := range found.Warnings {
 		at := cmp.Or(l.warning(w), u.home)
 		w.Line = at.line
-		f := u.findingsFor(at.file, guessed)
+		f := u.findingsFor(at.file, made.guessed)
 		f.warnings = append(f.warnings, w)
 	}
 }
@@ -149,7 +157,8 @@ func (l locator) image(m finder.Mention) place {
 	if at := l.line(m.Text, anyLine); at != (place{}) {
 		return at
 	}
-	for _, version := range []string{strings.TrimPrefix(string(ref.Digest), "sha256:"), ref.Tag, strings.TrimPrefix(ref.Tag, "v")} {
+	hex := strings.TrimPrefix(string(ref.Digest), "sha256:")
+	for _, version := range []string{hex, ref.Tag, strings.TrimPrefix(ref.Tag, "v")} {
 		if at := l.version(version, name); at != (place{}) {
 			return at
 		}
@@ -187,7 +196,9 @@ const nearby = 4
 
 // version prefers a line that has the image's name nearby, since images may share a tag.
 func (l locator) version(version, name string) place {
-	candidates := l.lines(version, namesVersion)
+	candidates := slices.DeleteFunc(l.lines(version, namesVersion), func(at place) bool {
+		return filepath.Base(at.file) == helm.ChartFile && !l.chartNames(filepath.Dir(at.file), name)
+	})
 	for _, at := range candidates {
 		lines := bytes.Split(l.texts[at.file], []byte("\n"))
 		around := lines[max(0, at.line-1-nearby):min(len(lines), at.line+nearby)]
@@ -196,6 +207,13 @@ func (l locator) version(version, name string) place {
 		}
 	}
 	return cmp.Or(candidates...)
+}
+
+// chartNames reports whether a chart names an image itself. If only a subchart does, that has an appVersion of its own.
+func (l locator) chartNames(dir, name string) bool {
+	return slices.ContainsFunc(l.lines(name, namesImage), func(at place) bool {
+		return isInside(at.file, dir) && !isInside(at.file, filepath.Join(dir, "charts"))
+	})
 }
 
 func (l locator) line(word string, kind *regexp.Regexp) place { return cmp.Or(l.lines(word, kind)...) }

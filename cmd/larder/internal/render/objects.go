@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"math"
 	"slices"
 
 	"go.yaml.in/yaml/v4"
@@ -44,23 +45,40 @@ func (u *unit) keep(o finder.Object, at place) {
 	if !isKept(o) || len(u.objects) == maxObjects {
 		return
 	}
+	if len(u.objects) == maxObjects-1 {
+		u.warn("it has more than the limit of %d releases, sources and ConfigMaps, so later ones are not followed", maxObjects)
+	}
 	node, err := yamldoc.WithoutAliases(o.Node)
 	if err != nil {
 		return // The finder refuses the whole file for that.
 	}
 	text, _ := yaml.Marshal(node) // It has just been parsed.
-	u.objects = append(u.objects, &object{
+	kept := &object{
 		groupKind: o.Group + "/" + o.Kind, kind: o.Kind, namespace: o.Namespace, name: o.Name,
 		label: o.Object, at: at, unit: u, text: text, digest: sha256.Sum256(text),
-	})
+	}
+	u.objects = append(u.objects, kept)
+	if !kept.deploys() {
+		u.surroundings = sha256.Sum256(slices.Concat(u.surroundings[:], kept.digest[:]))
+	}
 }
 
 func (o *object) deploys() bool {
 	return slices.Contains([]string{helmRelease, fluxKustomization, application, applicationSet}, o.groupKind)
 }
 
-// key is the same for an object that several kustomizations give alike.
-func (o *object) key() string { return fmt.Sprintf("%s %x", o.at.file, o.digest) }
+// key is the same for an object that several kustomizations give alike, with the same things to refer to.
+func (o *object) key() string {
+	return fmt.Sprintf("%s %x %x", o.at.file, o.digest, o.unit.surroundings)
+}
+
+// ancestors lists the objects through which this one is deployed, the nearest first.
+func (o *object) ancestors() (above []*object) {
+	for parent := o.unit.parent; parent != nil; parent = parent.unit.parent {
+		above = append(above, parent)
+	}
+	return above
+}
 
 // specOf reads an object's spec.
 func specOf[T any](o *object) (T, error) {
@@ -94,7 +112,7 @@ type reference struct {
 }
 
 // find returns the likeliest object, or nil. Namespaces are often set only when a manifest is applied,
-// and each cluster may have an object of that name, so the nearest file wins.
+// and each cluster may have an object of that name, so the nearest one wins: in the same build, above it, or by its file.
 func (index objectIndex) find(to reference, from *object) *object {
 	namespace := to.Namespace
 	if namespace == "" {
@@ -107,8 +125,11 @@ func (index objectIndex) find(to reference, from *object) *object {
 			continue
 		}
 		score := sharedFolders(o.at.file, from.at.file)
+		isAbove := func(ancestor *object) bool { return ancestor.unit == o.unit }
 		if o.unit == from.unit {
 			return o
+		} else if slices.ContainsFunc(from.ancestors(), isAbove) {
+			score = math.MaxInt
 		}
 		if score > bestScore {
 			best, bestScore = o, score
@@ -126,8 +147,15 @@ func sharedFolders(a, b string) (count int) {
 }
 
 // follow reads what an object deploys.
-func (r *reader) follow(ctx context.Context, o *object, known objectIndex) *unit {
-	u := &unit{group: o.unit.group, home: o.at}
+func (r *reader) follow(ctx context.Context, o *object, known objectIndex, withinLimits bool) *unit {
+	u := &unit{group: o.unit.group, home: o.at, parent: o, surroundings: o.unit.surroundings}
+	if slices.ContainsFunc(o.ancestors(), func(above *object) bool { return above.at == o.at && above.name == o.name }) {
+		return u // It deploys itself.
+	}
+	if !withinLimits {
+		u.warn("%s was not followed: the limits are %d levels and %d releases", o.label, maxWaves, maxFollowed)
+		return u
+	}
 	var err error
 	switch o.groupKind {
 	case helmRelease:
@@ -154,6 +182,7 @@ func (r *reader) filesOf(o *object) []string {
 	return slices.DeleteFunc(slices.Clone(o.unit.sourceFiles), func(file string) bool {
 		objects := r.sources.get(file).objects
 		// A file with no object in it may be a patch, or the values in a generated ConfigMap.
-		return file != o.at.file && !finder.IsKustomization(file) && len(objects) > 0 && !slices.ContainsFunc(objects, isThis)
+		mayChangeIt := finder.IsKustomization(file) || len(objects) == 0
+		return file != o.at.file && !mayChangeIt && !slices.ContainsFunc(objects, isThis)
 	})
 }

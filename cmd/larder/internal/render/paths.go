@@ -91,8 +91,8 @@ func (r *reader) isExcluded(path string) bool {
 	})
 }
 
-// repositoryFolders lists the folders that may be the top of a file's repository, the outermost first.
-// Flux and Argo CD give paths from there.
+// repositoryFolders lists the folders that may be the top of a file's repository, from which Flux and
+// Argo CD give paths. Outside Git, the folder that was named is the likeliest, and then the nearest.
 func (r *reader) repositoryFolders(file string) (folders []string) {
 	if file == Stdin {
 		file = filepath.Join(absolute("."), StdinName)
@@ -101,7 +101,11 @@ func (r *reader) repositoryFolders(file string) (folders []string) {
 		if _, err := os.Lstat(filepath.Join(dir, ".git")); err == nil {
 			return []string{dir}
 		}
-		folders = slices.Insert(folders, 0, dir)
+		if slices.ContainsFunc(r.roots, func(named root) bool { return named.path == dir }) {
+			folders = slices.Insert(folders, 0, dir)
+		} else {
+			folders = append(folders, dir)
+		}
 	}
 	return folders
 }

@@ -7,8 +7,11 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// maxWaves bounds chains such as an Application that deploys Applications.
-const maxWaves = 8
+// Limits on following, where an Application deploys Applications and so on.
+const (
+	maxWaves    = 8
+	maxFollowed = 20_000
+)
 
 // job reads one unit.
 type job func(context.Context) *unit
@@ -45,7 +48,7 @@ func (r *reader) readAll(ctx context.Context, found discovery) []*unit {
 	used := usedBy(first)
 	var files []job
 	for _, file := range found.files {
-		if !used[file.path] || found.named[file.path] {
+		if !used[file.path] || found.named[file.path] || file.err != nil {
 			used[file.path] = true
 			files = append(files, func(context.Context) *unit { return r.readFile(file, found.named[file.path]) })
 		}
@@ -73,7 +76,7 @@ func usedBy(units []*unit) map[string]bool {
 func (r *reader) followAll(ctx context.Context, wave []*unit) (all []*unit) {
 	var known objectIndex
 	followed := map[string]*unit{}
-	for range maxWaves {
+	for len(wave) > 0 {
 		for _, u := range wave {
 			known.add(u.objects)
 		}
@@ -92,7 +95,8 @@ func (r *reader) followWave(ctx context.Context, wave []*unit, known objectIndex
 			if _, done := followed[o.key()]; o.deploys() && !done {
 				followed[o.key()] = nil
 				keys = append(keys, o.key())
-				jobs = append(jobs, func(ctx context.Context) *unit { return r.follow(ctx, o, known) })
+				withinLimits := len(followed) <= maxFollowed && len(o.ancestors()) < maxWaves
+				jobs = append(jobs, func(ctx context.Context) *unit { return r.follow(ctx, o, known, withinLimits) })
 			}
 		}
 	}
@@ -128,11 +132,11 @@ func (r *reader) deployed(first []*unit, usedByAny map[string]bool) (units []*un
 		}
 	}
 	for _, u := range first {
-		if !usedByAny[u.path] || u.named {
+		if !usedByAny[u.path] || u.named || u.err != nil {
 			pick(u)
 		}
 	}
-	// What uses these does not count itself, as when two of them deploy each other.
+	// Then those that only unpicked units use, as when two of them deploy each other.
 	for _, u := range first {
 		if !used[u.path] {
 			pick(u)

@@ -7,8 +7,10 @@ package render
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"runtime"
+	"strings"
 
 	"github.com/larder/larder/cmd/larder/internal/helm"
 	"github.com/larder/larder/cmd/larder/internal/kustomize"
@@ -48,8 +50,8 @@ type Options struct {
 type Summary struct {
 	// Charts could not be fetched.
 	Charts []preflight.Result
-	// Unreadable says which files in folders may hide images, because they could not be read.
-	Unreadable error
+	// Unreadable are the files in folders that may hide images, because they could not be read.
+	Unreadable []imagelist.Warning
 	// Unchanged counts the mentions that ChangedSince left out.
 	Unchanged int
 }
@@ -102,14 +104,19 @@ func (r *reader) read(ctx context.Context, paths []string) ([]*unit, error) {
 	if err != nil {
 		return nil, err
 	}
+	for _, setting := range r.options.Set {
+		if !strings.Contains(setting, "=") {
+			return nil, fmt.Errorf("--set %.100q must be KEY=VALUE", setting)
+		}
+	}
 	r.roots, err = rootsOf(paths)
 	found := r.discover()
 	err = errors.Join(err, r.checkValuesHaveChart(found))
 
 	units := r.readAll(ctx, found)
 	for _, u := range units {
-		if u.named {
-			err = errors.Join(err, u.err)
+		if u.named && u.err != nil {
+			err = errors.Join(err, fmt.Errorf("%s: %w", r.roots.show(u.path), u.err))
 		}
 	}
 	return units, errors.Join(err, ctx.Err())

@@ -49,8 +49,8 @@ func findingsOf(t *testing.T, options Options, paths ...string) (found []string)
 	for _, w := range list.Warnings {
 		found = append(found, "warning: "+w.String())
 	}
-	if summary.Unreadable != nil {
-		found = append(found, "error: "+summary.Unreadable.Error())
+	for _, w := range summary.Unreadable {
+		found = append(found, "error: "+w.String())
 	}
 	return slices.Compact(found)
 }
@@ -82,18 +82,23 @@ func TestOptionsChooseWhatIsRead(t *testing.T) {
 func TestChartTakesTheUsersValues(t *testing.T) {
 	enter(t, "testdata/charts.txtar")
 	options := Options{Values: []string{"web/values-prod.yaml"}, Set: []string{"job.image.tag=7"}}
-	require.Subset(t, findingsOf(t, options, "web"), []string{"r.test/web:prod web/values-prod.yaml:1", "r.test/job:7 web/values.yaml:6"})
+	want := []string{"r.test/web:prod web/values-prod.yaml:1", "r.test/job:7 web/values.yaml:6"}
+	require.Subset(t, findingsOf(t, options, "web"), want)
 
 	_, err := Read(t.Context(), []string{"web/values.yaml"}, options, new(imagelist.List))
 	require.ErrorContains(t, err, "there is none")
 	_, err = Read(t.Context(), []string{"web"}, Options{Values: []string{"absent.yaml"}}, new(imagelist.List))
 	require.ErrorContains(t, err, "--values absent.yaml")
+	_, err = Read(t.Context(), []string{"web"}, Options{Set: []string{"bad"}}, new(imagelist.List))
+	require.ErrorContains(t, err, "must be KEY=VALUE")
 }
 
 func TestBuildImagesAreReadFromFoldersOnRequest(t *testing.T) {
 	enter(t, "testdata/files.txtar")
 	require.Subset(t, findingsOf(t, Options{BuildImages: true}, "."), []string{
-		"r.test/builder:1 app.Dockerfile:1", "r.test/gitlab:1 .gitlab-ci.yml:1", "r.test/github:1 .github/workflows/ci.yml:1",
+		"r.test/builder:1 app.Dockerfile:1",
+		"r.test/gitlab:1 .gitlab-ci.yml:1",
+		"r.test/github:1 .github/workflows/ci.yml:1",
 	})
 }
 
@@ -101,6 +106,13 @@ func TestEnvironmentOutranksTheEnvFile(t *testing.T) {
 	enter(t, "testdata/compose.txtar")
 	t.Setenv("DB_TAG", "17")
 	require.Contains(t, findingsOf(t, Options{}, "compose.yaml"), "r.test/db:17 compose.yaml:4")
+}
+
+func TestEnvFileCannotDoubleWithEveryLine(t *testing.T) {
+	content := "KEY=\"first\nsecond\"\nA=x\n" + strings.Repeat("A=$A$A\n", 100) + "TAG=1\n"
+	own, err := parseEnvFile(content, func(string) (string, bool) { return "", false })
+	require.NoError(t, err)
+	require.Equal(t, map[string]string{"KEY": "first\nsecond", "A": strings.Repeat("x", maxVariableLength), "TAG": "1"}, own)
 }
 
 // Real files are not ours to ship. REAL_INPUTS names a folder of them, each beside a NAME.expected

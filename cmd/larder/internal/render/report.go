@@ -1,7 +1,6 @@
 package render
 
 import (
-	"errors"
 	"slices"
 
 	"github.com/larder/larder/warmers/imagelist"
@@ -28,7 +27,10 @@ func (r *reader) report(units []*unit, before pastImages, list *imagelist.List) 
 	for _, u := range units {
 		p.addUnit(u)
 		unseen = append(unseen, u.unseen...)
-		p.summary.Unreadable = errors.Join(p.summary.Unreadable, u.err)
+		if u.err != nil {
+			unreadable := imagelist.Warning{Place: p.placeOf(u.home), Message: u.err.Error()}
+			p.summary.Unreadable = append(p.summary.Unreadable, unreadable)
+		}
 	}
 	list.Warnings = slices.Concat(earlier, p.warnings.folded(r.options.AllWarnings), p.warningsOfUnseen(unseen))
 	return p.summary
@@ -59,15 +61,15 @@ func (p *reporter) placeOf(at place) imagelist.Place {
 
 func (p *reporter) addUnit(u *unit) {
 	replaced := u.replacedLabels(p.replaced)
-	// The unit's own warnings come first, since they explain the rest.
-	if i := slices.IndexFunc(u.findings, func(f findings) bool { return f.file == u.home.file && !f.guessed }); i > 0 {
-		u.findings[0], u.findings[i] = u.findings[i], u.findings[0]
+	for _, w := range u.warnings {
+		p.warnings.add(u.group, imagelist.Warning{Place: p.placeOf(w.at), Message: w.message})
 	}
 	for _, f := range u.findings {
 		file := p.roots.show(f.file)
 		for _, w := range f.warnings {
 			if !replaced[w.Object] {
-				p.warnings.add(u.group, imagelist.Warning{Place: imagelist.Place{File: file, Line: w.Line}, Message: w.Message})
+				at := imagelist.Place{File: file, Line: w.Line}
+				p.warnings.add(u.group, imagelist.Warning{Place: at, Message: w.Message})
 			}
 		}
 		p.addMentions(f, file, replaced, u.group)

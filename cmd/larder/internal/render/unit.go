@@ -1,6 +1,7 @@
 package render
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
 
@@ -22,8 +23,14 @@ type unit struct {
 	// consumed are the files and folders that it has dealt with, which then do not count on their own.
 	consumed []string
 
+	// warnings are about the unit itself, and so come before those of its findings.
+	warnings []warning
 	findings []findings
 	objects  []*object
+	// parent is the object that deploys it, if any.
+	parent *object
+	// surroundings is a digest of what its objects may refer to, here or in the units above.
+	surroundings [sha256.Size]byte
 	// children are what its objects deploy.
 	children []*unit
 	// superseded are the objects whose images this unit knows better.
@@ -38,6 +45,11 @@ type unit struct {
 type place struct {
 	file string
 	line int
+}
+
+type warning struct {
+	at      place
+	message string
 }
 
 // findings are the finder's, with lines that are those of file.
@@ -73,9 +85,10 @@ func (u *unit) findingsFor(file string, guessed bool) *findings {
 	return &u.findings[len(u.findings)-1]
 }
 
-func (u *unit) warn(format string, args ...any) {
-	f := u.findingsFor(u.home.file, false)
-	f.warnings = append(f.warnings, finder.Warning{Line: u.home.line, Message: fmt.Sprintf(format, args...)})
+func (u *unit) warn(format string, args ...any) { u.warnAt(u.home, format, args...) }
+
+func (u *unit) warnAt(at place, format string, args ...any) {
+	u.warnings = append(u.warnings, warning{at: at, message: fmt.Sprintf(format, args...)})
 }
 
 // noteFetchFailure reports whether err is a chart that could not be fetched, which has a verdict of its own.

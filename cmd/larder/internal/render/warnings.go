@@ -2,6 +2,7 @@ package render
 
 import (
 	"fmt"
+	"path"
 
 	"github.com/dustin/go-humanize/english"
 
@@ -10,17 +11,14 @@ import (
 
 // warningsOfUnseen counts the releases in one line. Overlays of one release count once.
 func (p *reporter) warningsOfUnseen(unseen []unseenRelease) (warnings []imagelist.Warning) {
-	counted := map[place]map[string]bool{}
+	counted := map[unseenRelease]bool{}
 	count, fetchable := 0, 0
 	for _, release := range unseen {
-		name := splitPath(release.name)
-		if counted[release.at] == nil {
-			counted[release.at] = map[string]bool{}
-		}
-		if counted[release.at][name[len(name)-1]] {
+		inAnyNamespace := unseenRelease{at: release.at, name: path.Base(release.name)}
+		if counted[inAnyNamespace] {
 			continue
 		}
-		counted[release.at][name[len(name)-1]] = true
+		counted[inAnyNamespace] = true
 		count++
 		if release.fetchable {
 			fetchable++
