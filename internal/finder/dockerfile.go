@@ -1,7 +1,6 @@
 package finder
 
 import (
-	"bytes"
 	"fmt"
 	"path/filepath"
 	"regexp"
@@ -67,7 +66,7 @@ func (f *finder) dockerfile(content []byte) error {
 	if len(content) > maxDockerfileSize {
 		return fmt.Errorf("it is larger than the limit of %d MiB for a Dockerfile", maxDockerfileSize>>20)
 	}
-	parsed, err := parser.Parse(bytes.NewReader(content))
+	parsed, err := parser.Parse(strings.NewReader(plainSpace.Replace(string(content))))
 	if err != nil {
 		return fmt.Errorf("not a valid Dockerfile: %w", err)
 	}

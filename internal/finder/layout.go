@@ -44,7 +44,7 @@ func layoutOf(name string, content []byte) (layout, bool) {
 
 func sampleOf(content []byte) string {
 	const size = 64 << 10
-	return lineEnds.Replace(string(content[:min(len(content), size)]))
+	return plainSpace.Replace(string(content[:min(len(content), size)]))
 }
 
 func headedLayout(name, sample string, separator rune) (layout, bool) {

@@ -10,8 +10,9 @@ import (
 )
 
 var (
-	lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
-	bullet   = regexp.MustCompile(`^([-*•](\s+|$))+`)
+	// plainSpace evens out the line ends of each system, and the no-break spaces of text copied from a web page.
+	plainSpace = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ")
+	bullet     = regexp.MustCompile(`^([-*•](\s+|$))+`)
 	// noise is a line that comes along with a pasted list: a Markdown fence, or a log line of a Kubernetes tool.
 	noise = regexp.MustCompile("^(```[\\w-]*$|[IWEF]\\d{4} \\d\\d:\\d\\d:\\d\\d\\.\\d+ +\\d+ )")
 )
@@ -19,8 +20,8 @@ var (
 // linesOf yields each line by number, whatever ends it.
 func linesOf(content string) iter.Seq2[int, string] {
 	return func(yield func(int, string) bool) {
-		if strings.Contains(content, "\r") {
-			content = lineEnds.Replace(content)
+		if strings.ContainsAny(content, "\r\u00a0") {
+			content = plainSpace.Replace(content)
 		}
 		number := 0
 		for line := range strings.Lines(content) {

@@ -11,7 +11,7 @@ const sampledLines = 1000
 var (
 	// bracket is the start of a JSON value. "[::1]/app" and "{{ x }}" are not.
 	bracket = regexp.MustCompile(`^(\{([^{%]|$)|\[([^:0-9a-fA-F]|$|[^\]]*,))`)
-	yamlKey = regexp.MustCompile(`:([\s\x{a0}]|$)`)
+	yamlKey = regexp.MustCompile(`:(\s|$)`)
 )
 
 // shape counts the kinds of line among the first of an input.
@@ -37,7 +37,7 @@ func shapeOf(content []byte) (s shape) {
 		if entry == "" {
 			continue
 		}
-		unindented := strings.TrimLeft(line, " \t\u00a0\ufeff")
+		unindented := strings.TrimLeft(line, " \t\ufeff")
 		column := len(line) - len(unindented)
 		isBullet := bullet.MatchString(unindented)
 		isBracket := bracket.MatchString(entry)

@@ -96,7 +96,7 @@ func (f *finder) table(content string, l layout) error {
 	if l.separator != aligned && strings.Count(content, string(l.separator)) > maxCells {
 		return fmt.Errorf("it has more than the limit of %d cells", maxCells)
 	}
-	for r := range rowsOf(lineEnds.Replace(content), l.separator) {
+	for r := range rowsOf(plainSpace.Replace(content), l.separator) {
 		// Tables that were joined repeat their header.
 		if r.line <= l.header.line || slices.Equal(r.cells, l.header.cells) {
 			continue

@@ -70,6 +70,10 @@ func TestEachKindOfFileHoweverItIsSaved(t *testing.T) {
 		t.Run(s.name, func(t *testing.T) {
 			crlf := strings.ReplaceAll(s.content, "\n", "\r\n")
 			variants := []string{s.content, crlf, "\ufeff" + s.content, utf16(crlf), strings.TrimSpace(s.content)}
+			if !strings.HasSuffix(s.name, ".yaml") && !strings.HasSuffix(s.name, ".json") {
+				variants = append(variants, strings.ReplaceAll(s.content, " ", "\u00a0"))
+				variants = append(variants, strings.ReplaceAll(s.content, "\n", "\r"))
+			}
 			for i, saved := range variants {
 				require.Equal(t, s.want, findings(t, new(List), saved), "variant %d", i)
 			}
