@@ -68,7 +68,8 @@ func describesImage(x field, entry fields, isEntry bool) bool {
 	isAttribute := attributeField.MatchString(x.key) && (isEntry || !versioned(text))
 	isLabel := x.key == "name" && entry.has("image")
 	repeatsTags := x.key == "repoDigests" && len(itemsOf(entry.node("repoTags"))) > 0
-	return isAttribute || isLabel || repeatsTags || destination.MatchString(x.key) || platform.MatchString(text) || isID(text)
+	isOtherValue := platform.MatchString(text) || isID(text)
+	return isAttribute || isLabel || repeatsTags || isOtherValue || destination.MatchString(x.key)
 }
 
 // entryName adds the name of an entry, unless it is only a label.

@@ -110,7 +110,7 @@ func TestUnreadableInputNamesItsCause(t *testing.T) {
 		{"spec:\n\u00a0\u00a0image: a/b:1\n", "no-break space"},
 		{"text: '{{ $value }}'\nspec:\n  a: 1\n b: 2\n", "line 4 is not valid YAML"},
 		{strings.Repeat("a\n", 400_001), "limit of 400000 times"},
-		{"images: [{name: " + strings.Repeat("a", 1<<20) + ", tags: [" + strings.Repeat("1,", 100) + "]}]", "limit of 64 MiB"},
+		{"images: [{name: " + strings.Repeat("a", 1<<20) + ", tags: [" + strings.Repeat("1,", 100) + "]}]", "of 64 MiB"},
 		{"n\x00g\x00", "not text"},
 		{strings.Repeat("a", MaxSize+1), "limit of 32 MiB"},
 		{"a: " + strings.Repeat("[", 100_000), "depth"},

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"sigs.k8s.io/kustomize/api/types"
+	"sigs.k8s.io/kustomize/kyaml/filesys"
 	"sigs.k8s.io/kustomize/kyaml/kio"
 	"sigs.k8s.io/kustomize/kyaml/resid"
 	kyaml "sigs.k8s.io/kustomize/kyaml/yaml"
@@ -85,10 +86,15 @@ func leaveOutSecrets(k *types.Kustomization) {
 }
 
 func (f *fileSystem) relax(k *types.Kustomization, dir string) {
+	if f.level == asWritten {
+		return
+	}
+	// This moves the older kinds of patch into Patches. It can only fail later, over labels.
+	_ = k.FixKustomizationPreMarshalling(filesys.MakeFsInMemory())
 	switch f.level {
 	case optionalPatches:
 		k.Patches = f.patchesWithTargets(k, dir)
-		k.PatchesStrategicMerge, k.Vars = nil, nil
+		k.Vars = nil //nolint:staticcheck // Kustomizations still have them, and one fails if its source was left out.
 	case imagesOnly:
 		f.noteFilesOfPatches(k, dir)
 		isUnusable := func(entry string) bool { return !f.isUsable(entry, dir) }
@@ -112,9 +118,6 @@ func (f *fileSystem) patchesWithTargets(k *types.Kustomization, dir string) (pat
 			patches = append(patches, types.Patch{Patch: object.MustString(), Target: &types.Selector{ResId: target}})
 		}
 	}
-	for _, patch := range k.PatchesStrategicMerge {
-		withTargets(string(patch))
-	}
 	for _, patch := range k.Patches {
 		if patch.Target == nil {
 			withTargets(patch.Path + patch.Patch)
@@ -127,11 +130,8 @@ func (f *fileSystem) patchesWithTargets(k *types.Kustomization, dir string) (pat
 
 // noteFilesOfPatches keeps patches that are not applied from being taken for manifests of their own.
 func (f *fileSystem) noteFilesOfPatches(k *types.Kustomization, dir string) {
-	for _, patch := range k.PatchesStrategicMerge {
-		_, _ = f.read(resolve(dir, string(patch)))
-	}
-	for _, patch := range slices.Concat(k.Patches, k.PatchesJson6902) {
-		_, _ = f.read(resolve(dir, patch.Path))
+	for _, patch := range k.Patches {
+		_, _ = f.read(resolve(dir, patch.Path+patch.Patch))
 	}
 }
 

@@ -29,8 +29,9 @@ func (r *reader) readCompose(u *unit, found finder.Findings) {
 		override := p.find(path)
 		u.consumed = append(u.consumed, path)
 		found.Mentions = slices.DeleteFunc(found.Mentions, func(m finder.Mention) bool {
-			isReplaced := slices.Contains(override.Built, m.Object) || slices.ContainsFunc(override.Mentions, isImageOf(m.Object))
-			return isReplaced && !m.Inferred
+			isBuilt := slices.Contains(override.Built, m.Object)
+			isReplaced := slices.ContainsFunc(override.Mentions, isImageOf(m.Object))
+			return (isBuilt || isReplaced) && !m.Inferred
 		})
 		p.add(path, override, variables)
 	}
@@ -70,7 +71,8 @@ func (p composeProject) variablesFor(path string, outer template.Mapping) templa
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		// The parser's own words may quote a secret.
-		p.unit.warn("%s was not read to its end: it must be NAME=VALUE lines, of 256 KiB at most", p.reader.roots.show(envFile))
+		const message = "%s was not read to its end: it must be NAME=VALUE lines, of 256 KiB at most"
+		p.unit.warn(message, p.reader.roots.show(envFile))
 	}
 	return layered(outer, own)
 }

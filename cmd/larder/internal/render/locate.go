@@ -28,7 +28,8 @@ type rendering struct {
 func (r *reader) addRendered(u *unit, made rendering) {
 	l := locator{files: made.from, sources: &r.sources, texts: map[string][]byte{}}
 	// Nobody wrote it as a list of images, so it is read as a file in a folder is.
-	options := finder.Options{Name: "rendered.yaml", InFolder: true, DeclaredOnly: r.declaredOnly, DefaultTag: made.defaultTag}
+	options := finder.Options{Name: "rendered.yaml", InFolder: true, DeclaredOnly: r.declaredOnly}
+	options.DefaultTag = made.defaultTag
 	options.VisitObject = func(o finder.Object) {
 		if isKept(o) {
 			u.keep(o, cmp.Or(l.object(o), u.home))

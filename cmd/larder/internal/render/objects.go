@@ -46,7 +46,7 @@ func (u *unit) keep(o finder.Object, at place) {
 		return
 	}
 	if len(u.objects) == maxObjects-1 {
-		u.warn("it has more than the limit of %d releases, sources and ConfigMaps, so later ones are not followed", maxObjects)
+		u.warn("only its first %d releases, sources and ConfigMaps are followed", maxObjects)
 	}
 	node, err := yamldoc.WithoutAliases(o.Node)
 	if err != nil {

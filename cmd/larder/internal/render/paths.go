@@ -37,8 +37,8 @@ func rootsOf(paths []string) (all roots, err error) {
 // absolute follows links as kustomize does, so that one file has one path.
 func absolute(path string) string {
 	path, _ = filepath.Abs(path) // It fails only with no working folder, and then so does reading.
-	if real, err := filepath.EvalSymlinks(path); err == nil && !strings.HasPrefix(path, "/dev/") {
-		return real
+	if resolved, err := filepath.EvalSymlinks(path); err == nil && !strings.HasPrefix(path, "/dev/") {
+		return resolved
 	}
 	return path
 }
