@@ -147,9 +147,10 @@ func (l locator) warning(w finder.Warning) place {
 
 // image tries the surest signs first: the same image, the same text, the tag, and last the name.
 func (l locator) image(m finder.Mention) place {
+	m.Text = finder.Tidy(m.Text)
 	ref, err := oci.ParseReference(m.Text)
 	if err != nil {
-		return l.line(strings.Trim(m.Text, `"`), anyLine)
+		return l.line(m.Text, anyLine)
 	}
 	name := path.Base(ref.Repo.Name)
 	if at := l.sameImage(m, ref, name); at != (place{}) {
@@ -173,7 +174,7 @@ func (l locator) sameImage(m finder.Mention, ref oci.Reference, name string) (in
 			continue // Its annotations only record the images.
 		}
 		for _, written := range l.sources.get(file).mentions {
-			if other, _ := oci.ParseReference(written.Text); other != ref {
+			if other, _ := oci.ParseReference(finder.Tidy(written.Text)); other != ref {
 				continue
 			}
 			at := place{file: file, line: cmp.Or(written.VersionLine, written.Line)}
