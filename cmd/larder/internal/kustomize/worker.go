@@ -14,6 +14,8 @@ import (
 	"sigs.k8s.io/kustomize/api/krusty"
 	"sigs.k8s.io/kustomize/api/resmap"
 	"sigs.k8s.io/kustomize/api/types"
+
+	"github.com/larder/larder/internal/background"
 )
 
 const (
@@ -28,7 +30,7 @@ func ServeIfWorker() {
 		return
 	}
 	http.DefaultTransport = noNetwork{}
-	go limitMemory()
+	background.Go(limitMemory)
 	requests, results := json.NewDecoder(os.Stdin), json.NewEncoder(os.Stdout)
 	os.Stdout = os.Stderr // The library prints advice.
 	for {

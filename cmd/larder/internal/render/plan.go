@@ -4,7 +4,7 @@ import (
 	"context"
 	"slices"
 
-	"golang.org/x/sync/errgroup"
+	"github.com/larder/larder/internal/background"
 )
 
 // Limits on following, where an Application deploys Applications and so on.
@@ -18,18 +18,22 @@ type job func(context.Context) *unit
 
 func runAll(ctx context.Context, jobs []job, parallel int) []*unit {
 	units := make([]*unit, len(jobs))
-	var group errgroup.Group
+	var group background.Group
 	group.SetLimit(parallel)
 	for i, read := range jobs {
-		group.Go(func() error {
-			units[i] = &unit{}
-			if ctx.Err() == nil {
-				units[i] = read(ctx)
+		group.Go(func() {
+			err := background.Catch(func() error {
+				if ctx.Err() == nil {
+					units[i] = read(ctx)
+				}
+				return ctx.Err()
+			})
+			if err != nil {
+				units[i] = &unit{err: err}
 			}
-			return nil
 		})
 	}
-	_ = group.Wait() // No job fails.
+	group.Wait()
 	return units
 }
 
