@@ -31,8 +31,8 @@ var (
 // HasDockerfileName reports whether a file is named like Dockerfile, app.Dockerfile or Containerfile.dev.
 func HasDockerfileName(name string) bool { return dockerfileName.MatchString(filepath.Base(name)) }
 
-func isDockerfile(name string, content []byte) bool {
-	for _, first := range entries(sampleOf(content)) {
+func isDockerfile(name, sample string) bool {
+	for _, first := range entries(sample) {
 		if HasDockerfileName(name) {
 			first = strings.ToUpper(first)
 		}

@@ -50,14 +50,15 @@ func ReadFromFolder(path string) ([]byte, error) {
 // readFromFolder reads only what is likely to declare images.
 func (f *finder) readFromFolder(content []byte) error {
 	name := f.options.Name
+	sample := sampleOf(content)
 	s := shapeOf(content)
 	namedForImages := strings.Contains(strings.ToLower(filepath.Base(name)), "image")
 	switch {
-	case isDockerfile(name, content) && HasDockerfileName(name):
+	case HasDockerfileName(name) && isDockerfile(name, sample):
 		if f.options.BuildImages {
 			return f.dockerfile(content)
 		}
-	case isTableOfImages(name, content):
+	case isTableOfImages(name, sample):
 		return f.read(content)
 	case IsSheet(name):
 	case IsStructured(name) && !s.isList(name):
@@ -77,13 +78,13 @@ func (f *finder) readFromFolder(content []byte) error {
 }
 
 // isTableOfImages asks for more than a heading, since a sheet of products may have a column of pictures.
-func isTableOfImages(name string, content []byte) bool {
-	l, isTable := layoutOf(name, content)
+func isTableOfImages(name, sample string) bool {
+	l, isTable := layoutOf(name, sample)
 	if !isTable {
 		return false
 	}
 	var trial finder
-	_ = trial.table(sampleOf(content), l) // A sample is within every limit.
+	_ = trial.table(sample, l) // A sample is within every limit.
 	return slices.ContainsFunc(trial.found.Mentions, func(m Mention) bool { return versioned(m.Text) })
 }
 

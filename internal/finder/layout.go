@@ -29,8 +29,7 @@ type layout struct {
 }
 
 // layoutOf finds the header of a table among the first rows. A sheet need not have one.
-func layoutOf(name string, content []byte) (layout, bool) {
-	sample := sampleOf(content)
+func layoutOf(name, sample string) (layout, bool) {
 	for _, separator := range separators {
 		if l, found := headedLayout(name, sample, separator); found {
 			return l, true
@@ -42,6 +41,7 @@ func layoutOf(name string, content []byte) (layout, bool) {
 	return layout{}, false
 }
 
+// sampleOf returns as much of an input as tells a table or a Dockerfile.
 func sampleOf(content []byte) string {
 	const size = 64 << 10
 	return plainSpace.Replace(string(content[:min(len(content), size)]))
@@ -51,10 +51,8 @@ func headedLayout(name, sample string, separator rune) (layout, bool) {
 	above := 0
 	for r := range rowsOf(sample, separator) {
 		text := strings.Join(r.cells, " ")
-		isWordImage := len(r.cells) == 1 && qualified(r.cell(0)+":latest") && !IsSheet(name)
-		isData := slices.ContainsFunc(r.cells, func(cell string) bool { return versioned(Tidy(cell)) })
-		isYAML := !IsSheet(name) && (yamlKey.MatchString(text) || bracket.MatchString(text))
-		if isData || isYAML || above > maxTitleRows {
+		isYAML := !IsSheet(name) && (bracket.MatchString(text) || yamlKey.MatchString(text))
+		if isYAML || above > maxTitleRows || slices.ContainsFunc(r.cells, isVersionedCell) {
 			break
 		}
 		l := layoutOfHeader(r, separator)
@@ -64,6 +62,7 @@ func headedLayout(name, sample string, separator rune) (layout, bool) {
 		if len(l.images) > 0 && !isProse && !waitsForComma {
 			return l, true
 		}
+		isWordImage := len(r.cells) == 1 && qualified(r.cell(0)+":latest") && !IsSheet(name)
 		if isWordImage {
 			break // This is a list, and no title.
 		}
@@ -71,6 +70,8 @@ func headedLayout(name, sample string, separator rune) (layout, bool) {
 	}
 	return layout{}, false
 }
+
+func isVersionedCell(cell string) bool { return versioned(Tidy(cell)) }
 
 func layoutOfHeader(header row, separator rune) layout {
 	var headings []string

@@ -37,10 +37,11 @@ func ReadText(input io.Reader) ([]byte, error) {
 }
 
 func (f *finder) read(content []byte) error {
-	if isDockerfile(f.options.Name, content) {
+	sample := sampleOf(content)
+	if isDockerfile(f.options.Name, sample) {
 		return f.dockerfile(content)
 	}
-	if l, isTable := layoutOf(f.options.Name, content); isTable {
+	if l, isTable := layoutOf(f.options.Name, sample); isTable {
 		return f.table(string(content), l)
 	}
 	s := shapeOf(content)
