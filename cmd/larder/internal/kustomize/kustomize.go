@@ -35,9 +35,6 @@ type Changes struct {
 	Components []string      `yaml:"components"`
 }
 
-// IsZero reports whether there are none.
-func (c Changes) IsZero() bool { return len(c.Images)+len(c.Patches)+len(c.Components) == 0 }
-
 // Result is what a build gave.
 type Result struct {
 	// Built is set if there are Manifests, even if Failure says that they lack something.

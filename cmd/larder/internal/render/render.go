@@ -52,8 +52,6 @@ type Summary struct {
 	Charts []preflight.Result
 	// Unreadable are the files in folders that may hide images, because they could not be read.
 	Unreadable []imagelist.Warning
-	// Unchanged counts the mentions that ChangedSince left out.
-	Unchanged int
 }
 
 // Read adds the images of files and folders to list. It fails if a path that was named cannot be read.

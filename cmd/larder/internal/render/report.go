@@ -87,7 +87,6 @@ func (p *reporter) addMentions(f findings, file string, replaced map[string]bool
 		switch {
 		case replaced[m.Object]:
 		case p.before.has(m.Text, f.guessed):
-			p.summary.Unchanged++
 		case m.Invalid != "":
 			p.list.AddMalformed(m.Text, m.Invalid, at)
 		default:
@@ -107,7 +106,6 @@ func (p *reporter) addChart(chart failedChart) {
 		p.list.Ignored++
 		return
 	case p.before.has(name, false):
-		p.summary.Unchanged++
 		return
 	}
 	i := slices.IndexFunc(p.summary.Charts, func(r preflight.Result) bool { return r.Reference == name })
