@@ -85,12 +85,10 @@ func (r *reader) firstFolder() string {
 
 func imagesOf(units []*unit) pastImages {
 	past := pastImages{}
-	replacedKeys := replacedIn(units)
 	for _, u := range units {
-		replaced := u.replacedLabels(replacedKeys)
 		for _, f := range u.findings {
 			for _, m := range f.mentions {
-				if !replaced[m.Object] && !m.NeverPulled {
+				if !m.NeverPulled {
 					past.add(m.Text, f.guessed)
 				}
 			}

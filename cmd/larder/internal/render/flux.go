@@ -71,7 +71,7 @@ func (r *reader) followHelmRelease(ctx context.Context, u *unit, o *object, know
 	if err := r.findFluxChart(u, &rel, spec, o, known); err != nil {
 		return err
 	}
-	replaced, missing := r.addValuesFrom(&rel, spec.ValuesFrom, o, known)
+	configMaps, missing := r.addValuesFrom(&rel, spec.ValuesFrom, o, known)
 	rel.addValuesNode(&spec.Values)
 	rel.files = slices.Concat(r.filesOf(o), rel.files)
 
@@ -80,7 +80,7 @@ func (r *reader) followHelmRelease(ctx context.Context, u *unit, o *object, know
 		return nil
 	}
 	u.superseded = append(u.superseded, o)
-	u.superseded = append(u.superseded, replaced...)
+	u.superseded = append(u.superseded, configMaps...)
 	for _, from := range missing {
 		u.warn("%s was rendered without the values in the %s %q", o.label, from.Kind, from.Name)
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/larder/larder/internal/background"
+	"github.com/larder/larder/internal/finder"
 )
 
 // Limits on following, where an Application deploys Applications and so on.
@@ -61,7 +62,9 @@ func (r *reader) readAll(ctx context.Context, found discovery) []*unit {
 	first = append(first, runAll(ctx, files, 1)...)
 
 	all := slices.Concat(first, r.followAll(ctx, first))
-	return r.deployed(first, usedBy(all))
+	units := r.deployed(first, usedBy(all))
+	dropSuperseded(units)
+	return units
 }
 
 func distinct(paths []string) []string { return slices.Compact(slices.Sorted(slices.Values(paths))) }
@@ -147,4 +150,25 @@ func (r *reader) deployed(first []*unit, usedByAny map[string]bool) (units []*un
 		}
 	}
 	return units
+}
+
+// dropSuperseded removes what was found in the objects whose images another unit knows better.
+func dropSuperseded(units []*unit) {
+	keys := map[string]bool{}
+	for _, u := range units {
+		for _, o := range u.superseded {
+			keys[o.key()] = true
+		}
+	}
+	for _, u := range units {
+		labels := map[string]bool{}
+		for _, o := range u.objects {
+			labels[o.label] = labels[o.label] || keys[o.key()]
+		}
+		for i := range u.findings {
+			f := &u.findings[i]
+			f.mentions = slices.DeleteFunc(f.mentions, func(m finder.Mention) bool { return labels[m.Object] })
+			f.warnings = slices.DeleteFunc(f.warnings, func(w finder.Warning) bool { return labels[w.Object] })
+		}
+	}
 }

@@ -10,16 +10,14 @@ import (
 // reporter turns units into a list of images.
 type reporter struct {
 	*reader
-	list    *imagelist.List
-	before  pastImages
-	summary Summary
-	// replaced are the keys of the objects whose own images do not count.
-	replaced map[string]bool
+	list     *imagelist.List
+	before   pastImages
+	summary  Summary
 	warnings warningList
 }
 
 func (r *reader) report(units []*unit, before pastImages, list *imagelist.List) Summary {
-	p := reporter{reader: r, list: list, before: before, replaced: replacedIn(units)}
+	p := reporter{reader: r, list: list, before: before}
 	// The list warns of variables itself. Those warnings are taken from it, to be put with their groups.
 	earlier := list.Warnings
 	list.Warnings = nil
@@ -36,43 +34,21 @@ func (r *reader) report(units []*unit, before pastImages, list *imagelist.List) 
 	return p.summary
 }
 
-func replacedIn(units []*unit) map[string]bool {
-	replaced := map[string]bool{}
-	for _, u := range units {
-		for _, o := range u.superseded {
-			replaced[o.key()] = true
-		}
-	}
-	return replaced
-}
-
-// replacedLabels lists the objects of a unit whose images another unit knows better.
-func (u *unit) replacedLabels(replaced map[string]bool) map[string]bool {
-	labels := map[string]bool{}
-	for _, o := range u.objects {
-		labels[o.label] = labels[o.label] || replaced[o.key()]
-	}
-	return labels
-}
-
 func (p *reporter) placeOf(at place) imagelist.Place {
 	return imagelist.Place{File: p.roots.show(at.file), Line: at.line}
 }
 
 func (p *reporter) addUnit(u *unit) {
-	replaced := u.replacedLabels(p.replaced)
 	for _, w := range u.warnings {
 		p.warnings.add(u.group, imagelist.Warning{Place: p.placeOf(w.at), Message: w.message})
 	}
 	for _, f := range u.findings {
 		file := p.roots.show(f.file)
 		for _, w := range f.warnings {
-			if !replaced[w.Object] {
-				at := imagelist.Place{File: file, Line: w.Line}
-				p.warnings.add(u.group, imagelist.Warning{Place: at, Message: w.Message})
-			}
+			at := imagelist.Place{File: file, Line: w.Line}
+			p.warnings.add(u.group, imagelist.Warning{Place: at, Message: w.Message})
 		}
-		p.addMentions(f, file, replaced, u.group)
+		p.addMentions(f, file, u.group)
 	}
 	u.findings = nil // A large input's are much of the memory.
 	for _, chart := range u.failedCharts {
@@ -80,12 +56,11 @@ func (p *reporter) addUnit(u *unit) {
 	}
 }
 
-func (p *reporter) addMentions(f findings, file string, replaced map[string]bool, group string) {
+func (p *reporter) addMentions(f findings, file, group string) {
 	for _, m := range f.mentions {
 		place := imagelist.Place{File: file, Line: m.Line}
 		at := imagelist.Source{Place: place, Object: m.Object, Inferred: m.Inferred, NeverPulled: m.NeverPulled}
 		switch {
-		case replaced[m.Object]:
 		case p.before.has(m.Text, f.guessed):
 		case m.Invalid != "":
 			p.list.AddMalformed(m.Text, m.Invalid, at)
