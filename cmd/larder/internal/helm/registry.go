@@ -86,7 +86,7 @@ func manifestOf(ctx context.Context, registry upstream.Direct, ref oci.Reference
 	}
 	tags, err := registry.Tags(ctx, ref.Repo)
 	if err != nil && notExact != nil {
-		return oci.Manifest{}, preflight.Explain(err, "the chart", preflight.ManifestUnknown)
+		return oci.Manifest{}, explainManifest(err)
 	}
 	for i, tag := range tags {
 		tags[i] = strings.ReplaceAll(tag, "_", "+")

@@ -157,8 +157,7 @@ func (r *reader) followApplicationChart(ctx context.Context, u *unit, o *object,
 	}
 	u.superseded = append(u.superseded, o)
 	if outcome == chartRendered {
-		u.sourceFiles = rel.files
-		r.addRendered(u, rendering{text: manifests, from: rel.files})
+		r.addRelease(u, rel, manifests)
 	}
 }
 

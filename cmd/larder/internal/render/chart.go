@@ -70,8 +70,7 @@ func (r *reader) readChart(ctx context.Context, dir string) *unit {
 		rel.addValues(u, file)
 	}
 	if manifests, outcome := r.render(ctx, u, &rel); outcome == chartRendered {
-		u.sourceFiles = rel.files
-		r.addRendered(u, rendering{text: manifests, from: rel.files})
+		r.addRelease(u, rel, manifests)
 	}
 	return u
 }
@@ -114,6 +113,12 @@ func (r *reader) render(ctx context.Context, u *unit, rel *release) ([]byte, cha
 	r.warnOfGuess(u, *rel, err)
 	r.guessFromValues(u, chart, *rel)
 	return nil, chartGuessed
+}
+
+// addRelease adds the images of a release that has been rendered.
+func (r *reader) addRelease(u *unit, rel release, manifests []byte) {
+	u.sourceFiles = rel.files
+	r.addRendered(u, rendering{text: manifests, from: rel.files})
 }
 
 // warnOfGuess points at a chart in the repository, so that all its releases share one warning.

@@ -88,8 +88,7 @@ func (r *reader) followHelmRelease(ctx context.Context, u *unit, o *object, know
 		for _, step := range spec.PostRenderers {
 			manifests = r.postRender(ctx, u, manifests, step.Kustomize)
 		}
-		u.sourceFiles = rel.files
-		r.addRendered(u, rendering{text: manifests, from: rel.files})
+		r.addRelease(u, rel, manifests)
 	}
 	return nil
 }
