@@ -57,7 +57,7 @@ func (r *Renderer) withDependencies(ctx context.Context, chart *Chart, scratch s
 }
 
 func (r *Renderer) find(ctx context.Context, chart *Chart, dependency Dependency) (string, error) {
-	remote := Remote{Repository: dependency.Repository, Name: dependency.Name, Version: chart.lockedVersion(dependency)}
+	remote := Remote{Repository: dependency.Repository, Name: dependency.Name, Version: dependency.Version}
 	switch folder := dependency.Folder(chart); {
 	case folder != "":
 		return folder, nil
@@ -66,6 +66,7 @@ func (r *Renderer) find(ctx context.Context, chart *Chart, dependency Dependency
 	case r.Fetcher == nil:
 		return "", fmt.Errorf("its dependency %q is missing (--fetch-charts gets it)", dependency.Name)
 	}
+	remote.Version = chart.lockedVersion(dependency)
 	return r.Fetcher.Fetch(ctx, remote)
 }
 

@@ -23,9 +23,9 @@ func (r *reader) readKustomization(ctx context.Context, dir string) *unit {
 // build adds the images of a kustomization to u. variables, if there are any, are Flux's.
 func (r *reader) build(ctx context.Context, u *unit, request kustomize.Request, variables map[string]string) {
 	result := r.kustomize.Build(ctx, request)
-	var chartFiles []string
-	if len(result.Charts) > 0 {
-		request.Rendered, chartFiles = r.renderCharts(ctx, u, result.Charts)
+	rendered, chartFiles := r.renderCharts(ctx, u, result.Charts)
+	if len(rendered) > 0 {
+		request.Rendered = rendered
 		result = r.kustomize.Build(ctx, request)
 	}
 	if !result.Built {

@@ -1,6 +1,7 @@
 package render
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -114,21 +115,20 @@ type reference struct {
 // find returns the likeliest object, or nil. Namespaces are often set only when a manifest is applied,
 // and each cluster may have an object of that name, so the nearest one wins: in the same build, above it, or by its file.
 func (index objectIndex) find(to reference, from *object) *object {
-	namespace := to.Namespace
-	if namespace == "" {
-		namespace = from.namespace
-	}
+	namespace := cmp.Or(to.Namespace, from.namespace)
+	ancestors := from.ancestors()
 	var best *object
 	bestScore := -1
 	for _, o := range index.byName[[2]string{to.Kind, to.Name}] {
 		if o.namespace != namespace && o.namespace != "" && namespace != "" {
 			continue
 		}
-		score := sharedFolders(o.at.file, from.at.file)
-		isAbove := func(ancestor *object) bool { return ancestor.unit == o.unit }
 		if o.unit == from.unit {
 			return o
-		} else if slices.ContainsFunc(from.ancestors(), isAbove) {
+		}
+		score := sharedFolders(o.at.file, from.at.file)
+		isAbove := func(ancestor *object) bool { return ancestor.unit == o.unit }
+		if slices.ContainsFunc(ancestors, isAbove) {
 			score = math.MaxInt
 		}
 		if score > bestScore {

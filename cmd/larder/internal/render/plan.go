@@ -99,9 +99,13 @@ func (r *reader) followWave(ctx context.Context, wave []*unit, known objectIndex
 	var keys []string
 	for _, u := range wave {
 		for _, o := range u.objects {
-			if _, done := followed[o.key()]; o.deploys() && !done {
-				followed[o.key()] = nil
-				keys = append(keys, o.key())
+			if !o.deploys() {
+				continue
+			}
+			key := o.key()
+			if _, done := followed[key]; !done {
+				followed[key] = nil
+				keys = append(keys, key)
 				withinLimits := len(followed) <= maxFollowed && len(o.ancestors()) < maxWaves
 				jobs = append(jobs, func(ctx context.Context) *unit { return r.follow(ctx, o, known, withinLimits) })
 			}
