@@ -51,7 +51,7 @@ func (u *unit) keep(o finder.Object, at place) {
 	}
 	node, err := yamldoc.WithoutAliases(o.Node)
 	if err != nil {
-		return // The finder refuses the whole file for that.
+		return // It is then only read as it is.
 	}
 	text, _ := yaml.Marshal(node) // It has just been parsed.
 	kept := &object{
