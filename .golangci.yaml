@@ -3,8 +3,12 @@ run:
   build-tags: [e2e]
 linters:
   default: standard
-  enable: [bodyclose, errorlint, gocognit, gocritic, lll, misspell, modernize, nilerr, noctx, nolintlint, revive, unconvert, usetesting]
+  enable: [bodyclose, errorlint, forbidigo, gocognit, gocritic, lll, misspell, modernize, nilerr, noctx, nolintlint, revive, unconvert, usetesting]
   settings:
+    forbidigo:
+      forbid:
+        - pattern: ^synctest\.Test$
+          msg: use virtualtime.Test, which is safe under the race detector
     gocognit:
       min-complexity: 30
     lll:

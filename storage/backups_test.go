@@ -7,10 +7,11 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/larder/larder/internal/virtualtime"
 )
 
 func save(t *testing.T, s *Store, kind, key, content string) {
@@ -113,7 +114,7 @@ func TestABackupIsDurableAndAFailedSaveChangesNeitherFile(t *testing.T) {
 }
 
 func TestBackupsThatDoNotFitAreWrittenOnceThereIsRoom(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	virtualtime.Test(t, func(t *testing.T) {
 		disk := &fakeDisk{size: gib}
 		s := disk.open(t, 8*mib)
 		defer mustClose(t, s)
@@ -129,7 +130,7 @@ func TestBackupsThatDoNotFitAreWrittenOnceThereIsRoom(t *testing.T) {
 }
 
 func TestBackupsThatTheDiskFailsAreWrittenLater(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	virtualtime.Test(t, func(t *testing.T) {
 		disk := &fakeDisk{}
 		s := disk.open(t, 8*mib)
 		defer mustClose(t, s)
@@ -145,7 +146,7 @@ func TestBackupsThatTheDiskFailsAreWrittenLater(t *testing.T) {
 }
 
 func TestSavedDocumentIsNotReportedAsRefused(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	virtualtime.Test(t, func(t *testing.T) {
 		disk := &fakeDisk{}
 		s := disk.open(t, 8*mib)
 		defer mustClose(t, s)

@@ -8,11 +8,12 @@ import (
 	"sync"
 	"syscall"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/larder/larder/internal/virtualtime"
 )
 
 // saveLarge saves documents of 100 KiB under the keys 0 to count-1.
@@ -46,7 +47,7 @@ func compactNow(s *Store) {
 }
 
 func TestRecordsShrinkSoonAfterLargeDocumentsAreDeleted(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	virtualtime.Test(t, func(t *testing.T) {
 		disk := &fakeDisk{}
 		s := disk.open(t, 20*mib)
 		d := put(t, s, 1, 100)
@@ -159,7 +160,7 @@ func TestNoWriteIsAcknowledgedUntilTheCompactedFileIsDurable(t *testing.T) {
 }
 
 func TestCompactionWaitsForRoomOnTheVolume(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	virtualtime.Test(t, func(t *testing.T) {
 		disk := &fakeDisk{size: gib}
 		s := disk.open(t, 20*mib)
 		defer mustClose(t, s)

@@ -6,11 +6,11 @@ import (
 	"path/filepath"
 	"syscall"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/larder/larder/internal/virtualtime"
 	"github.com/larder/larder/registry/oci"
 )
 
@@ -52,7 +52,7 @@ func requireRefusesChanges(t *testing.T, s *Store) {
 }
 
 func TestAReadOnlyVolumeServesWhatItHoldsAndChangesNothing(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	virtualtime.Test(t, func(t *testing.T) {
 		disk := &fakeDisk{}
 		s := disk.open(t, 4*mib)
 		d := put(t, s, 1, 2*mib)
@@ -91,7 +91,7 @@ func TestAVolumeThatTurnsReadOnlyIsServedUntilItCanBeWrittenAgain(t *testing.T) 
 		"refusing writes": func(d *fakeDisk) { d.failOn("", syscall.EROFS) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
+			virtualtime.Test(t, func(t *testing.T) {
 				disk := &fakeDisk{}
 				s := disk.open(t, mib)
 				d := put(t, s, 1, 100)

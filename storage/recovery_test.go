@@ -10,11 +10,11 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/larder/larder/internal/virtualtime"
 	"github.com/larder/larder/registry/oci"
 )
 
@@ -131,7 +131,7 @@ func TestDamagedRecordsAreSetAsideAndRestored(t *testing.T) {
 }
 
 func TestTheSetAsideFileCountsUntilItIsRemoved(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	virtualtime.Test(t, func(t *testing.T) {
 		f := newUsedFolder(t)
 		require.NoError(t, os.WriteFile(f.files.setAside(), make([]byte, 3*mib), 0o600))
 		require.NoError(t, os.WriteFile(f.files.records(), make([]byte, mib), 0o600))

@@ -8,12 +8,12 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"github.com/larder/larder/internal/virtualtime"
 	"github.com/larder/larder/registry/oci"
 )
 
@@ -219,7 +219,7 @@ func TestEvictingAReplacedEntrySparesTheNewFile(t *testing.T) {
 func TestScrubKeepsToItsRateAndGoesOnAfterARestart(t *testing.T) {
 	dir := t.TempDir()
 	scrubFor := func(span time.Duration) (hashed int64) {
-		synctest.Test(t, func(t *testing.T) {
+		virtualtime.Test(t, func(t *testing.T) {
 			s, err := Open(dir, 8<<20, slog.New(slog.DiscardHandler))
 			require.NoError(t, err)
 			for i := range 10 - s.Usage().Blobs {

@@ -8,9 +8,10 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"testing/synctest"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/larder/larder/internal/virtualtime"
 )
 
 func TestPanicBecomesAnErrorAndIsCounted(t *testing.T) {
@@ -22,7 +23,7 @@ func TestPanicBecomesAnErrorAndIsCounted(t *testing.T) {
 }
 
 func TestLoopIsStartedAgainUntilItEndsByItself(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	virtualtime.Test(t, func(t *testing.T) {
 		var runs int
 		var group Group
 		group.Go(func() { panic("a task") })

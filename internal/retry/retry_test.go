@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/larder/larder/internal/virtualtime"
 	"github.com/larder/larder/registry/oci"
 )
 
@@ -31,7 +31,7 @@ func TestWhoWaitsForWhat(t *testing.T) {
 		"client, slow upstream":  {ForClient, soon(oci.Timeout), 1},
 		"no waiting":             {Never, soon(oci.RateLimited), 1},
 	} {
-		synctest.Test(t, func(t *testing.T) {
+		virtualtime.Test(t, func(t *testing.T) {
 			var calls int
 			got, _ := Do(c.mark(t.Context()), func() (int, error) {
 				calls++

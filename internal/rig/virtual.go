@@ -8,7 +8,8 @@ import (
 	"sync"
 	"syscall"
 	"testing"
-	"testing/synctest"
+
+	"github.com/larder/larder/internal/virtualtime"
 )
 
 // InVirtualTime runs a test on a rig whose clock moves only when every goroutine
@@ -18,7 +19,7 @@ import (
 func InVirtualTime(t *testing.T, options Options, test func(*testing.T, *Rig)) {
 	t.Helper()
 	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
+	virtualtime.Test(t, func(t *testing.T) {
 		options.pipes = &pipes{listeners: map[string]*pipeListener{}}
 		options.Upstream.Network = options.pipes
 		test(t, New(t, options))

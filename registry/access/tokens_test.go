@@ -3,17 +3,17 @@ package access
 import (
 	"encoding/base64"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/larder/larder/internal/virtualtime"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/registry/upstream"
 )
 
 func TestTokenExpiresAndIsGoodOnlyWhereItWasMade(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	virtualtime.Test(t, func(t *testing.T) {
 		here, elsewhere := NewTokens(nil), NewTokens(nil)
 		token := here.Issue(oci.Repo{Host: "up.test", Name: "app"}, upstream.Credential{Password: "pw"})
 		claim, ok := here.Open(token)

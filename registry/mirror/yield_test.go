@@ -3,17 +3,17 @@ package mirror
 import (
 	"log/slog"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/larder/larder/internal/virtualtime"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/storage"
 )
 
 func TestDownloadThatNobodyReadsYieldsToALivePull(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	virtualtime.Test(t, func(t *testing.T) {
 		store, err := storage.Open(t.TempDir(), 1<<20, slog.New(slog.DiscardHandler))
 		require.NoError(t, err)
 		t.Cleanup(func() { require.NoError(t, store.Close()) })

@@ -16,6 +16,7 @@ import (
 	"github.com/distribution/distribution/v3/registry/storage/driver"
 	"github.com/stretchr/testify/require"
 
+	"github.com/larder/larder/internal/virtualtime"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/storage"
 )
@@ -89,7 +90,7 @@ func (f hangingFile) Read(p []byte) (int, error) {
 // onHangingVolume runs a test in virtual time, where a call that never ends fails the test as a deadlock.
 func onHangingVolume(t *testing.T, test func(*testing.T, volume, *hangingFiles)) {
 	t.Helper()
-	synctest.Test(t, func(t *testing.T) {
+	virtualtime.Test(t, func(t *testing.T) {
 		v := newVolume(t)
 		files := &hangingFiles{StorageDriver: v.folder.StorageDriver, woken: make(chan struct{})}
 		files.wake = sync.OnceFunc(func() {

@@ -9,6 +9,8 @@ import (
 	"testing/synctest"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/larder/larder/internal/virtualtime"
 )
 
 func post(body string) (*httptest.ResponseRecorder, *http.Request, *strings.Reader) {
@@ -17,7 +19,7 @@ func post(body string) (*httptest.ResponseRecorder, *http.Request, *strings.Read
 }
 
 func TestLargeBodiesTakeTurnsAndSmallOnesPass(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	virtualtime.Test(t, func(t *testing.T) {
 		queue := newBodyQueue()
 		large := strings.Repeat("a", 2*smallBodySize)
 		release := make(chan struct{})

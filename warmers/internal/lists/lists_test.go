@@ -6,12 +6,12 @@ import (
 	"log/slog"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/larder/larder/internal/virtualtime"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/storage"
 	"github.com/larder/larder/warmers/imagelist"
@@ -115,7 +115,7 @@ func TestEditThatWaitsForTheNetworkHoldsUpNoOther(t *testing.T) {
 }
 
 func TestAfterALossEvenAnUnchangedListGetsAnUnusedRevisionOnce(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	virtualtime.Test(t, func(t *testing.T) {
 		editor, others := newEditor(t, 1<<30)
 		put(t, editor, base, specOf("a"))
 		time.Sleep(time.Minute)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/larder/larder/internal/virtualtime"
 	"github.com/larder/larder/warmers/api"
 )
 
@@ -30,7 +31,7 @@ func statusOf(t *testing.T, checker *Checker, token string) int {
 }
 
 func TestAnswerIsRememberedBrieflyAndAFailureNotAtAll(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	virtualtime.Test(t, func(t *testing.T) {
 		user, failure := "", errors.New("connection refused")
 		checker := checkerOf(func(context.Context, string) (string, error) { return user, failure })
 		require.Equal(t, http.StatusServiceUnavailable, statusOf(t, checker, "token"))
@@ -51,7 +52,7 @@ func TestAnswerIsRememberedBrieflyAndAFailureNotAtAll(t *testing.T) {
 }
 
 func TestOnlyAFewReviewsRunAtOnce(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	virtualtime.Test(t, func(t *testing.T) {
 		var begun atomic.Int32
 		checker := checkerOf(func(ctx context.Context, _ string) (string, error) {
 			begun.Add(1)

@@ -4,12 +4,12 @@ import (
 	"errors"
 	"log/slog"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/alicebob/miniredis/v2"
 	"github.com/stretchr/testify/require"
 
+	"github.com/larder/larder/internal/virtualtime"
 	"github.com/larder/larder/storage"
 	"github.com/larder/larder/storage/shared"
 )
@@ -50,7 +50,7 @@ func TestMembersAgreeOnAKeyAndALeaseHolder(t *testing.T) {
 }
 
 func TestMembersGetTimeToReturnAfterRedisIsEmptied(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	virtualtime.Test(t, func(t *testing.T) {
 		list, err := New(Config{Self: "b", Key: "key", Log: discard})
 		require.NoError(t, err)
 		list.update(shared.Pulse{Epoch: "old", Members: []string{"a", "b"}})

@@ -12,6 +12,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/larder/larder/internal/virtualtime"
 	"github.com/larder/larder/registry/internal/flight"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/registry/peers/internal/members"
@@ -65,7 +66,7 @@ func holdUpload(t *testing.T, u *Uploader) (mayEnd chan struct{}) {
 }
 
 func TestRepairDoesNotRelyOnAnUploadThatSawTheWrongObject(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	virtualtime.Test(t, func(t *testing.T) {
 		u, folder := start(t)
 		require.NoError(t, u.Put(t.Context(), digest, holding.Repo, storage.AsBlob))
 		require.NoError(t, os.WriteFile(objectIn(folder), bytes.ToUpper(content), 0o600))
@@ -84,7 +85,7 @@ func TestRepairDoesNotRelyOnAnUploadThatSawTheWrongObject(t *testing.T) {
 }
 
 func TestUploadUnderWayDoesNotUndoARelease(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	virtualtime.Test(t, func(t *testing.T) {
 		u, folder := start(t)
 		mayEnd := holdUpload(t, u)
 		u.Queue(digest, holding)
@@ -101,7 +102,7 @@ func TestUploadUnderWayDoesNotUndoARelease(t *testing.T) {
 }
 
 func TestOutageEndsTheWaitForAnUpload(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	virtualtime.Test(t, func(t *testing.T) {
 		u, folder := start(t)
 		defer close(holdUpload(t, u))
 		require.NoError(t, os.Rename(folder, folder+".away"))
@@ -113,7 +114,7 @@ func TestOutageEndsTheWaitForAnUpload(t *testing.T) {
 }
 
 func TestQueuedUploadOutlastsAnOutageAndIsCountedByASweep(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	virtualtime.Test(t, func(t *testing.T) {
 		u, folder := start(t)
 		require.NoError(t, os.Rename(folder, folder+".away"))
 		u.Queue(digest, holding)

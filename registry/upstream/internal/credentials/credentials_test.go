@@ -6,12 +6,12 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/larder/larder/internal/background"
+	"github.com/larder/larder/internal/virtualtime"
 	"github.com/larder/larder/registry/internal/flight"
 )
 
@@ -77,7 +77,7 @@ type sourceFunc func(repo string) (Answer, error)
 func (f sourceFunc) Load(_ context.Context, repo string) (Answer, error) { return f(repo) }
 
 func TestCacheKeepsAnswersAndFailuresForTheirTime(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	virtualtime.Test(t, func(t *testing.T) {
 		var loads int
 		var reported error
 		source := sourceFunc(func(string) (Answer, error) {

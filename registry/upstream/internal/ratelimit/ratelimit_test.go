@@ -5,12 +5,12 @@ import (
 	"fmt"
 	"net/http"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/larder/larder/internal/retry"
+	"github.com/larder/larder/internal/virtualtime"
 	"github.com/larder/larder/registry/oci"
 )
 
@@ -19,7 +19,7 @@ var errTooMany = errors.New("429")
 func pull(repo string) Scope { return Scope{Kind: "GET manifests", Repo: repo} }
 
 func TestRetryAfter(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	virtualtime.Test(t, func(t *testing.T) {
 		now := time.Now()
 		for header, want := range map[string]time.Duration{
 			"":                            0,
@@ -43,7 +43,7 @@ func TestRetryAfter(t *testing.T) {
 }
 
 func TestGuessedWaitDoublesAndStopsBeingWorthIt(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	virtualtime.Test(t, func(t *testing.T) {
 		l := New()
 		var waits []string
 		for range 7 {
@@ -59,7 +59,7 @@ func TestGuessedWaitDoublesAndStopsBeingWorthIt(t *testing.T) {
 }
 
 func TestBackoffIsWidenedOnlyOnEvidence(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	virtualtime.Test(t, func(t *testing.T) {
 		l, minute := New(), Refusal{Cause: errTooMany, Wait: time.Minute}
 		for i := range 2 * (reposToWiden - 1) {
 			_, held := l.Refused(pull(fmt.Sprint(i)), minute)
@@ -81,7 +81,7 @@ func TestBackoffIsWidenedOnlyOnEvidence(t *testing.T) {
 }
 
 func TestHeldRequestsGoAgainOneAtATime(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	virtualtime.Test(t, func(t *testing.T) {
 		l := New()
 		for _, repo := range []string{"a", "b"} {
 			_, _ = l.Refused(pull(repo), Refusal{Cause: errTooMany})

@@ -7,10 +7,12 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/larder/larder/internal/virtualtime"
 )
 
 func TestOneRepositoryCannotTakeEverySlot(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	virtualtime.Test(t, func(t *testing.T) {
 		pool := NewPool(16)
 		take := func(repo string) error {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
@@ -30,7 +32,7 @@ func TestOneRepositoryCannotTakeEverySlot(t *testing.T) {
 }
 
 func TestFreeSlotGoesToTheRepositoryThatHoldsTheFewest(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	virtualtime.Test(t, func(t *testing.T) {
 		pool := NewPool(2)
 		_, _ = pool.Take(t.Context(), "busy")
 		release, _ := pool.Take(t.Context(), "busy")

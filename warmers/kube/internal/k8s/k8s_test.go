@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"slices"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -16,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/larder/larder/internal/rig"
+	"github.com/larder/larder/internal/virtualtime"
 	"github.com/larder/larder/warmers/kube/internal/k8stest"
 )
 
@@ -124,7 +124,7 @@ func TestMalformedSecretLeavesNoLogin(t *testing.T) {
 }
 
 func TestMemoOutlastsAnOutageButNotADeletion(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	virtualtime.Test(t, func(t *testing.T) {
 		memo := NewMemo[string](time.Minute)
 		get := func(value string, err error) string {
 			value, _ = memo.Get(Name{Name: "key"}, func() (string, error) { return value, err })
