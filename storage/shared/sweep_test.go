@@ -57,7 +57,7 @@ func TestSweepSparesPinsEvenOverTheLimit(t *testing.T) {
 
 func TestSweepDeletesAbandonedUploadsButNoUnknownFile(t *testing.T) {
 	v := newVolume(t)
-	v.plant("content/notes/todo", "not Larder's")
+	v.plant("content/foreign/file", "not Larder's")
 	v.plant("uploads/running", "bytes")
 	v.plant("uploads/abandoned", "bytes")
 	v.age("uploads/abandoned", abandonedAfter+time.Hour)
@@ -66,7 +66,7 @@ func TestSweepDeletesAbandonedUploadsButNoUnknownFile(t *testing.T) {
 
 	require.NoError(t, err)
 	require.Zero(t, used)
-	require.FileExists(t, v.file("content/notes/todo"))
+	require.FileExists(t, v.file("content/foreign/file"))
 	require.FileExists(t, v.file("uploads/running"))
 	require.NoFileExists(t, v.file("uploads/abandoned"))
 }
