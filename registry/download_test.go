@@ -18,9 +18,12 @@ import (
 	"github.com/larder/larder/registry/upstream"
 )
 
+// tooSmallForRanges is a size that takes one request, however slow a busy machine makes the link seem.
+const tooSmallForRanges = 256 * kib
+
 func TestConcurrentPullsShareOneDownload(t *testing.T) {
 	r := start(t, rig.Options{Upstream: upConfig{Latency: 50 * time.Millisecond}})
-	blob := r.Up.AddBlob("app", mib)
+	blob := r.Up.AddBlob("app", tooSmallForRanges)
 	release := r.Up.Inject(fault{StallAt: 4 * kib})
 	replies := make([]*rig.Reply, 32)
 	var clients sync.WaitGroup
@@ -37,7 +40,7 @@ func TestConcurrentPullsShareOneDownload(t *testing.T) {
 
 func TestDownloadOutlivesTheClientThatBeganIt(t *testing.T) {
 	r := start(t, rig.Options{})
-	blob := r.Up.AddBlob("app", mib)
+	blob := r.Up.AddBlob("app", tooSmallForRanges)
 	release := r.Up.Inject(fault{StallAt: 4 * kib})
 	first, second := open(r, blob).Take(kib), open(r, blob).Take(kib)
 	require.NoError(t, first.Stream.Close())

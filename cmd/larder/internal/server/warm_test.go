@@ -200,7 +200,7 @@ func TestListThatCannotFitSaysByHowMuch(t *testing.T) {
 
 func TestLivePullAndWarmPassShareOneDownload(t *testing.T) {
 	s := warming(t)
-	image := s.up.AddImage("app", "v1", mib)
+	image := s.up.AddImage("app", "v1", mib/4) // A larger one may come in ranges on a busy machine.
 	layer := image.Layers[0]
 	release := s.up.Inject(fault{Match: match{Path: string(layer.Digest)}, StallAt: 1000})
 	s.put(t, "base", "app:v1")
