@@ -10,7 +10,7 @@ WORKDIR /src
 COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
-RUN CGO_ENABLED=0 GOOS=linux GOARCH=$TARGETARCH go build -trimpath \
+RUN CGO_ENABLED=0 GOOS=linux GOARCH=$TARGETARCH go build -trimpath -tags grpcnotrace \
     -ldflags "-s -w -X github.com/larder/larder/cmd/larder/internal/server.version=$VERSION" -o /larder ./cmd/larder
 RUN mkdir -p /root-files/data && chown 65532:0 /root-files/data && chmod 775 /root-files/data
 

@@ -4,6 +4,8 @@ APIDIFF := golang.org/x/exp/cmd/apidiff@v0.0.0-20261121134650-e1094eeca1b5
 RELEASED := 3c387d4
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 LDFLAGS := -s -w -X github.com/larder/larder/cmd/larder/internal/server.version=$(VERSION)
+# gRPC's debug pages use html/template, which keeps the linker from dropping unused methods.
+BUILDFLAGS := -trimpath -tags grpcnotrace -ldflags '$(LDFLAGS)'
 
 # Programs that the build made or CI installed come before the machine's own.
 TOOLS := PATH="$(CURDIR)/bin:$(CURDIR)/.tools/bin:$$PATH"
@@ -11,7 +13,7 @@ TOOLS := PATH="$(CURDIR)/bin:$(CURDIR)/.tools/bin:$$PATH"
 .PHONY: build run demo test e2e e2e-programs e2e-cluster manifests soak dist bench microbench lint
 
 build: ## Build the static binary bin/larder
-	CGO_ENABLED=0 go build -trimpath -ldflags '$(LDFLAGS)' -o bin/larder ./cmd/larder
+	CGO_ENABLED=0 go build $(BUILDFLAGS) -o bin/larder ./cmd/larder
 
 run: build ## Mirror the public registries on 127.0.0.1:5000; ARGS adds flags
 	bin/larder serve $(ARGS)
@@ -48,7 +50,7 @@ dist: ## Build the archives, the packaged chart and their checksums
 	mkdir -p $(DIST) && rm -f $(DIST)/larder*gz
 	set -e; for platform in $(PLATFORMS); do \
 	  os=$${platform%/*} arch=$${platform#*/} stage=$$(mktemp -d); \
-	  CGO_ENABLED=0 GOOS=$$os GOARCH=$$arch go build -trimpath -ldflags '$(LDFLAGS)' -o $$stage/larder ./cmd/larder; \
+	  CGO_ENABLED=0 GOOS=$$os GOARCH=$$arch go build $(BUILDFLAGS) -o $$stage/larder ./cmd/larder; \
 	  cp LICENSE README.md $$stage; \
 	  ln -s larder $$stage/kubectl-larder; \
 	  tar -czf $(DIST)/larder_$(VERSION)_$${os}_$$arch.tar.gz -C $$stage larder kubectl-larder LICENSE README.md; \

@@ -3,6 +3,8 @@
 package e2e
 
 import (
+	"bytes"
+	"os"
 	"path/filepath"
 	"testing"
 
@@ -28,6 +30,11 @@ func TestReleasedBinariesServeOutsideTheCheckout(t *testing.T) {
 	run(t, "git", "-c", "safe.directory=*", "clone", "-q", "file://"+checkout, "clone")
 	run(t, "make", "-C", "clone", "build")
 	run(t, "sh", "-c", "mv clone/bin/larder cloned && rm -rf clone")
+
+	binary, err := os.ReadFile("larder")
+	require.NoError(t, err)
+	require.False(t, bytes.Contains(binary, []byte("text/template.(*state).evalField")),
+		"something executes a template, so the linker keeps every exported method; go build -ldflags=-dumpdep shows what")
 
 	up := rig.Upstream(t, registrytest.Options{})
 	for _, binary := range []string{"./larder", "./cloned"} {

@@ -151,6 +151,7 @@ func TestSeveralTargetsTakeTurnsAndAreShownAsText(t *testing.T) {
 	require.Equal(t, 12, second.Pulls)
 	require.Equal(t, 4.0, second.Upstream.PerByteNeeded, "with no mirror, each node costs the whole image")
 	require.Equal(t, second.Pull.P50/report.Targets[0].Pull.P50, second.VersusFirst.PullP50)
+	report.Targets[1].Name = `<script>"`
 	var page strings.Builder
 	require.NoError(t, report.WriteHTML(&page))
 	require.NotRegexp(t, `<script|https?://|NaN`, page.String())

@@ -1,12 +1,8 @@
 package loadtest
 
 import (
-	_ "embed"
 	"fmt"
-	"html/template"
-	"io"
 	"math"
-	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -92,59 +88,4 @@ func (r Report) Notes() (notes []string) {
 		}
 	}
 	return notes
-}
-
-//go:embed report.html
-var pageSource string
-
-// chart is drawn in a box of plotWidth by plotHeight.
-type chart struct {
-	Title, Top, Middle, End string
-	Lines                   []string // each target's points
-}
-
-const plotWidth, plotHeight = 400, 160
-
-func (r Report) chart(title string, value func(Interval) float64, label func(float64) string) chart {
-	var top, end float64
-	for _, t := range r.Targets {
-		for _, interval := range t.Timeline {
-			top = max(top, value(interval))
-			end = max(end, interval.End)
-		}
-	}
-	if top == 0 {
-		top = 2
-	}
-	c := chart{Title: title, Top: label(top), Middle: label(top / 2), End: seconds(end)}
-	for _, t := range r.Targets {
-		var points strings.Builder
-		var from float64
-		for _, interval := range t.Timeline {
-			y := plotHeight * (1 - value(interval)/top)
-			fmt.Fprintf(&points, "%.1f,%.1f %.1f,%.1f ", plotWidth*from/end, y, plotWidth*interval.End/end, y)
-			from = interval.End
-		}
-		c.Lines = append(c.Lines, points.String())
-	}
-	return c
-}
-
-// WriteHTML writes the report as one page that needs nothing else.
-func (r Report) WriteHTML(w io.Writer) error {
-	page, err := template.New("").Funcs(template.FuncMap{"colour": func(i int) int { return i % 6 }}).Parse(pageSource)
-	if err != nil {
-		return err
-	}
-	number := func(v float64) string { return humanize.FtoaWithDigits(v, 1) }
-	throughput := func(v float64) string { return humanize.IBytes(uint64(v)) + "/s" }
-	return page.Execute(w, struct {
-		Report
-		Charts []chart
-	}{r, []chart{
-		r.chart("Pulls a second", func(i Interval) float64 { return i.PullsPerSecond }, number),
-		r.chart("Throughput", func(i Interval) float64 { return i.BytesPerSecond }, throughput),
-		r.chart("p95 of a whole pull", func(i Interval) float64 { return i.P95 }, seconds),
-		r.chart("Failed pulls", func(i Interval) float64 { return float64(i.Failed) }, number),
-	}})
 }
