@@ -2,7 +2,6 @@ package main
 
 import (
 	"log/slog"
-	"os"
 	"os/signal"
 	"syscall"
 
@@ -26,9 +25,7 @@ func newServe() *cobra.Command {
 				return err
 			}
 			slog.SetDefault(s.Log()) // Package background logs there.
-			if os.Getenv("GOGC") == "" {
-				go paceCollector(cmd.Context())
-			}
+			server.LimitMemory(cmd.Context(), s.Log())
 			signal.Ignore(syscall.SIGHUP) // People send it for a reload, and would lose running pulls.
 			return s.Run(cmd.Context())
 		},

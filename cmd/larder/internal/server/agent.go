@@ -64,6 +64,7 @@ func RunAgent(ctx context.Context, s AgentSettings, logs io.Writer) error {
 	s.config.Hosts.Upstreams = upstreams.Names()
 	s.config.Log = s.newLogger(logs)
 	slog.SetDefault(s.config.Log) // Package background logs there.
+	LimitMemory(ctx, s.config.Log)
 	metrics, err := newMeters()
 	if err != nil {
 		return err
