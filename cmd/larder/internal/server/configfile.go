@@ -191,6 +191,14 @@ func addEntries[T validator](c *configFile, section string, list *yaml.Node, to 
 	return nil
 }
 
+// valueNames says in plain words what a field of each type takes.
+var valueNames = map[reflect.Type]string{
+	reflect.TypeFor[string]():   "one value",
+	reflect.TypeFor[[]string](): "a list",
+	reflect.TypeFor[int]():      "a whole number",
+	reflect.TypeFor[*bool]():    "true or false",
+}
+
 // loadFields fills a struct from a mapping, whose keys are the fields' yaml tags.
 func (c *configFile) loadFields(mapping *yaml.Node, into reflect.Value) error {
 	var known []string
@@ -203,7 +211,7 @@ func (c *configFile) loadFields(mapping *yaml.Node, into reflect.Value) error {
 			return c.loadURLs(value, urls)
 		}
 		if err := value.Load(field.Addr().Interface()); err != nil {
-			return c.errorAt(value, fmt.Errorf("%s takes a value of type %s", key, field.Type()))
+			return c.errorAt(value, fmt.Errorf("%s takes %s", key, valueNames[field.Type()]))
 		}
 		return nil
 	})
