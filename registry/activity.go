@@ -19,6 +19,7 @@ import (
 const (
 	maxFailures = 50
 	maxClients  = 10_000
+	maxAgent    = 60
 	lately      = time.Hour
 )
 
@@ -26,7 +27,7 @@ const (
 type Activity struct {
 	started              time.Time
 	hits, misses, served atomic.Int64
-	clients              *lru.Cache[string, Client]
+	clients              *lru.Cache[string, visit]
 
 	mu       sync.Mutex
 	failures []Failure
@@ -38,6 +39,17 @@ type Client struct {
 	Agent     string    `json:"agent"`
 	Reference string    `json:"reference"`
 	Time      time.Time `json:"time"`
+}
+
+// visit is a client's latest pull. It is put into words only when someone asks, since every hit would pay for that.
+type visit struct {
+	address, agent string
+	reference      oci.Reference
+	time           time.Time
+}
+
+func (v visit) client() Client {
+	return Client{Address: v.address, Agent: v.agent, Reference: v.reference.String(), Time: v.time}
 }
 
 // Failure is the latest of a run of requests that failed in the same way.
@@ -64,7 +76,7 @@ type Pulls struct {
 
 // NewActivity returns an empty Activity.
 func NewActivity() *Activity {
-	clients := bounded.NewLRU[string, Client](maxClients)
+	clients := bounded.NewLRU[string, visit](maxClients)
 	return &Activity{started: time.Now(), clients: clients}
 }
 
@@ -81,13 +93,11 @@ func (a *Activity) noteServed(p *pull) {
 	}
 	// Only a pull's first request, so that the others take no lock.
 	if p.route.kind == manifestRoute && (p.request.Method == http.MethodHead || p.route.ref.Tag != "") {
-		host := hostOf(p.request)
-		a.clients.Add(host, Client{
-			Address:   host,
-			Agent:     fmt.Sprintf("%.60s", p.request.UserAgent()),
-			Reference: p.subject(),
-			Time:      p.start,
-		})
+		v := visit{address: hostOf(p.request), agent: p.request.UserAgent(), reference: p.route.ref, time: p.start}
+		if len(v.agent) > maxAgent {
+			v.agent = fmt.Sprintf("%.*s", maxAgent, v.agent)
+		}
+		a.clients.Add(v.address, v)
 	}
 }
 
@@ -119,8 +129,13 @@ func (a *Activity) noteFailure(p *pull, result string, err error) {
 
 // Pulls reports from memory.
 func (a *Activity) Pulls() Pulls {
-	clients := slices.DeleteFunc(a.clients.Values(), func(c Client) bool { return time.Since(c.Time) > lately })
-	slices.Reverse(clients)
+	clients := []Client{}
+	for _, v := range slices.Backward(a.clients.Values()) {
+		if time.Since(v.time) <= lately {
+			clients = append(clients, v.client())
+		}
+	}
+
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return Pulls{
