@@ -1,8 +1,11 @@
 package registry
 
 import (
+	"context"
 	"errors"
+	"maps"
 	"sync"
+	"sync/atomic"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
@@ -11,14 +14,15 @@ import (
 	"github.com/larder/larder/registry/mirror"
 )
 
+// metrics counts requests itself, and the SDK reads the counts at each scrape. Its own counters would cost every hit more.
 type metrics struct {
-	requests, bytes metric.Int64Counter
-	waits           metric.Float64Histogram
+	waits metric.Float64Histogram
 
-	// Building an attribute set costs more than the rest of a hit.
 	mu     sync.RWMutex
-	labels map[series][]metric.AddOption
+	totals map[series]*totals
 }
+
+type totals struct{ requests, bytes atomic.Int64 }
 
 type series struct {
 	upstream, result string
@@ -29,11 +33,14 @@ func newMetrics(meter metric.Meter) (*metrics, error) {
 	if meter == nil {
 		meter = noop.Meter{}
 	}
-	m := &metrics{labels: map[series][]metric.AddOption{}}
+	m := &metrics{totals: map[series]*totals{}}
 	var errs [3]error
-	m.requests, errs[0] = meter.Int64Counter("larder_requests",
-		metric.WithDescription("Pull requests, by result: hit, miss, stale or a cause of failure."))
-	m.bytes, errs[1] = meter.Int64Counter("larder_served_bytes", metric.WithDescription("Body bytes sent to clients."))
+	_, errs[0] = meter.Int64ObservableCounter("larder_requests",
+		metric.WithDescription("Pull requests, by result: hit, miss, stale or a cause of failure."),
+		m.observe(func(t *totals) int64 { return t.requests.Load() }))
+	_, errs[1] = meter.Int64ObservableCounter("larder_served_bytes",
+		metric.WithDescription("Body bytes sent to clients."),
+		m.observe(func(t *totals) int64 { return t.bytes.Load() }))
 	m.waits, errs[2] = meter.Float64Histogram("larder_miss_wait_seconds",
 		metric.WithDescription("Time to the headers, for requests that were not hits."),
 		metric.WithExplicitBucketBoundaries(0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10))
@@ -41,29 +48,45 @@ func newMetrics(meter metric.Meter) (*metrics, error) {
 }
 
 func (m *metrics) record(p *pull, result string) {
-	labels := m.labelsOf(series{upstream: p.upstream, kind: p.route.kind, result: result})
-	m.requests.Add(p.ctx, 1, labels...)
-	if p.sent > 0 {
-		m.bytes.Add(p.ctx, p.sent, labels...)
-	}
+	t := m.totalsOf(series{upstream: p.upstream, kind: p.route.kind, result: result})
+	t.requests.Add(1)
+	t.bytes.Add(p.sent)
 	if p.outcome != mirror.Hit {
 		m.waits.Record(p.ctx, p.waited.Seconds(), metric.WithAttributes(attribute.String("upstream", p.upstream)))
 	}
 }
 
-func (m *metrics) labelsOf(s series) []metric.AddOption {
+func (m *metrics) totalsOf(s series) *totals {
 	m.mu.RLock()
-	labels := m.labels[s]
+	t := m.totals[s]
 	m.mu.RUnlock()
-	if labels == nil {
-		labels = []metric.AddOption{metric.WithAttributes(
-			attribute.String("upstream", s.upstream),
-			attribute.String("kind", string(s.kind)),
-			attribute.String("result", s.result),
-		)}
-		m.mu.Lock()
-		m.labels[s] = labels
-		m.mu.Unlock()
+	if t != nil {
+		return t
 	}
-	return labels
+
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.totals[s] == nil {
+		m.totals[s] = &totals{}
+	}
+	return m.totals[s]
+}
+
+// observe reports one count of each series, unless it is 0.
+func (m *metrics) observe(count func(*totals) int64) metric.Int64ObservableOption {
+	return metric.WithInt64Callback(func(_ context.Context, observer metric.Int64Observer) error {
+		m.mu.RLock()
+		all := maps.Clone(m.totals)
+		m.mu.RUnlock()
+		for s, t := range all {
+			if n := count(t); n > 0 {
+				observer.Observe(n, metric.WithAttributes(
+					attribute.String("upstream", s.upstream),
+					attribute.String("kind", string(s.kind)),
+					attribute.String("result", s.result),
+				))
+			}
+		}
+		return nil
+	})
 }
