@@ -65,7 +65,7 @@ func NewHandler(c Config) (http.Handler, error) {
 		gate:     g,
 		users:    c.Users,
 		mirror:   c.Mirror,
-		router:   router{defaultHost: oci.CanonicalHost(cmp.Or(c.DefaultUpstream, oci.DockerHub)), named: c.Mirror.Names},
+		router:   newRouter(oci.CanonicalHost(cmp.Or(c.DefaultUpstream, oci.DockerHub)), c.Mirror.Names),
 		log:      cmp.Or(c.Log, slog.New(slog.DiscardHandler)),
 		tracer:   c.Tracer,
 		metrics:  metrics,
@@ -134,7 +134,7 @@ func (h *handler) servePull(w http.ResponseWriter, r *http.Request) {
 }
 
 func (h *handler) serve(p *pull) (err error) {
-	p.route, err = h.router.parse(p.request)
+	p.route, err = h.router.find(p.request)
 	if err != nil {
 		return err
 	}

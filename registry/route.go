@@ -5,6 +5,9 @@ import (
 	"regexp"
 	"strings"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"github.com/larder/larder/internal/bounded"
 	"github.com/larder/larder/registry/oci"
 )
 
@@ -29,6 +32,32 @@ type route struct {
 type router struct {
 	defaultHost string
 	named       func(host string) bool
+	// recent spares most requests the patterns that names are checked with.
+	recent *lru.Cache[routeKey, route]
+}
+
+// routeKey is all of a request that decides its route.
+type routeKey struct{ host, path, query string }
+
+const (
+	maxRecentRoutes = 1024
+	maxRouteLength  = 1024
+)
+
+func newRouter(defaultHost string, named func(host string) bool) router {
+	return router{defaultHost: defaultHost, named: named, recent: bounded.NewLRU[routeKey, route](maxRecentRoutes)}
+}
+
+func (rt router) find(r *http.Request) (route, error) {
+	key := routeKey{host: r.Host, path: r.URL.Path, query: r.URL.RawQuery}
+	if known, ok := rt.recent.Get(key); ok {
+		return known, nil
+	}
+	parsed, err := rt.parse(r)
+	if err == nil && len(r.Host)+len(r.RequestURI) <= maxRouteLength {
+		rt.recent.Add(key, parsed)
+	}
+	return parsed, err
 }
 
 // parse reads the path from the right, since "blobs" and "manifests" may be part of a name.

@@ -2,6 +2,7 @@ package registry
 
 import (
 	"net/http"
+	"net/http/httptest"
 	"net/url"
 	"testing"
 
@@ -28,4 +29,20 @@ func FuzzRoute(f *testing.F) {
 		require.NoError(t, err)
 		require.Equal(t, at.ref.Repo, repo)
 	})
+}
+
+func TestRememberedRouteDependsOnHostPathAndQuery(t *testing.T) {
+	rt := newRouter("docker.io", func(string) bool { return false })
+	for range 2 {
+		for address, want := range map[string]string{
+			"http://mirror.test/v2/a/b/manifests/v1?ns=up.test": "up.test/a/b:v1",
+			"http://mirror.test/v2/a/b/manifests/v2?ns=up.test": "up.test/a/b:v2",
+			"http://mirror.test/v2/a/b/manifests/v1":            "docker.io/a/b:v1",
+			"http://up.test/v2/a/b/manifests/v1?ns=up.test":     "docker.io/a/b:v1",
+		} {
+			at, err := rt.find(httptest.NewRequestWithContext(t.Context(), http.MethodGet, address, nil))
+			require.NoError(t, err)
+			require.Equal(t, want, at.ref.String(), address)
+		}
+	}
 }
