@@ -28,35 +28,37 @@ type Progress struct {
 func (f *Fill) Follow() (*Follower, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.err != nil {
-		return nil, f.err
-	}
-	if f.entry != nil {
-		return nil, fs.ErrNotExist
+	if err := f.checkUnderWay(); err != nil {
+		return nil, err
 	}
 	file, err := os.Open(f.path)
 	if err != nil {
 		return nil, oci.Errorf(oci.Overloaded, "following a download: %w", err)
 	}
+	f.addFollower()
+	return &Follower{File: file, fill: f}, nil
+}
+
+// checkUnderWay gives the errors that Follow describes. The caller holds f.mu.
+func (f *Fill) checkUnderWay() error {
+	if f.err == nil && f.entry != nil {
+		return fs.ErrNotExist
+	}
+	return f.err
+}
+
+// addFollower counts a reader of the fill. The caller holds f.mu.
+func (f *Fill) addFollower() {
 	f.users++
 	f.followers.Add(1)
-	return &Follower{File: file, fill: f}, nil
+	f.store.following.Add(1)
 }
 
 // Followed reports whether anyone is reading the fill.
 func (f *Fill) Followed() bool { return f.followers.Load() > 0 }
 
-// AnyFollowed reports whether anyone is reading any fill.
-func (s *Store) AnyFollowed() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, f := range s.fills {
-		if f.Followed() {
-			return true
-		}
-	}
-	return false
-}
+// AnyFollowed reports whether anyone is reading any fill that is under way.
+func (s *Store) AnyFollowed() bool { return s.following.Load() > 0 }
 
 // Size is the content's length, or [UnknownSize].
 func (f *Fill) Size() int64 {
@@ -92,8 +94,23 @@ func (f *Fill) Await(ctx context.Context, off int64) (Progress, error) {
 func (r *Follower) Close() error {
 	err := r.File.Close()
 	if !errors.Is(err, os.ErrClosed) {
-		r.fill.followers.Add(-1)
-		r.fill.leave()
+		r.fill.removeFollower()
 	}
 	return err
+}
+
+func (f *Fill) removeFollower() {
+	f.mu.Lock()
+	f.followers.Add(-1)
+	if f.err == nil && f.entry == nil {
+		f.store.following.Add(-1)
+	}
+	f.mu.Unlock()
+	f.leave()
+}
+
+// announceEnd tells the followers that the fill has been committed or has failed. The caller holds f.mu.
+func (f *Fill) announceEnd() {
+	f.store.following.Add(-int64(f.followers.Load()))
+	f.announce()
 }

@@ -57,6 +57,8 @@ type Store struct {
 
 	// arrived is the part of usage.Reserved that fills have written, and that the volume no longer reports as free.
 	arrived atomic.Int64
+	// following counts the followers of the fills that are under way.
+	following atomic.Int64
 
 	mu              sync.Mutex
 	entries         map[oci.Digest]*entry
