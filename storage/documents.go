@@ -55,7 +55,7 @@ func (s *Store) reserveForRecords(n, files int64) (release func()) {
 	s.layout.Lock()
 	defer s.layout.Unlock()
 
-	if err := s.reserve(n, files); err != nil {
+	if err := s.reserve(n, files, expiringPinsToo); err != nil {
 		return func() {}
 	}
 	return func() { s.unreserve(n) }

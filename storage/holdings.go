@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/larder/larder/registry/oci"
@@ -56,8 +57,9 @@ type entry struct {
 	blobRecord
 	digest   oci.Digest
 	readers  int
-	uploaded bool          // the object store has it
-	place    *list.Element // in Store.unpinned; nil while pinned
+	shared   atomic.Pointer[os.File] // the descriptor of its views, while it has readers
+	uploaded bool                    // the object store has it
+	place    *list.Element           // in Store.unpinned; nil while pinned
 }
 
 func byLastUse(a, b *entry) int { return cmp.Compare(a.LastUse, b.LastUse) }
@@ -164,25 +166,36 @@ type File struct {
 // Read opens committed content, whoever holds it. If it is not stored, or its
 // file is missing or of the wrong size, the error is [fs.ErrNotExist].
 func (s *Store) Read(d oci.Digest) (*File, error) {
-	s.mu.Lock()
-	e := s.entries[d]
-	if e == nil || len(e.Holdings) == 0 {
-		s.mu.Unlock()
-		return nil, errNotStored
-	}
-	e.readers++
-	size := e.Size
-	s.mu.Unlock()
-
-	file, err := openSized(s.folder.blob(d), size)
+	e, err := s.enter(d)
 	if err != nil {
-		s.leave(e)
-		if errors.Is(err, fs.ErrNotExist) {
-			s.discard(e, err)
-		}
 		return nil, err
 	}
-	return &File{File: file, Size: size, store: s, entry: e}, nil
+	file, err := openSized(s.folder.blob(d), e.Size)
+	if err != nil {
+		s.leaveUnread(e, err)
+		return nil, err
+	}
+	return &File{File: file, Size: e.Size, store: s, entry: e}, nil
+}
+
+// enter counts a reader of d, which must then leave.
+func (s *Store) enter(d oci.Digest) (*entry, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	e := s.entries[d]
+	if e == nil || len(e.Holdings) == 0 {
+		return nil, errNotStored
+	}
+	s.addReaders(e, +1)
+	return e, nil
+}
+
+// leaveUnread is for a reader that could not open the file. If that is gone, so is the entry.
+func (s *Store) leaveUnread(e *entry, cause error) {
+	s.leave(e)
+	if errors.Is(cause, fs.ErrNotExist) {
+		s.discard(e, cause)
+	}
 }
 
 func openSized(path string, size int64) (*os.File, error) {
@@ -191,13 +204,20 @@ func openSized(path string, size int64) (*os.File, error) {
 		return nil, err
 	}
 	info, err := file.Stat()
-	if err == nil && info.Size() != size {
-		err = fmt.Errorf("its file has %d bytes of %d: %w", info.Size(), size, fs.ErrNotExist)
+	if err == nil {
+		err = checkSize(info, size)
 	}
 	if err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
 	return file, nil
+}
+
+func checkSize(info fs.FileInfo, size int64) error {
+	if info.Size() != size {
+		return fmt.Errorf("its file has %d bytes of %d: %w", info.Size(), size, fs.ErrNotExist)
+	}
+	return nil
 }
 
 // Close lets the content be evicted again.
@@ -213,9 +233,16 @@ func (f *File) Close() error {
 func (f *File) Discard(cause error) { f.store.discard(f.entry, cause) }
 
 func (s *Store) leave(e *entry) {
+	var unused *os.File
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	e.readers--
+	s.addReaders(e, -1)
+	if e.readers == 0 {
+		unused = e.shared.Swap(nil)
+	}
+	s.mu.Unlock()
+	if unused != nil {
+		_ = unused.Close() // Only read.
+	}
 }
 
 func (s *Store) discard(e *entry, cause error) {

@@ -52,7 +52,7 @@ func (s *Store) Holdings(d oci.Digest) []Holding {
 func (s *Store) Manifests() (refs []oci.Reference) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, e := range s.entries {
+	for _, e := range scan(s, s.entries) {
 		for _, h := range e.Holdings {
 			if h.Role() == AsManifest {
 				refs = append(refs, oci.Reference{Repo: h.Repo, Digest: e.digest})

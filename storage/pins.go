@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"cmp"
 	"reflect"
 	"slices"
 	"strings"
@@ -41,7 +42,20 @@ type pinTable struct {
 	byName   map[string]Pin
 	counts   map[oci.Digest]pinCount
 	byTag    map[TagName][]string
-	expiring []string // see expiryOrder; nil when it is out of date
+	expiring []expiry // soonest first
+}
+
+// expiry is a pin that expires.
+type expiry struct {
+	until time.Time
+	name  string
+}
+
+// expiryOf drops the monotonic reading, which only some pins have. Mixed readings have no order once the clock is set.
+func expiryOf(name string, pin Pin) expiry { return expiry{until: pin.Until.Round(0), name: name} }
+
+func (e expiry) compare(other expiry) int {
+	return cmp.Or(e.until.Compare(other.until), cmp.Compare(e.name, other.name))
 }
 
 func newPinTable() pinTable {
@@ -73,18 +87,18 @@ func (p Pin) overrules(other Pin) bool {
 	return !p.Since.Before(other.Since)
 }
 
-// expiryOrder lists the pins that expire, soonest first.
-func (t *pinTable) expiryOrder() []string {
-	if t.expiring == nil {
-		t.expiring = []string{}
-		for name, pin := range t.byName {
-			if pin.expires() {
-				t.expiring = append(t.expiring, name)
-			}
-		}
-		slices.SortFunc(t.expiring, func(a, b string) int { return t.byName[a].Until.Compare(t.byName[b].Until) })
+func (t *pinTable) addExpiry(e expiry) {
+	i, _ := slices.BinarySearchFunc(t.expiring, e, expiry.compare)
+	t.expiring = slices.Insert(t.expiring, i, e)
+}
+
+func (t *pinTable) removeExpiry(e expiry) {
+	i, _ := slices.BinarySearchFunc(t.expiring, e, expiry.compare)
+	if i == 0 {
+		t.expiring = t.expiring[1:] // The usual case, in which nothing has to move.
+	} else {
+		t.expiring = slices.Delete(t.expiring, i, i+1)
 	}
-	return t.expiring
 }
 
 // SetPin creates or replaces the pin of that name.
@@ -95,7 +109,7 @@ func (s *Store) SetPin(name string, pin Pin) {
 	if reflect.DeepEqual(s.pins.byName[name], pin) {
 		return
 	}
-	s.unpin(name)
+	s.releasePin(name) // The name stays in its table, or a scan could miss it.
 	s.addPin(name, pin)
 	s.unsaved.pins[name] = true
 	s.saveSoon()
@@ -112,7 +126,7 @@ func (s *Store) Pin(name string) Pin {
 func (s *Store) PinNames(prefix string) (names []string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for name := range s.pins.byName {
+	for name := range scan(s, s.pins.byName) {
 		if strings.HasPrefix(name, prefix) {
 			names = append(names, name)
 		}
@@ -187,18 +201,31 @@ func (s *Store) Unpin(name string) {
 func (s *Store) addPin(name string, pin Pin) {
 	s.pins.byName[name] = pin
 	s.countPin(pin, +1)
+	if pin.expires() {
+		s.pins.addExpiry(expiryOf(name, pin))
+	}
 	for _, tag := range pin.Tags {
 		s.pins.byTag[tag.TagName] = append(s.pins.byTag[tag.TagName], name)
 	}
 }
 
 func (s *Store) unpin(name string) {
-	pin, ok := s.pins.byName[name]
-	if !ok {
+	if _, ok := s.pins.byName[name]; !ok {
 		return
 	}
+	s.releasePin(name)
 	delete(s.pins.byName, name)
+	s.unsaved.pins[name] = true
+	s.saveSoon()
+}
+
+// releasePin undoes addPin, except for the entry in byName.
+func (s *Store) releasePin(name string) {
+	pin := s.pins.byName[name]
 	s.countPin(pin, -1)
+	if pin.expires() {
+		s.pins.removeExpiry(expiryOf(name, pin))
+	}
 	for _, tag := range pin.Tags {
 		others := slices.DeleteFunc(s.pins.byTag[tag.TagName], func(n string) bool { return n == name })
 		s.pins.byTag[tag.TagName] = others
@@ -206,14 +233,9 @@ func (s *Store) unpin(name string) {
 			delete(s.pins.byTag, tag.TagName)
 		}
 	}
-	s.unsaved.pins[name] = true
-	s.saveSoon()
 }
 
 func (s *Store) countPin(pin Pin, delta int) {
-	if pin.expires() {
-		s.pins.expiring = nil
-	}
 	for _, d := range pin.Digests {
 		e := s.entries[d]
 		if e != nil {
@@ -235,39 +257,36 @@ func (s *Store) countPin(pin Pin, delta int) {
 	}
 }
 
-// evictPins removes the pins that expire soonest, until what they alone kept
-// frees enough room. If they cannot free that much, it removes none.
-func (s *Store) evictPins(need room) (freed []*entry, enough bool) {
-	names := s.pins.expiryOrder()
+// evictPins removes the pins that expire soonest, until what they alone kept makes up
+// the room that is needed, and can be evicted. If they cannot free that much, it removes none.
+func (s *Store) evictPins(need room) (enough bool) {
 	released := map[oci.Digest]int{}
-	for i, name := range names {
-		for _, d := range s.pins.byName[name].Digests {
+	for i, next := range s.pins.expiring {
+		for _, d := range s.pins.byName[next.name].Digests {
 			released[d]++
 			e := s.entries[d]
 			lastPin := s.pins.counts[d] == pinCount{expiring: released[d]}
 			// What the object store has is among the unpinned content, and has been counted there.
-			evictable := e != nil && e.readers == 0 && !s.inObjectStore(e)
-			if lastPin && evictable && !need.freed() {
-				freed = append(freed, e)
-				need = need.without(e)
+			if lastPin && e != nil && e.readers == 0 && !s.inObjectStore(e) {
+				need = need.minus(e.room())
 			}
 		}
 		if need.freed() {
-			for _, name := range names[:i+1] {
-				s.unpin(name)
+			for range i + 1 {
+				s.unpin(s.pins.expiring[0].name)
 			}
-			s.pins.expiring = names[i+1:]
 			s.usage.Yields++
-			return freed, true
+			return true
 		}
 	}
-	return nil, false
+	return false
 }
 
 func (s *Store) dropExpiredPins(now time.Time) {
-	for name, pin := range s.pins.byName {
-		if pin.expires() && now.After(pin.Until) {
-			s.unpin(name)
+	for dropped := 1; len(s.pins.expiring) > 0 && now.After(s.pins.expiring[0].until); dropped++ {
+		s.unpin(s.pins.expiring[0].name)
+		if dropped%batchSize == 0 {
+			s.letHitsIn()
 		}
 	}
 }

@@ -182,6 +182,8 @@ func (m *machine) check(t *rapid.T) {
 			want.Stored += space
 			if slices.Contains(spared, d) {
 				want.Pinned += space
+			} else if m.store.entries[d].readers == 0 {
+				want.evictable = want.evictable.plus(room{bytes: space, files: 1})
 			}
 		}
 		if m.fills[d] != nil {
@@ -190,7 +192,7 @@ func (m *machine) check(t *rapid.T) {
 	}
 	m.held = held
 	got := m.store.Usage()
-	require.Equal(t, want, Usage{Stored: got.Stored, Pinned: got.Pinned, Reserved: got.Reserved})
+	require.Equal(t, want, Usage{Stored: got.Stored, Pinned: got.Pinned, Reserved: got.Reserved, evictable: got.evictable})
 
 	var onDisk int64
 	require.NoError(t, filepath.Walk(m.dir, func(_ string, info fs.FileInfo, err error) error {

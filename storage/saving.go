@@ -36,12 +36,7 @@ func newChanges() changes {
 	}
 }
 
-func (s *Store) saveSoon() {
-	select {
-	case s.wake <- struct{}{}:
-	default:
-	}
-}
+func (s *Store) saveSoon() { s.saveDue.Send() }
 
 // keepSaving saves changes and looks after the folder, until the store closes.
 func (s *Store) keepSaving() {
@@ -55,16 +50,14 @@ func (s *Store) keepSaving() {
 		select {
 		case <-s.closing:
 			return
-		case <-s.wake:
+		case <-s.saveDue:
 			time.Sleep(delay)
 		case <-upkeep.C:
 			s.checkWritableAgain()
 			s.checkSetAside()
 			s.refreshVolume()
 		case now := <-tick.C:
-			s.mu.Lock()
 			s.tidy(now)
-			s.mu.Unlock()
 			s.catchUpBackups()
 		}
 		delay = saveDelay
@@ -77,10 +70,11 @@ func (s *Store) keepSaving() {
 
 // tidy does the bookkeeping that is kept off the path of a hit.
 func (s *Store) tidy(now time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	s.dropExpiredPins(now)
 	s.dropDanglingTags()
-	maps.Copy(s.unsaved.blobs, s.unsaved.used)
-	clear(s.unsaved.used)
+	s.lastUsesDue = true
 }
 
 // Sync makes every change to holdings, tags and pins durable now. Without it
@@ -111,7 +105,10 @@ func (s *Store) save() error {
 	}
 	taken := s.unsaved
 	s.unsaved = newChanges()
-	s.unsaved.used = taken.used
+	if !s.lastUsesDue {
+		s.unsaved.used, taken.used = taken.used, nil
+	}
+	s.lastUsesDue = false
 	changed := s.snapshot(taken)
 	s.mu.Unlock()
 
@@ -133,7 +130,8 @@ func (s *Store) save() error {
 func (s *Store) saveAgain(c changes) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	maps.Copy(s.unsaved.blobs, c.blobs)
+	maps.Insert(s.unsaved.blobs, scan(s, c.blobs))
+	maps.Insert(s.unsaved.used, scan(s, c.used))
 	maps.Copy(s.unsaved.tags, c.tags)
 	maps.Copy(s.unsaved.pins, c.pins)
 	s.saveSoon()
@@ -154,17 +152,21 @@ func (s *Store) refuseChanges() error {
 // snapshot copies the records that c names, with nil for one that is gone. The caller holds s.mu.
 func (s *Store) snapshot(c changes) recordSet {
 	set := newRecordSet()
-	for d := range c.blobs {
-		set.blobs[string(d)] = nil
-		if e := s.entries[d]; e != nil {
-			set.blobs[string(d)] = e.cloneRecord()
-		}
-	}
+	// These come first, so that no pin is saved ahead of the holdings that it relies on.
 	for name := range c.tags {
 		set.tags[name.key()] = lookUp(s.tags, name)
 	}
 	for name := range c.pins {
 		set.pins[name] = lookUp(s.pins.byName, name)
+	}
+
+	for _, digests := range []map[oci.Digest]bool{c.blobs, c.used} {
+		for d := range scan(s, digests) {
+			set.blobs[string(d)] = nil
+			if e := s.entries[d]; e != nil {
+				set.blobs[string(d)] = e.cloneRecord()
+			}
+		}
 	}
 	return set
 }
@@ -180,19 +182,19 @@ func lookUp[K comparable, V any](m map[K]V, key K) *V {
 	return nil
 }
 
-// allRecords encodes every holding, tag and pin.
+// allRecords encodes every holding, tag and pin. One that changes meanwhile is also in the next save.
 func (s *Store) allRecords() ([]record, error) {
 	set := newRecordSet()
 	s.mu.Lock()
-	for d, e := range s.entries {
+	for d, e := range scan(s, s.entries) {
 		if len(e.Holdings) > 0 {
 			set.blobs[string(d)] = e.cloneRecord()
 		}
 	}
-	for name, d := range s.tags {
+	for name, d := range scan(s, s.tags) {
 		set.tags[name.key()] = &d
 	}
-	for name, pin := range s.pins.byName {
+	for name, pin := range scan(s, s.pins.byName) {
 		set.pins[name] = &pin
 	}
 	s.mu.Unlock()

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"maps"
 	"slices"
 	"time"
 
@@ -141,8 +140,11 @@ func (s *Store) saveScrubPlace(place scrubPlace) {
 }
 
 func (s *Store) digests() []oci.Digest {
+	digests := make([]oci.Digest, 0, s.Usage().Blobs)
 	s.mu.Lock()
-	digests := slices.Collect(maps.Keys(s.entries))
+	for d := range scan(s, s.entries) {
+		digests = append(digests, d)
+	}
 	s.mu.Unlock()
 	slices.Sort(digests)
 	return digests

@@ -1,10 +1,6 @@
 package storage
 
-import (
-	"errors"
-	"io/fs"
-	"os"
-)
+import "github.com/larder/larder/registry/oci"
 
 const (
 	blockSize = 4 << 10
@@ -44,6 +40,7 @@ type Usage struct {
 	volume      volume
 	files       int64 // blobs and downloads
 	pinnedFiles int64 // the blobs that Pinned counts
+	evictable   room  // what no pin keeps and nobody reads
 }
 
 // free is the room for new content once everything that can be evicted has been.
@@ -69,6 +66,14 @@ func (u Usage) Unused() int64 {
 	return u.unusedBytes()
 }
 
+// FreeKeepingPins is the room that can be had without evicting any pin, not even one that expires.
+func (u Usage) FreeKeepingPins() int64 {
+	if u.ReadOnly {
+		return 0
+	}
+	return max(0, u.unusedBytes()+u.evictable.bytes)
+}
+
 func (u Usage) unusedBytes() int64 { return u.capacity() - allowance - u.Used() }
 
 // overLimit is positive when the size limit is exceeded, whatever the volume has.
@@ -79,6 +84,25 @@ func (s *Store) Usage() Usage {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.currentUsage()
+}
+
+// FitsKeepingPins reports whether the store could have all the given content at once, and keep every pin.
+func (s *Store) FitsKeepingPins(sizes map[oci.Digest]int64) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	free := s.currentUsage().FreeKeepingPins()
+	for d, size := range sizes {
+		e := s.entries[d]
+		hasItsRoom := e != nil && !e.evictable() || s.fills[d] != nil
+		if hasItsRoom {
+			continue
+		}
+		if size > free {
+			return false
+		}
+		free -= Footprint(size)
+	}
+	return true
 }
 
 func (s *Store) currentUsage() Usage {
@@ -116,6 +140,9 @@ func (s *Store) enlist(e *entry) {
 	case count.expiring == 0:
 		e.place = s.unpinned.PushFront(e)
 	}
+	if e.evictable() {
+		s.usage.evictable = s.usage.evictable.plus(e.room())
+	}
 }
 
 func (s *Store) delist(e *entry) {
@@ -123,111 +150,22 @@ func (s *Store) delist(e *entry) {
 		s.usage.Pinned -= Footprint(e.Size)
 		s.usage.pinnedFiles--
 	}
+	if e.evictable() {
+		s.usage.evictable = s.usage.evictable.minus(e.room())
+	}
 	if e.place != nil {
 		s.unpinned.Remove(e.place)
 		e.place = nil
 	}
 }
 
-// room is an amount of space that eviction still has to free.
-type room struct{ bytes, files int64 }
-
-func (r room) freed() bool { return r.bytes <= 0 && r.files <= 0 }
-
-func (r room) without(e *entry) room {
-	return room{bytes: r.bytes - Footprint(e.Size), files: r.files - 1}
-}
-
-// reserve claims n bytes and makes sure of inodes for so many new files, evicting what it must.
-// It evicts nothing in vain. The caller holds s.layout.
-func (s *Store) reserve(n, files int64) error {
-	s.measureVolume()
-
-	s.mu.Lock()
-	usage := s.currentUsage()
-	need := room{bytes: n - usage.unusedBytes()}
-	if files > 0 {
-		need.files = files - usage.unusedFiles()
+// addReaders counts readers that come to e, or leave it.
+func (s *Store) addReaders(e *entry, delta int) {
+	if e.evictable() {
+		s.usage.evictable = s.usage.evictable.minus(e.room())
 	}
-
-	var victims []*entry
-	fits := !usage.ReadOnly && n <= usage.free()
-	if fits {
-		victims, fits = s.chooseVictims(need)
+	e.readers += delta
+	if e.evictable() {
+		s.usage.evictable = s.usage.evictable.plus(e.room())
 	}
-	if !fits {
-		s.mu.Unlock()
-		return usage.noRoom(n)
-	}
-	s.usage.Reserved += n
-	s.evictAndUnlock(victims)
-	return nil
-}
-
-func (s *Store) unreserve(n int64) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.usage.Reserved -= n
-}
-
-// chooseVictims picks the least recently used content that frees enough room,
-// evicting expiring pins if it has to, and reports whether that was enough.
-func (s *Store) chooseVictims(need room) ([]*entry, bool) {
-	var victims []*entry
-	for place := s.unpinned.Back(); place != nil && !need.freed(); place = place.Prev() {
-		if e := place.Value.(*entry); e.readers == 0 {
-			victims = append(victims, e)
-			need = need.without(e)
-		}
-	}
-	if need.freed() {
-		return victims, true
-	}
-	freed, enough := s.evictPins(need)
-	return append(victims, freed...), enough
-}
-
-// evictAndUnlock is entered with s.mu held, and deletes the files without it.
-func (s *Store) evictAndUnlock(victims []*entry) {
-	for _, e := range victims {
-		s.remove(e)
-		s.usage.Evictions++
-		s.usage.EvictedBytes += e.Size
-	}
-	s.mu.Unlock()
-	for _, e := range victims {
-		s.unlink(e)
-	}
-}
-
-func (s *Store) unlink(e *entry) {
-	if err := os.Remove(s.folder.blob(e.digest)); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		s.noteDiskFault(err)
-	}
-}
-
-// enforceLimit evicts after the records have grown or the limit has shrunk.
-func (s *Store) enforceLimit() {
-	if over := s.Usage().overLimit(); over > 0 {
-		s.evict(room{bytes: over}, true)
-	}
-}
-
-// evict evicts until the room is freed, and reports whether it evicted anything.
-// If less than that can go, it goes only if partly is set.
-func (s *Store) evict(need room, partly bool) bool {
-	s.layout.Lock()
-	defer s.layout.Unlock()
-
-	s.mu.Lock()
-	if s.usage.ReadOnly {
-		s.mu.Unlock()
-		return false
-	}
-	victims, enough := s.chooseVictims(need)
-	if !enough && !partly {
-		victims = nil
-	}
-	s.evictAndUnlock(victims)
-	return len(victims) > 0
 }

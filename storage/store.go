@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -19,6 +20,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/larder/larder/internal/background"
+	"github.com/larder/larder/internal/wake"
 	"github.com/larder/larder/registry/oci"
 )
 
@@ -60,6 +62,7 @@ type Store struct {
 	// following counts the followers of the fills that are under way.
 	following atomic.Int64
 
+	// mu is the one lock that hits take, so scans and evictions let go of it between batches.
 	mu              sync.Mutex
 	entries         map[oci.Digest]*entry
 	unpinned        list.List // of *entry, most recently used first
@@ -68,9 +71,10 @@ type Store struct {
 	pins            pinTable
 	usage           Usage
 	unsaved         changes
+	lastUsesDue     bool // the next save includes unsaved.used
 	objectStoreDown bool
 
-	wake    chan struct{}
+	saveDue wake.Signal
 	closing chan struct{}
 	saver   background.Group
 }
@@ -112,7 +116,7 @@ func open(dir string, maxSize int64, log *slog.Logger, options Options, d disk) 
 		tags:     map[TagName]oci.Digest{},
 		pins:     newPinTable(),
 		unsaved:  newChanges(),
-		wake:     make(chan struct{}, 1),
+		saveDue:  wake.New(),
 		closing:  make(chan struct{}),
 	}
 	var err error
@@ -179,8 +183,12 @@ func (s *Store) index(records recordSet, sizes map[oci.Digest]int64) {
 	for key, d := range records.tags {
 		s.tags[tagNameOf(key)] = *d
 	}
-	for name, pin := range records.pins {
-		s.addPin(name, *pin)
+	// In this order each pin that expires is added at the end of its list.
+	byExpiry := func(a, b string) int {
+		return expiryOf(a, *records.pins[a]).compare(expiryOf(b, *records.pins[b]))
+	}
+	for _, name := range slices.SortedFunc(maps.Keys(records.pins), byExpiry) {
+		s.addPin(name, *records.pins[name])
 	}
 
 	found := make([]*entry, 0, len(sizes))
@@ -207,9 +215,7 @@ func (s *Store) index(records recordSet, sizes map[oci.Digest]int64) {
 func (s *Store) Close() error {
 	close(s.closing)
 	s.saver.Wait()
-	s.mu.Lock()
 	s.tidy(time.Now())
-	s.mu.Unlock()
 	s.saving.Lock()
 	s.journal.retryAt = time.Time{} // This is its last chance to catch up.
 	s.saving.Unlock()

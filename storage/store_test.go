@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"runtime"
 	"testing"
 	"time"
 
@@ -168,37 +169,37 @@ func TestExpiringPinsAreEvictedLastAndNeverInVain(t *testing.T) {
 	put(t, s, 7, 2*size)
 	require.Equal(t, []bool{true, true, false, false}, held())
 
-	s.mu.Lock()
 	s.tidy(time.Now().Add(3 * time.Hour))
-	require.Len(t, s.pins.byName, 1)
-	s.mu.Unlock()
+	require.Equal(t, []string{"permanent"}, s.PinNames(""))
 	require.NoError(t, s.Close())
 }
 
 func BenchmarkOpen(b *testing.B) {
-	for _, blobs := range []int{10_000, 100_000} {
+	for _, blobs := range []int{20_000, 200_000} {
 		b.Run(fmt.Sprint(blobs, "-blobs"), func(b *testing.B) {
 			dir := b.TempDir()
 			s := mustOpen(b, dir, 1<<40)
-			for id := range blobs { // Put would spend minutes in fsync.
-				d, body := content(id, 16)
-				require.NoError(b, os.WriteFile(s.folder.blob(d), body, 0o600))
-				s.mu.Lock()
-				e := &entry{digest: d, blobRecord: blobRecord{Size: 16}}
-				s.insert(e)
-				s.hold(e, byApp)
-				s.mu.Unlock()
-			}
+			putMany(b, s, blobs)
 			require.NoError(b, s.Close())
+			s = nil
+			before := liveHeap()
 			for b.Loop() {
 				s = mustOpen(b, dir, 1<<40)
 				b.StopTimer()
+				b.ReportMetric((liveHeap()-before)/float64(blobs), "heap-B/blob")
 				require.Equal(b, blobs, s.Usage().Blobs)
 				require.NoError(b, s.Close())
 				b.StartTimer()
 			}
 		})
 	}
+}
+
+func liveHeap() float64 {
+	runtime.GC()
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	return float64(stats.HeapAlloc)
 }
 
 func TestEvictingAReplacedEntrySparesTheNewFile(t *testing.T) {
@@ -210,7 +211,7 @@ func TestEvictingAReplacedEntrySparesTheNewFile(t *testing.T) {
 	_, err = f.WriteAt(body, 0)
 	require.NoError(t, err)
 	require.NoError(t, f.rename(s.folder.blob(d)))
-	s.evict(room{bytes: minSize}, true)
+	s.evict(room{bytes: minSize}, expiringPinsToo, true)
 	require.NoError(t, f.Commit())
 	require.True(t, stored(s, d))
 	require.NoError(t, s.Close())

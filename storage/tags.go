@@ -31,9 +31,11 @@ func (s *Store) Tag(name TagName) Tag {
 func (s *Store) Tags() map[TagName]oci.Digest {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	tags := maps.Clone(s.tags)
-	for name := range s.pins.byTag {
-		tags[name] = s.pins.completeDigest(name)
+	tags := maps.Collect(scan(s, s.tags))
+	for _, pin := range scan(s, s.pins.byName) {
+		for _, tag := range pin.Tags {
+			tags[tag.TagName] = s.pins.completeDigest(tag.TagName)
+		}
 	}
 	return tags
 }
@@ -59,7 +61,7 @@ func (s *Store) setTag(name TagName, d oci.Digest) {
 
 // dropDanglingTags keeps the records from outgrowing the content.
 func (s *Store) dropDanglingTags() {
-	for name, d := range s.tags {
+	for name, d := range scan(s, s.tags) {
 		if s.entries[d] == nil {
 			s.setTag(name, "")
 		}

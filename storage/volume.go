@@ -175,7 +175,7 @@ func (s *Store) evictForWrite(n int64) bool {
 	if s.Usage().unusedFiles() <= -spareInodes {
 		need = room{files: spareInodes}
 	}
-	return s.evict(need, true)
+	return s.evict(need, expiringPinsToo, true)
 }
 
 // diskFault counts a failed write, and returns the error for its caller.
