@@ -27,12 +27,12 @@ func serveBlob(p *pull, repo mirror.Repo) error {
 	defer blob.Close()
 
 	p.outcome = blob.Outcome
-	if file := blob.File(); file != nil {
+	if content := blob.Content(); content != nil {
 		if _, _, err := wantedSpan(p, wantedRange(p), blob.Size); err != nil {
 			return err
 		}
 		if !describeBlob(p) {
-			http.ServeContent(p, p.request, "", time.Time{}, file)
+			http.ServeContent(p, p.request, "", time.Time{}, content)
 		}
 		return nil
 	}

@@ -13,6 +13,7 @@ import (
 	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/larder/larder/internal/sendfile"
 	"github.com/larder/larder/registry/mirror"
 	"github.com/larder/larder/registry/oci"
 )
@@ -52,20 +53,31 @@ func WithSocket(ctx context.Context, c net.Conn) context.Context {
 	return context.WithValue(ctx, socketKey{}, c)
 }
 
-// ReadFrom hands the source on untouched, which keeps sendfile.
-func (p *pull) ReadFrom(source io.Reader) (int64, error) {
+// ReadFrom sends a range of a file by sendfile, unless it is to be encrypted.
+func (p *pull) ReadFrom(source io.Reader) (n int64, err error) {
 	p.Flush() // Or net/http would copy the first bytes by hand, to guess their type.
-	var to io.Writer = p.ResponseWriter
+	to, canRead := p.ResponseWriter.(io.ReaderFrom)
 	// net/http holds an unused 32 KiB buffer through each sendfile. If the connection
 	// ends with a body of known length, net/http need not see the bytes.
-	socket, isTCP := p.request.Context().Value(socketKey{}).(*net.TCPConn)
+	socket, isTCP := p.socket().(*net.TCPConn)
 	closing := p.Header().Get("Connection") == "close"
 	if isTCP && closing && p.Header()["Content-Length"] != nil {
 		to = socket
 	}
-	n, err := io.Copy(to, source)
+
+	if canRead && p.request.TLS == nil {
+		n, err = to.ReadFrom(sendfile.Wrap(source))
+	} else {
+		n, err = io.Copy(p.ResponseWriter, source)
+	}
 	p.sent += n
 	return n, err
+}
+
+// socket is the request's connection, or nil without [WithSocket].
+func (p *pull) socket() net.Conn {
+	socket, _ := p.request.Context().Value(socketKey{}).(net.Conn)
+	return socket
 }
 
 // Flush leaves a failure to the next write, or to the request's context.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"syscall"
 
 	"github.com/larder/larder/internal/retry"
 	"github.com/larder/larder/registry/internal/flight"
@@ -27,8 +28,13 @@ type found struct {
 // Blob opens a blob, starting or joining its download on a miss.
 func (r Repo) Blob(ctx context.Context, d oci.Digest) (*Blob, error) {
 	blob := &Blob{repo: r, digest: d, Outcome: Hit}
-	if r.holdsBlob(d) && blob.openStored() {
-		return blob, nil
+	if r.holdsBlob(d) {
+		switch err := blob.openStored(); {
+		case err == nil:
+			return blob, nil
+		case errors.Is(err, syscall.EMFILE), errors.Is(err, syscall.ENFILE):
+			return nil, oci.Errorf(oci.Overloaded, "reading a cached blob: %w", err)
+		}
 	}
 	blob.Outcome = Miss
 	blob.answerBy = r.deadline()
@@ -42,7 +48,7 @@ func (r Repo) Blob(ctx context.Context, d oci.Digest) (*Blob, error) {
 	blob.Size = at.size
 	blob.guest = at.guest
 	if at.fill != nil {
-		blob.follower, err = at.fill.Follow()
+		blob.follower, err = at.fill.View()
 		if err == nil {
 			blob.fill = at.fill
 			return blob, nil
@@ -53,7 +59,7 @@ func (r Repo) Blob(ctx context.Context, d oci.Digest) (*Blob, error) {
 	}
 	// Stored by now, or else it will be streamed through.
 	if r.holdsBlob(d) {
-		blob.openStored()
+		_ = blob.openStored()
 	}
 	return blob, nil
 }

@@ -22,10 +22,11 @@ type Blob struct {
 	digest   oci.Digest
 	answerBy time.Time
 
-	stored       *storage.File
+	stored       *storage.View
+	file         *storage.File // opened by File
 	fill         *storage.Fill
-	follower     *storage.Follower
-	guest        bool // as in found
+	follower     *storage.View // of fill
+	guest        bool          // as in found
 	stream       io.ReadCloser
 	copies       []*Copy // that stream has read from
 	rangeIgnored bool
@@ -45,21 +46,32 @@ type Sink interface {
 	Flush()
 }
 
-func (b *Blob) openStored() bool {
-	file, err := b.repo.mirror.store.Read(b.digest)
+func (b *Blob) openStored() error {
+	view, err := b.repo.mirror.store.View(b.digest)
 	if err == nil {
-		b.stored = file
-		b.Size = file.Size
+		b.stored = view
+		b.Size = view.Size
 	}
-	return err == nil
+	return err
 }
 
-// File returns the blob's file if it is stored complete, and otherwise nil.
-func (b *Blob) File() *os.File {
+// Content returns the blob's bytes if it is stored complete, and otherwise nil.
+func (b *Blob) Content() *io.SectionReader {
 	if b.stored == nil {
 		return nil
 	}
-	return b.stored.File
+	return b.stored.Section(0, b.Size)
+}
+
+// File is like Content, but takes an open file of its own.
+func (b *Blob) File() *os.File {
+	if b.stored != nil && b.file == nil {
+		b.file, _ = b.repo.mirror.store.Read(b.digest) // If that fails, Prepare streams the blob through.
+	}
+	if b.file == nil {
+		return nil
+	}
+	return b.file.File
 }
 
 // AwaitSize learns an unknown size, if the blob arrives while there is still time to answer.
@@ -89,7 +101,7 @@ func (b *Blob) AwaitSize(ctx context.Context) error {
 	return errors.Join(err, stream.Close())
 }
 
-// Prepare does whatever can fail before the headers of a blob that has no File,
+// Prepare does whatever can fail before the headers of a blob that has no Content,
 // and returns the function that sends the body.
 func (b *Blob) Prepare(ctx context.Context, span Span) (func(Sink) error, error) {
 	if span.Start == 0 && span.End == b.Size {
@@ -124,9 +136,6 @@ func (b *Blob) reached(ctx context.Context, end int64) bool {
 
 // follow sends from the growing file, by sendfile where w allows.
 func (b *Blob) follow(ctx context.Context, w Sink, span Span) error {
-	if _, err := b.follower.Seek(span.Start, io.SeekStart); err != nil {
-		return err
-	}
 	for pos := span.Start; pos != span.End; {
 		w.Flush()
 		progress, err := b.awaitBytes(ctx, pos)
@@ -140,7 +149,7 @@ func (b *Blob) follow(ctx context.Context, w Sink, span Span) error {
 		if span.End != ToEnd {
 			end = min(end, span.End)
 		}
-		if _, err := io.CopyN(w, b.follower.File, end-pos); err != nil || progress.Committed {
+		if _, err := io.CopyN(w, b.follower.Section(pos, end), end-pos); err != nil || progress.Committed {
 			return err
 		}
 		pos = end
@@ -173,10 +182,13 @@ func (b *Blob) canTakeOver(err error) bool {
 // Close releases what the blob holds. A download goes on.
 func (b *Blob) Close() {
 	if b.stored != nil {
-		_ = b.stored.Close()
+		b.stored.Close()
+	}
+	if b.file != nil {
+		_ = b.file.Close()
 	}
 	if b.follower != nil {
-		_ = b.follower.Close()
+		b.follower.Close()
 	}
 	b.disconnect()
 }

@@ -100,11 +100,7 @@ func (b *Blob) takeOver(ctx context.Context, w Sink, rest Span, onDisk int64) er
 	if err := b.connect(ctx, Span{Start: onDisk, End: ToEnd}, time.Time{}); err != nil {
 		return err
 	}
-	var whole io.Reader = b.stream
-	if onDisk > 0 {
-		whole = io.MultiReader(io.NewSectionReader(b.follower, 0, onDisk), b.stream)
-	}
-	return b.sendVerified(ctx, w, whole, rest.Start)
+	return b.sendVerified(ctx, w, io.MultiReader(b.follower.Section(0, onDisk), b.stream), rest.Start)
 }
 
 // sendVerified hashes the whole blob and sends it from start on, always keeping

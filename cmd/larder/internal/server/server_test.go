@@ -12,7 +12,6 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"testing"
 
 	"github.com/spf13/pflag"
@@ -21,6 +20,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/larder/larder/internal/rig"
+	"github.com/larder/larder/internal/sendfile"
 	"github.com/larder/larder/registry/registrytest"
 )
 
@@ -89,7 +89,7 @@ func (s *stack) run(t testing.TB) *stack {
 // metric adds up the series of a metric that have all the given labels.
 func (s *stack) metric(name string, labels ...string) float64 { return s.asker.Metric(name, labels...) }
 
-// sendfileSpy counts the bytes that reach a connection in the form that net sends by sendfile.
+// sendfileSpy counts the bytes that reach a connection in the form that goes by sendfile.
 type sendfileSpy struct {
 	net.Listener
 	sent atomic.Int64
@@ -109,10 +109,8 @@ func (s *sendfileSpy) Accept() (net.Conn, error) {
 }
 
 func (c spiedConn) ReadFrom(source io.Reader) (int64, error) {
-	if limited, ok := source.(*io.LimitedReader); ok {
-		if _, isFile := limited.R.(syscall.Conn); isFile {
-			c.spy.sent.Add(limited.N)
-		}
+	if r, ok := source.(sendfile.Range); ok {
+		c.spy.sent.Add(r.Size())
 	}
 	return c.TCPConn.ReadFrom(source)
 }
