@@ -49,6 +49,33 @@ func TestRefusedExtraConnectionOnlyLowersTheirNumberForGood(t *testing.T) {
 	}
 }
 
+func TestFirstDownloadKeepsTheConnectionsThatAreAllowed(t *testing.T) {
+	for _, allowed := range []int{2, 4, 8} {
+		t.Run(fmt.Sprint(allowed), func(t *testing.T) {
+			options := upConfig{ConnBandwidth: mib, Quirks: quirks{MaxBlobRequests: allowed}}
+			rig.InVirtualTime(t, rig.Options{Upstream: options}, func(t *testing.T, r *rig.Rig) {
+				oneConnection := 32 * time.Second
+				require.Less(t, timeToPull(r, r.Up.AddBlob("app", 32*mib)), oneConnection/time.Duration(allowed)*3/2)
+			})
+		})
+	}
+}
+
+// A registry may go on counting a connection for a moment after it has been closed.
+func TestStrayRefusalCostsNoConnectionThatHasBeenServed(t *testing.T) {
+	options := upConfig{ConnBandwidth: mib, Quirks: quirks{MaxBlobRequests: 2}}
+	const firstAfterBoth = 3
+	for request := firstAfterBoth; request <= 8; request++ {
+		t.Run(fmt.Sprint(request), func(t *testing.T) {
+			rig.InVirtualTime(t, rig.Options{Upstream: options}, func(t *testing.T, r *rig.Rig) {
+				r.Up.Inject(fault{Status: http.StatusTooManyRequests, Every: request, Times: 1})
+				require.Less(t, timeToPull(r, r.Up.AddBlob("app", 16*mib)), 10*time.Second, "one connection takes 16 s")
+				require.Equal(t, 1, r.Up.FaultsStruck())
+			})
+		})
+	}
+}
+
 func TestOneRepositorysBadSecondDoesNotSlowOthers(t *testing.T) {
 	for _, status := range []int{429, 500} {
 		t.Run(fmt.Sprint(status), func(t *testing.T) {

@@ -61,12 +61,13 @@ func TestDownloadEndsWithNoClientLeft(t *testing.T) {
 }
 
 func TestSlowReaderHoldsNobodyUp(t *testing.T) {
-	r := start(t, rig.Options{})
-	blob := r.Up.AddBlob("app", 32*mib)
-	slow := pauseInside(r, blob)
-	r.PullBlob("app", blob)
-	r.Want(slow.Finish(), blob.Digest)
-	require.Equal(t, blob.Size, r.Up.BytesSent(match{}))
+	rig.InVirtualTime(t, rig.Options{}, func(t *testing.T, r *rig.Rig) {
+		blob := r.Up.AddBlob("app", 32*mib)
+		slow := open(r, blob).Take(1)
+		require.Zero(t, timeToPull(r, blob))
+		r.Want(slow.Finish(), blob.Digest)
+		require.Equal(t, blob.Size, r.Up.BytesSent(match{}))
+	})
 }
 
 func TestCorruptLayerNeverArrivesWholeAndIsNotKept(t *testing.T) {

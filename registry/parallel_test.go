@@ -16,23 +16,12 @@ import (
 )
 
 // largeLayer is a layer that will be split, and whose manifest the mirror has seen.
-func largeLayer(r *rig.Rig) registrytest.Blob {
-	image := r.Up.AddImage("app", "v1", 24*mib)
-	r.Want(r.Get(v1), image.Digest)
-	r.Up.ResetCounts()
-	return image.Layers[0]
-}
+func largeLayer(r *rig.Rig) registrytest.Blob { return namedLayer(r, 24*mib) }
 
 func TestLargeBlobComesAsBoundedRangesOverSeveralConnections(t *testing.T) {
-	rig.InVirtualTime(t, rig.Options{}, func(t *testing.T, r *rig.Rig) {
+	rig.InVirtualTime(t, rig.Options{Upstream: upConfig{ConnBandwidth: 8 * mib}}, func(t *testing.T, r *rig.Rig) {
 		layer := largeLayer(r)
-		release := r.Up.Inject(fault{StallAt: kib})
-		reply := open(r, layer).Take(kib)
-		rig.Eventually(t, "the rest arrives behind the stalled front", func() bool {
-			return r.Up.BytesSent(match{}) > 23*mib
-		})
-		release()
-		r.Want(reply.Finish(), layer.Digest)
+		require.Less(t, timeToPull(r, layer), time.Second, "one connection takes three")
 		require.Equal(t, layer.Size, r.Up.BytesSent(match{}))
 		for _, request := range r.Up.Requests(match{}) {
 			require.Regexp(t, regexp.MustCompile(`^bytes=\d+-\d+$`), request.Header.Get("Range"))
@@ -40,11 +29,13 @@ func TestLargeBlobComesAsBoundedRangesOverSeveralConnections(t *testing.T) {
 	})
 }
 
+// In real time, a busy machine would pass for a slow link, on which more requests are right.
 func TestSmallBlobsStayOneRequest(t *testing.T) {
-	r := start(t, rig.Options{})
-	r.Pull("app", "v1", r.Up.AddImage("app", "v1", 4*mib))
-	r.PullBlob("app", r.Up.AddBlob("app", 8*mib))
-	require.Equal(t, 3, r.Up.Count(match{Path: "/blobs/"}))
+	rig.InVirtualTime(t, rig.Options{Upstream: upConfig{Bandwidth: 200 * mib}}, func(t *testing.T, r *rig.Rig) {
+		r.Pull("app", "v1", r.Up.AddImage("app", "v1", 4*mib))
+		r.PullBlob("app", r.Up.AddBlob("app", 8*mib))
+		require.Equal(t, 3, r.Up.Count(match{Path: "/blobs/"}))
+	})
 }
 
 func TestFaultsInTheMiddleOfAParallelDownload(t *testing.T) {
@@ -67,7 +58,7 @@ func TestFaultsInTheMiddleOfAParallelDownload(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			options := rig.Options{
-				Upstream:  upConfig{Quirks: c.quirks},
+				Upstream:  upConfig{ConnBandwidth: 8 * mib, Quirks: c.quirks},
 				Configure: func(c *upstream.Config) { c.StallTimeout = 5 * time.Second },
 			}
 			rig.InVirtualTime(t, options, func(t *testing.T, r *rig.Rig) {
@@ -85,7 +76,10 @@ func TestFaultsInTheMiddleOfAParallelDownload(t *testing.T) {
 func TestBadRangeFailsTheWholeDownloadAndKeepsNothing(t *testing.T) {
 	for name, f := range map[string]fault{"corrupt": {CorruptAt: 13 * mib}, "always cut": {CutAt: 13*mib + 1}} {
 		t.Run(name, func(t *testing.T) {
-			options := rig.Options{Configure: func(c *upstream.Config) { c.StallTimeout = 3 * time.Second }}
+			options := rig.Options{
+				Upstream:  upConfig{ConnBandwidth: 8 * mib},
+				Configure: func(c *upstream.Config) { c.StallTimeout = 3 * time.Second },
+			}
 			rig.InVirtualTime(t, options, func(t *testing.T, r *rig.Rig) {
 				layer := largeLayer(r)
 				heal := r.Up.Inject(f)
@@ -114,8 +108,8 @@ func TestRefusedFurtherConnectionsDoNotFailTheDownload(t *testing.T) {
 }
 
 func TestSignedURLIsReusedUntilItExpires(t *testing.T) {
-	options := rig.Options{Upstream: upConfig{Auth: registrytest.Bearer, Quirks: quirks{RedirectBlobs: true}}}
-	rig.InVirtualTime(t, options, func(t *testing.T, r *rig.Rig) {
+	link := upConfig{ConnBandwidth: 8 * mib, Auth: registrytest.Bearer, Quirks: quirks{RedirectBlobs: true}}
+	rig.InVirtualTime(t, rig.Options{Upstream: link}, func(t *testing.T, r *rig.Rig) {
 		r.PullBlob("app", largeLayer(r))
 		require.Equal(t, 1, r.Up.Count(match{Path: "/blobs/"}))
 		require.Greater(t, r.Up.Count(match{Path: "/cdn/"}), 8)

@@ -165,11 +165,13 @@ func TestUpstreamThatMishandlesRangeGetsAPlainGet(t *testing.T) {
 }
 
 func TestRefusalOfRangeIsRemembered(t *testing.T) {
-	r := start(t, rig.Options{Upstream: upConfig{Quirks: quirks{RangeStatus: 400}}})
-	r.PullBlob("app", r.Up.AddBlob("app", kib))
-	r.Up.ResetCounts()
-	r.PullBlob("app", r.Up.AddBlob("app", kib))
-	require.Equal(t, 1, r.Up.Count(match{}))
+	options := rig.Options{Upstream: upConfig{ConnBandwidth: mib, Quirks: quirks{RangeStatus: 400}}}
+	rig.InVirtualTime(t, options, func(t *testing.T, r *rig.Rig) {
+		r.PullBlob("app", largeLayer(r))
+		require.Positive(t, r.Up.CountRefusals(400))
+		r.PullBlob("app", largeLayer(r))
+		require.Equal(t, 1, r.Up.Count(match{}))
+	})
 }
 
 func TestOddAnswersThatDirectClientsPutUpWith(t *testing.T) {

@@ -83,6 +83,16 @@ func (u *Upstream) strike(r *http.Request, applies func(*Fault) bool) *Fault {
 	return nil
 }
 
+// FaultsStruck is how often the faults that have not been lifted have struck.
+func (u *Upstream) FaultsStruck() (count int) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	for _, f := range u.faults {
+		count += f.struck
+	}
+	return count
+}
+
 // failEarly applies latency and the faults that come before the headers, and
 // reports whether the request is over.
 func (u *Upstream) failEarly(w http.ResponseWriter, r *http.Request) bool {

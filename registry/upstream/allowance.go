@@ -67,19 +67,18 @@ func (a *allowance) noteRefusedRange() {
 	a.rangeRefused = time.Now()
 }
 
-// connections is the number of blob connections up to which extra ones may be opened.
+// connections is the number of blob connections up to which optional ones may be opened.
 func (a *allowance) connections() int {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	age := time.Since(a.refused)
-	switch {
-	case time.Since(a.rangeRefused) < allowanceLife:
-		return 1
-	case age < allowanceLife:
+	if age := time.Since(a.refused); age < allowanceLife {
 		return a.limit + int(age/raiseEvery)
 	}
 	return math.MaxInt
 }
 
-// splits reports whether it is worth fetching a blob in ranges.
-func (a *allowance) splits() bool { return a.connections() > 1 }
+func (a *allowance) takesRanges() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return time.Since(a.rangeRefused) >= allowanceLife
+}

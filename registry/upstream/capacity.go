@@ -8,6 +8,7 @@ import (
 
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/registry/upstream/internal/slots"
+	"github.com/larder/larder/registry/upstream/internal/throughput"
 )
 
 const (
@@ -26,17 +27,22 @@ var errMadeRoom = oci.Errorf(oci.Overloaded, "the connection was given up for an
 // of them, so that long downloads cannot starve the tag lookups.
 //
 // A download has one main connection, and may get extra ones. Only the extra ones
-// are limited by what the endpoint has been found to allow.
+// are limited by what the endpoint has been found to allow, and by what adds throughput.
 type capacity struct {
 	maxRequests   int
 	all, blobs    *slots.Pool
+	mains         atomic.Int64 // the slots for blobs that main connections hold
 	lastBlobBytes atomic.Int64 // when some last came, in Unix nanoseconds
 	allowance     allowance
+	link          throughput.Link
 
-	mu          sync.Mutex
-	extras      map[*extra]struct{}
-	lastExtra   time.Time // when one last ended
-	pausedUntil time.Time
+	mu           sync.Mutex
+	extras       map[*extra]struct{}
+	prefetches   map[*Prefetch]struct{}
+	lastOptional time.Time // when one of those last ended
+	pausedUntil  time.Time // for extras
+	// Prefetches wait until noPrefetchUntil. For allowanceLife after prefetchRefused, they go one at a time.
+	noPrefetchUntil, prefetchRefused time.Time
 }
 
 // extra is an extra connection that is open.
@@ -46,6 +52,7 @@ func newCapacity(maxRequests int) *capacity {
 	return &capacity{
 		maxRequests: maxRequests,
 		extras:      map[*extra]struct{}{},
+		prefetches:  map[*Prefetch]struct{}{},
 		all:         slots.NewPool(maxRequests),
 		blobs:       slots.NewPool(maxRequests * 3 / 4),
 	}
@@ -54,7 +61,7 @@ func newCapacity(maxRequests int) *capacity {
 // take waits for a request's turn at an endpoint that usually takes latency to answer.
 func (c *capacity) take(ctx context.Context, r request, latency time.Duration) (release func(), err error) {
 	// Our own queue is no reason to lose a download that is under way.
-	if r.role == opening || r.role == extraRange {
+	if r.role == opening || r.role.isOptional() {
 		timeout := slotTimeout
 		if r.bulk {
 			// A download that cannot have its answer in time does better to be queued.
@@ -81,26 +88,44 @@ func (c *capacity) take(ctx context.Context, r request, latency time.Duration) (
 		releaseBlob()
 		return nil, err
 	}
-	return func() {
+	var mains int64
+	if r.role != extraRange {
+		mains = 1
+	}
+	c.mains.Add(mains)
+	return sync.OnceFunc(func() {
+		c.mains.Add(-mains)
 		releaseAny()
 		releaseBlob()
-	}, nil
+	}), nil
+}
+
+// splits reports whether it may be worth fetching a blob in ranges.
+func (c *capacity) splits() bool {
+	return c.allowance.takesRanges() && c.allowance.connections() > 1 && c.link.Advice().Connections > 1
+}
+
+// extraRequest says why a download wants an extra connection.
+type extraRequest struct {
+	urgent bool // a client waits for it
+	// continuesMain is set if it is to go on where the main connection is about to end. Even a full link has room for that.
+	continuesMain bool
 }
 
 // tryExtra gives a download an extra connection, if main connections are left enough room. Half of
 // them are kept for downloads that a client waits for. The connection must end with the returned context.
-func (c *capacity) tryExtra(ctx context.Context, urgent bool) (_ context.Context, giveBack func(), ok bool) {
+func (c *capacity) tryExtra(ctx context.Context, wanted extraRequest) (_ context.Context, giveBack func(), ok bool) {
 	most := c.maxRequests * 3 / 8
-	if !urgent {
+	if !wanted.urgent {
 		most /= 2
 	}
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	// An extra connection that has only just been granted has no slot yet.
-	open := max(c.blobs.Used(), len(c.extras)+1)
+	open := c.open()
 	full := len(c.extras) >= most || open > c.maxRequests/2 || open >= c.allowance.connections()
-	if full || time.Now().Before(c.pausedUntil) {
+	helps := wanted.continuesMain || c.linkTakesMoreThan(open)
+	if full || !helps || !c.allowance.takesRanges() || time.Now().Before(c.pausedUntil) {
 		return nil, nil, false
 	}
 
@@ -112,8 +137,23 @@ func (c *capacity) tryExtra(ctx context.Context, urgent bool) (_ context.Context
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		delete(c.extras, granted)
-		c.lastExtra = time.Now()
+		c.lastOptional = time.Now()
 	}, true
+}
+
+// open counts the connections for blobs. An extra one that has only just been granted has
+// no slot yet, nor has a main one between two ranges. The caller holds c.mu.
+func (c *capacity) open() int { return max(1, int(c.mains.Load())) + len(c.extras) }
+
+func (c *capacity) linkTakesMoreThan(open int) bool {
+	return open-c.link.Idle() < c.link.Advice().Connections
+}
+
+// wouldAdd reports whether an idle main connection would add throughput if it went back to work.
+func (c *capacity) wouldAdd() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.linkTakesMoreThan(int(c.mains.Load()) + len(c.extras))
 }
 
 // queueMoves reports whether the slots for blobs are worth waiting for: bytes are
@@ -123,15 +163,15 @@ func (c *capacity) queueMoves() bool {
 	return sinceBytes < movingWithin || c.blobs.Used() > c.allowance.responses()
 }
 
-// hadExtras reports whether any extra connection has been open since the given time.
-func (c *capacity) hadExtras(since time.Time) bool {
+// hadOptional reports whether any extra connection or prefetch has been open since the given time.
+func (c *capacity) hadOptional(since time.Time) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return len(c.extras) > 0 || !c.lastExtra.Before(since)
+	return len(c.extras) > 0 || len(c.prefetches) > 0 || !c.lastOptional.Before(since)
 }
 
-// makeRoom ends all extra connections. Their downloads go on without them.
-func (c *capacity) makeRoom() {
+// endExtras ends all extra connections. Their downloads go on without them.
+func (c *capacity) endExtras() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.pausedUntil = time.Now().Add(extrasPause)

@@ -79,6 +79,8 @@ type Upstream struct {
 	MaxRequests int `yaml:"max-requests"`
 	// MaxBandwidth limits blob downloads, in bytes a second, such as "50MiB".
 	MaxBandwidth string `yaml:"max-bandwidth"`
+	// Prefetch, if false, keeps the mirror from fetching layers before a client asks for them.
+	Prefetch *bool `yaml:"prefetch"`
 }
 
 // Names lists the allowed upstreams, wildcards included, in order.

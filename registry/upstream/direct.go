@@ -54,7 +54,7 @@ func (d Direct) ReadBlob(ctx context.Context, repo oci.Repo, digest oci.Digest) 
 	if err != nil {
 		return nil, err
 	}
-	stream, err := o.newRemoteBlob(repo, digest, UnknownSize).open(ctx, span{end: ToEnd})
+	stream, err := o.newRemoteBlob(repo, digest, UnknownSize).open(ctx, span{end: ToEnd}, opening)
 	if err != nil {
 		return nil, err
 	}

@@ -5,33 +5,21 @@ import (
 	"context"
 	"errors"
 	"io"
-	"slices"
 	"sync"
 	"time"
 
-	"github.com/larder/larder/internal/background"
 	"github.com/larder/larder/internal/retry"
 	"github.com/larder/larder/registry/oci"
+	"github.com/larder/larder/registry/upstream/internal/ranges"
 )
 
-// A large blob comes as bounded ranges, in order, over several connections.
-// Ranges are small at the front, so that clients get their first bytes soon, and
-// at the end, so that the connections finish together. None is open-ended, so on
-// a saturated link nothing is sent in vain.
 const (
-	connections = 8
-	minRange    = 512 << 10
-	maxRange    = 64 << 20
 	// A blob of up to oneRequest is not split. If no manifest has given its size,
-	// the first request asks for twice that, and the response gives the size.
+	// the first request asks for at least twice that, and the response gives the size.
 	oneRequest = 4 << 20
-	// Where an answer takes longer than slowAnswer, each connection gets one range and no more.
-	slowAnswer = 2 * time.Second
+	// assumedRate stands in for a connection's bytes a second until they have been measured.
+	assumedRate = 16 << 20
 )
-
-func rangeAt(offset, size int64) int64 {
-	return min(max(min(offset/4, (size-offset)/16), minRange), maxRange, size-offset)
-}
 
 // Sink is where a download goes.
 type Sink interface {
@@ -55,11 +43,18 @@ type Download struct {
 	fail context.CancelCauseFunc
 
 	mu        sync.Mutex
-	changed   sync.Cond // when an extra connection ends
-	missing   []span    // what no connection has taken, in order
-	extras    int
+	changed   sync.Cond // when an extra connection ends, and at each review
+	plan      ranges.Plan
+	mainPart  *part // nil while the main connection is idle
+	extras    map[*part]struct{}
 	maxExtras int
-	reviewed  *candidate // the source that maxExtras is for
+	lastFull  time.Time  // when the link last had no room for another connection
+	reviewed  *candidate // the source that maxExtras and the rates are for
+
+	// Rates are those of one connection, in bytes a second.
+	rate         float64
+	rateKnown    bool
+	finishedRate float64 // of the last part that was read to its end, or 0
 }
 
 // StartDownload asks for a blob whose size is expected, or [UnknownSize], from byte start on.
@@ -67,43 +62,59 @@ type Download struct {
 func (o *Origin) StartDownload(
 	ctx context.Context, repo oci.Repo, digest oci.Digest, start, expected int64,
 ) (*Download, error) {
-	d := &Download{blob: o.newRemoteBlob(repo, digest, expected)}
+	d := &Download{blob: o.newRemoteBlob(repo, digest, expected), extras: map[*part]struct{}{}}
 	d.changed.L = &d.mu
 	d.ctx, d.fail = context.WithCancelCause(ctx)
-	if err := d.open(d.firstRange(start)); err != nil {
+	firstRole := opening
+	if o.prefetching {
+		firstRole = prefetching
+	}
+	if err := d.open(d.firstRange(start), firstRole); err != nil {
 		d.fail(err)
 		return nil, err
 	}
+
 	d.Size = d.main.Size
-	if limit := d.main.limit(); limit < d.Size {
-		d.missing = []span{{limit, d.Size}}
+	d.mainPart = newPart(d.main)
+	if d.Size != UnknownSize {
+		d.plan.Add(ranges.Range{Start: d.mainPart.rest.End, End: d.Size})
 	}
 	return d, nil
 }
 
+// firstRange is the whole blob, as for a direct pull, unless more connections are likely to follow.
 func (d *Download) firstRange(start int64) span {
+	whole := span{start, ToEnd}
+	from := d.blob.preferred().endpoint
 	// If the bytes were wrong before, the ranges may have been the cause.
-	maySplit := d.blob.preferred().endpoint.capacity.allowance.splits() && !d.blob.corruptBefore
-	expected := d.blob.expected
-	switch {
-	case maySplit && expected == UnknownSize:
-		return span{start, start + 2*oneRequest}
-	case maySplit && expected-start > oneRequest:
-		return span{start, start + minRange}
+	if d.blob.corruptBefore || !from.capacity.splits() || !from.health.hasAnswered() {
+		return whole
 	}
-	return span{start, ToEnd}
+
+	rate, known := from.capacity.link.ConnectionRate()
+	if !known {
+		rate = assumedRate
+	}
+	length := ranges.Pace{Latency: from.health.usualLatency(), Rate: rate}.Length(start)
+	switch {
+	case d.blob.expected == UnknownSize:
+		return span{start, start + max(length, 2*oneRequest)}
+	case d.blob.expected-start > max(length+length/4, oneRequest):
+		return span{start, start + length}
+	}
+	return whole
 }
 
-func (d *Download) open(first span) (err error) {
-	d.main, err = d.blob.open(d.ctx, first)
+func (d *Download) open(first span, r role) (err error) {
+	d.main, err = d.blob.open(d.ctx, first, r)
 	// A blob of unstated size cannot be split.
 	if err == nil && first.end != ToEnd && !d.main.RangeIgnored && d.main.Size == UnknownSize {
 		_ = d.main.Close()
-		d.main, err = d.blob.open(d.ctx, span{first.start, ToEnd})
+		d.main, err = d.blob.open(d.ctx, span{first.start, ToEnd}, r)
 	}
 	switch {
 	case err == nil && d.main.RangeIgnored:
-		d.main.end = ToEnd
+		d.main.end.Store(ToEnd)
 	case oci.KindOf(err) == oci.Overloaded && d.ctx.Err() == nil && d.blob.preferred().endpoint.capacity.queueMoves():
 		d.queue(first)
 		return nil
@@ -127,6 +138,11 @@ func (d *Download) queue(first span) {
 // It reports false if the download has too many sources to take this one.
 func (d *Download) AddSource(o *Origin, repo oci.Repo) bool { return d.blob.add(o.sources(repo)) }
 
+// LinkHasRoom reports whether the download's bytes come on top of those of other downloads, and not at their cost.
+func (d *Download) LinkHasRoom() bool {
+	return d.blob.preferred().endpoint.capacity.link.Advice().Spare
+}
+
 // Distrust records that the bytes were wrong. The blob's next download prefers other endpoints, and is not split.
 func (d *Download) Distrust() { d.blob.distrust() }
 
@@ -140,18 +156,19 @@ func (d *Download) Close() {
 func (d *Download) CopyTo(sink Sink) error {
 	defer d.awaitExtras()
 	defer d.Close()
-	for more := true; more; more = d.advanceMain() {
-		// A download that is still queued gets no extra connection.
-		if err := d.main.ready(); err != nil && !errors.Is(err, io.EOF) {
-			d.fail(err)
-			break
-		}
 
-		d.mu.Lock()
-		d.reviewExtras()
-		d.mu.Unlock()
-		d.addExtras(sink)
-		readErr, writeErr := copyRange(sink, d.main)
+	// A download that is still queued gets no extra connection.
+	if err := d.main.ready(); err != nil && !errors.Is(err, io.EOF) {
+		d.fail(err)
+		return context.Cause(d.ctx)
+	}
+	if d.Size > oneRequest {
+		stop := d.keepReviewing(sink)
+		defer stop()
+	}
+
+	for p := d.mainPart; p != nil; p = d.nextMainPart() {
+		readErr, writeErr := d.copyPart(sink, p)
 		if err := cmp.Or(readErr, writeErr); err != nil {
 			d.fail(err)
 		}
@@ -159,141 +176,44 @@ func (d *Download) CopyTo(sink Sink) error {
 	return context.Cause(d.ctx)
 }
 
-// advanceMain gives the main connection its next range, and reports false when none is left.
-func (d *Download) advanceMain() bool {
+// nextMainPart gives the main connection its next range, or nil when the download is over.
+func (d *Download) nextMainPart() *part {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.reviewExtras()
-	if len(d.missing) == 0 {
-		_ = d.main.Close() // Its slot is of use to others.
+	d.noteFinished(d.mainPart)
+	d.mainPart = nil
+	d.review()
+
+	for d.ctx.Err() == nil && len(d.extras) > 0 && !d.mainHasWork() {
+		d.changed.Wait()
 	}
-	for len(d.missing) == 0 && d.extras > 0 {
-		d.changed.Wait() // One may yet hand a range back.
+	if d.ctx.Err() != nil || d.plan.Missing() == 0 {
+		return nil
 	}
-	if len(d.missing) == 0 || d.ctx.Err() != nil {
-		return false
-	}
-	d.main.moveTo(d.takeRange())
-	return true
+
+	next := d.takeRange()
+	d.main.moveTo(span{next.Start, next.End})
+	d.mainPart = newPart(d.main)
+	return d.mainPart
 }
 
-// reviewExtras sets how many extra connections to try, from how the main one is doing. The caller holds d.mu.
-func (d *Download) reviewExtras() {
-	from := d.blob.preferred()
-	if from != d.reviewed {
-		d.reviewed = from
-		d.maxExtras = connections - 1
+// mainHasWork reports whether the idle main connection should go on beside the extra ones. On a full link it
+// does not: its bytes would come at their cost, and wait on disk until theirs were in. The caller holds d.mu.
+func (d *Download) mainHasWork() bool {
+	if d.plan.Missing() > 0 && d.main.hasMore() {
+		return true
 	}
-	if d.main.RangeIgnored || d.main.plain || from.limited.Load() {
-		d.maxExtras = 0
+	_ = d.main.Close() // Its slot is of use to others.
+	if d.plan.Missing() > 0 && (d.maxExtras == 0 || d.reviewed.endpoint.capacity.wouldAdd() || d.runsOut()) {
+		return true
 	}
+	return d.takeOverForMain()
 }
 
 func (d *Download) awaitExtras() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for d.extras > 0 {
+	for len(d.extras) > 0 {
 		d.changed.Wait()
-	}
-}
-
-// takeRange removes the next range from what is missing. The caller holds d.mu.
-func (d *Download) takeRange() span {
-	taken := d.missing[0]
-	from := d.blob.preferred().endpoint
-	if d.maxExtras > 0 && from.capacity.allowance.splits() {
-		length := rangeAt(taken.start, d.Size)
-		if from.health.usualLatency() > slowAnswer {
-			length = max(length, d.Size/(connections-1))
-		}
-		taken.end = min(taken.end, taken.start+length)
-	}
-	d.missing[0].start = taken.end
-	if taken.end == d.missing[0].end {
-		d.missing = d.missing[1:]
-	}
-	return taken
-}
-
-// handBack returns part of a range, joined to its neighbours. The caller holds d.mu.
-func (d *Download) handBack(rest span) {
-	all := append(d.missing, rest) //nolint:gocritic // It replaces d.missing below.
-	slices.SortFunc(all, func(a, b span) int { return cmp.Compare(a.start, b.start) })
-	d.missing = nil
-	for _, part := range all {
-		if last := len(d.missing) - 1; last >= 0 && d.missing[last].end == part.start {
-			d.missing[last].end = part.end
-		} else {
-			d.missing = append(d.missing, part)
-		}
-	}
-}
-
-// addExtras starts an extra connection for each that the endpoint allows now.
-// Each does one range, so that other downloads get their share.
-func (d *Download) addExtras(sink Sink) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	for d.extras < d.maxExtras && len(d.missing) > 0 && d.ctx.Err() == nil {
-		ctx, giveBack, ok := d.blob.preferred().endpoint.capacity.tryExtra(retry.Never(d.ctx), sink.Urgent())
-		if !ok {
-			return
-		}
-		stream := d.blob.newStream(ctx, d.takeRange(), extraRange)
-		stream.Size = d.Size
-		d.extras++
-		background.Go(func() {
-			d.copyExtra(sink, stream, giveBack)
-			d.addExtras(sink)
-		})
-	}
-}
-
-func (d *Download) copyExtra(sink Sink, stream *Stream, giveBack func()) {
-	start := stream.pos
-	var readErr error
-	writeErr := background.Catch(func() (err error) {
-		defer stream.Close() //nolint:errcheck // Only read.
-		readErr, err = copyRange(sink, stream)
-		return err
-	})
-
-	refused := readErr != nil && stream.pos == start && stream.ctx.Err() == nil
-	giveBack()
-	if writeErr != nil {
-		d.fail(writeErr)
-	}
-
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if readErr != nil {
-		d.handBack(span{stream.pos, stream.end})
-	}
-	if refused {
-		d.maxExtras = max(0, d.maxExtras-1)
-	}
-	d.extras--
-	d.changed.Broadcast()
-}
-
-type copyBuffer [256 << 10]byte
-
-var copyBuffers = sync.Pool{New: func() any { return new(copyBuffer) }}
-
-func copyRange(sink Sink, stream *Stream) (readErr, writeErr error) {
-	buffer := copyBuffers.Get().(*copyBuffer)
-	defer copyBuffers.Put(buffer)
-	for {
-		pos := stream.pos
-		n, err := stream.Read(buffer[:])
-		if errors.Is(err, io.EOF) {
-			return nil, nil
-		}
-		if err != nil {
-			return err, nil
-		}
-		if _, err := sink.WriteAt(buffer[:n], pos); err != nil {
-			return nil, err
-		}
 	}
 }

@@ -64,6 +64,12 @@ func (h *health) usualLatency() time.Duration {
 	return h.latency
 }
 
+func (h *health) hasAnswered() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return !h.lastAnswer.IsZero()
+}
+
 func (h *health) endSilence() {
 	h.silentSince = time.Time{}
 	h.pingExpired = false

@@ -19,7 +19,7 @@ const (
 	crowdedOutWait = 250 * time.Millisecond
 )
 
-var errCrowdedOut = errors.New("extra connections were open beside it")
+var errCrowdedOut = errors.New("extra connections or prefetches were open beside it")
 
 // Limits shares between replicas the 429s to the mirror's own logins, the anonymous
 // one included. A client's are left out, since it could give another's user name.
@@ -79,13 +79,14 @@ func (e *endpoint) admit(r request, c Credential) error {
 
 // noteRateLimit reacts to a 429, and returns the failure to report.
 func (e *endpoint) noteRateLimit(r request, c Credential, sent time.Time, err error) error {
-	if r.role == extraRange {
+	if r.role.isOptional() {
 		return err
 	}
-	// A direct pull has no extra connections, and might not have been refused.
-	if r.route == "blobs" && e.capacity.hadExtras(sent) && !e.isBackedOff(r, c) {
+	// A direct pull has no extra connections and no prefetches, and might not have been refused.
+	if r.route == "blobs" && e.capacity.hadOptional(sent) && !e.isBackedOff(r, c) {
+		e.capacity.endPrefetches()
 		if r.role.isNew() {
-			e.capacity.makeRoom()
+			e.capacity.endExtras()
 		}
 		return retry.Soon(oci.RateLimited, time.Now().Add(crowdedOutWait), fmt.Errorf("%w; %w", err, errCrowdedOut))
 	}

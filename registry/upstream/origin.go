@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"slices"
+	"sync"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/sync/semaphore"
@@ -18,7 +19,8 @@ const maxSuspects = 256
 // Origin is an upstream, as the mirror itself or one of its clients sees it.
 type Origin struct {
 	*upstream
-	client Credential // if set, it is used in place of the mirror's own login
+	client      Credential // if set, it is used in place of the mirror's own login
+	prefetching bool       // its downloads are a [Prefetch]'s
 }
 
 // As returns the origin as a client with those credentials sees it. It never falls back to another login.
@@ -40,6 +42,10 @@ type upstream struct {
 	bandwidth      *rate.Limiter // nil for no limit
 	downloadTurns  *semaphore.Weighted
 
+	noPrefetch bool
+	// admittingPrefetch is held while the endpoints are asked for room, until it has been taken at each.
+	admittingPrefetch sync.Mutex
+
 	endpoints []*endpoint
 	// home is the endpoint that is the registry itself, and not a mirror of it.
 	home *endpoint
@@ -56,6 +62,7 @@ func (s *Set) newOrigin(name string, t template) (*Origin, error) {
 		credentialsFor: t.CredentialsFor,
 		suspects:       bounded.NewLRU[oci.Digest, []*endpoint](maxSuspects),
 		downloadTurns:  semaphore.NewWeighted(int64(max(1, t.maxRequests()/4))),
+		noPrefetch:     t.Prefetch != nil && !*t.Prefetch || t.maxRequests() < minRequestsForPrefetch,
 	}
 	if perSecond, _ := t.bandwidth(); perSecond > 0 { // It has been validated.
 		u.bandwidth = rate.NewLimiter(rate.Limit(perSecond), int(max(16<<10, perSecond/50)))

@@ -36,8 +36,16 @@ type candidate struct {
 	used   atomic.Bool
 	// refusal is the last 429 to a continuation. The endpoint's own back-offs do not apply to those.
 	refusal atomic.Pointer[oci.Error]
-	// limited is set once a continuation has met a rate limit. Fewer requests then do better.
-	limited atomic.Bool
+	// avoidRanges is set once ranges have failed, or a continuation has met a rate limit. Fewer requests then do better.
+	avoidRanges atomic.Bool
+}
+
+// standingRefusal returns the last 429 to a continuation for as long as it is being waited out.
+func (c *candidate) standingRefusal() *oci.Error {
+	if refusal := c.refusal.Load(); refusal != nil && time.Now().Before(refusal.RetryAt) {
+		return refusal
+	}
+	return nil
 }
 
 func (o *Origin) newRemoteBlob(repo oci.Repo, d oci.Digest, expected int64) *remoteBlob {
@@ -133,7 +141,7 @@ func (b *remoteBlob) connect(ctx context.Context, r blobRequest) (*connection, e
 }
 
 func (b *remoteBlob) connectTo(ctx context.Context, c *candidate, r blobRequest) (*connection, error) {
-	if refusal := c.refusal.Load(); refusal != nil && time.Now().Before(refusal.RetryAt) {
+	if refusal := c.standingRefusal(); refusal != nil {
 		return nil, refusal
 	}
 
@@ -157,12 +165,16 @@ func (b *remoteBlob) connectTo(ctx context.Context, c *candidate, r blobRequest)
 		return nil, err
 	}
 
+	if conn.rangeIgnored {
+		c.avoidRanges.Store(true)
+	}
 	host := c.endpoint.api.Host
 	switch {
 	case knownSize != UnknownSize && conn.size != UnknownSize && conn.size != knownSize:
 		err = oci.Errorf(oci.Corrupt, "%s gives %d bytes as the size of a blob of %d", host, conn.size, knownSize)
 	case role == extraRange && conn.rangeIgnored:
 		err = oci.Errorf(oci.Unreachable, "%w: %s ignored it", errBadRange, host)
+		c.endpoint.capacity.allowance.noteRefusedRange()
 	default:
 		return conn, nil
 	}
@@ -174,14 +186,18 @@ func (b *remoteBlob) connectTo(ctx context.Context, c *candidate, r blobRequest)
 func (c *candidate) noteConnectFailure(r role, served int, err error) {
 	rateLimited := oci.KindOf(err) == oci.RateLimited
 	// Not every registry refuses one connection too many with a 429. A client's limits are its own.
-	tooMany := r == extraRange && statusOf(err) != 0 || r == continuation && rateLimited
+	refusedPrefetch := r == prefetching && (rateLimited || statusOf(err) == http.StatusServiceUnavailable)
+	tooMany := refusedPrefetch || r == extraRange && statusOf(err) != 0 || r == continuation && rateLimited
+	if refusedPrefetch {
+		c.endpoint.capacity.noteRefusedPrefetch(oci.RetryAt(err))
+	}
 	if tooMany && c.client == anonymous {
 		c.endpoint.capacity.allowance.noteRefusedConnection(served)
 	}
 	if failure, ok := errors.AsType[*oci.Error](err); ok && r == continuation && rateLimited {
 		c.refusal.Store(failure)
 		if !errors.Is(err, errCrowdedOut) {
-			c.limited.Store(true)
+			c.avoidRanges.Store(true)
 		}
 	}
 }

@@ -23,12 +23,16 @@ type role int
 const (
 	opening      role = iota // a new request, subject to back-offs and to the time limit on waiting for a slot
 	queued                   // a download's first request, once its clients have their headers: it waits for its slot
+	prefetching              // the first request for a blob that nobody has asked for; its refusal holds up no other
 	continuation             // the main connection of a download under way, which no back-off holds up
 	extraRange               // a range on an extra connection
 )
 
 // isNew reports whether the upstream has yet to grant what the request asks for.
-func (r role) isNew() bool { return r == opening || r == queued }
+func (r role) isNew() bool { return r == opening || r == queued || r == prefetching }
+
+// isOptional reports whether a direct pull would not have made the request.
+func (r role) isOptional() bool { return r == extraRange || r == prefetching }
 
 // request is a call to a registry's API.
 type request struct {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync/atomic"
 
 	"github.com/larder/larder/internal/retry"
 	"github.com/larder/larder/registry/oci"
@@ -19,11 +20,12 @@ type Stream struct {
 	// RangeIgnored is set if the upstream sends the blob from its start, whatever is asked.
 	RangeIgnored bool
 
-	ctx      context.Context
-	blob     *remoteBlob
-	pos, end int64
-	role     role
-	conn     *connection // nil between connections
+	ctx  context.Context
+	blob *remoteBlob
+	pos  int64
+	end  atomic.Int64 // a download may bring it forward during a read
+	role role
+	conn *connection // nil between connections
 
 	broken  error // why the last connection ended, or could not be made
 	retries retries
@@ -35,11 +37,19 @@ type Stream struct {
 func (o *Origin) OpenBlob(ctx context.Context, repo oci.Repo, d oci.Digest, start, end int64) (*Stream, error) {
 	blob := o.newRemoteBlob(repo, d, UnknownSize)
 	blob.relayed = true
-	return blob.open(ctx, span{start, end})
+	return blob.open(ctx, span{start, end}, opening)
 }
 
-func (b *remoteBlob) open(ctx context.Context, wanted span) (*Stream, error) {
-	s := b.newStream(ctx, wanted, opening)
+// ResumeBlob is OpenBlob for the rest of a response that is under way, which no back-off holds up.
+// It connects at the first read.
+func (o *Origin) ResumeBlob(ctx context.Context, repo oci.Repo, d oci.Digest, start int64) *Stream {
+	blob := o.newRemoteBlob(repo, d, UnknownSize)
+	blob.relayed = true
+	return blob.newStream(retry.Never(ctx), span{start, ToEnd}, continuation)
+}
+
+func (b *remoteBlob) open(ctx context.Context, wanted span, r role) (*Stream, error) {
+	s := b.newStream(ctx, wanted, r)
 	if err := s.connect(); err != nil {
 		return nil, err
 	}
@@ -48,20 +58,30 @@ func (b *remoteBlob) open(ctx context.Context, wanted span) (*Stream, error) {
 }
 
 func (b *remoteBlob) newStream(ctx context.Context, wanted span, r role) *Stream {
-	return &Stream{Size: UnknownSize, ctx: ctx, blob: b, pos: wanted.start, end: wanted.end, role: r}
+	s := &Stream{Size: UnknownSize, ctx: ctx, blob: b, pos: wanted.start, role: r}
+	s.end.Store(wanted.end)
+	return s
 }
 
-// moveTo makes the stream read another part. A connection that has that part is kept.
+// moveTo makes the stream read another part. Its connection is kept if that part comes
+// next, or if a new one would start at the beginning of the blob.
 func (s *Stream) moveTo(wanted span) {
-	s.pos, s.end = wanted.start, wanted.end
+	if s.conn != nil && s.conn.ahead.start != wanted.start && !s.blob.preferred().avoidRanges.Load() {
+		_ = s.Close()
+	}
+	s.pos = wanted.start
+	s.end.Store(wanted.end)
 	s.retries = retries{}
 	s.broken = nil
 }
 
+// hasMore reports whether the stream's connection has bytes beyond those that were wanted.
+func (s *Stream) hasMore() bool { return s.conn != nil && s.conn.reaches(s.conn.ahead.start) }
+
 func (s *Stream) connect() error {
 	conn, err := s.blob.connect(s.ctx, blobRequest{
 		request: request{role: s.role},
-		wanted:  span{s.pos, s.end},
+		wanted:  span{s.pos, s.end.Load()},
 		size:    s.Size,
 		plain:   s.plain,
 	})
@@ -79,8 +99,8 @@ func (s *Stream) connect() error {
 
 // limit is where reading stops, or [UnknownSize].
 func (s *Stream) limit() int64 {
-	if s.end != ToEnd && (s.Size == UnknownSize || s.end < s.Size) {
-		return s.end
+	if end := s.end.Load(); end != ToEnd && (s.Size == UnknownSize || end < s.Size) {
+		return end
 	}
 	return s.Size
 }
@@ -92,7 +112,7 @@ func (s *Stream) Read(p []byte) (int, error) {
 		}
 		limit := s.limit()
 		if limit != UnknownSize {
-			p = p[:min(int64(len(p)), limit-s.pos)]
+			p = p[:min(int64(len(p)), max(0, limit-s.pos))]
 		}
 
 		n, err := s.conn.readAt(p, s.pos)
