@@ -38,6 +38,10 @@ func (r Repo) Blob(ctx context.Context, d oci.Digest) (*Blob, error) {
 	}
 	blob.Outcome = Miss
 	blob.answerBy = r.deadline()
+	if size, streaming := r.mirror.sharedStreams.size(r.streamKey(d)); streaming {
+		blob.Size = size
+		return blob, nil
+	}
 	ctx, cancel := context.WithDeadlineCause(ctx, blob.answerBy, r.tooSlow())
 	defer cancel()
 

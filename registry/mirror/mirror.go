@@ -55,6 +55,7 @@ type Mirror struct {
 	slowUntil *lru.Cache[oci.Repo, time.Time]
 
 	transfers       transfers
+	sharedStreams   sharedStreams
 	manifestFetches flight.Group[askedBy[contentKey], oci.Manifest]
 	revalidations   flight.Group[askedBy[storage.TagName], oci.Manifest]
 	recalls         flight.Group[storage.TagName, storage.Tag]

@@ -117,7 +117,7 @@ func (b *Blob) Prepare(ctx context.Context, span Span) (func(Sink) error, error)
 	}
 	if span.End == ToEnd {
 		// Verifying takes every byte, even those before Start.
-		err := b.connect(ctx, Span{End: ToEnd}, b.answerBy)
+		err := b.connectShared(ctx, b.answerBy)
 		return func(w Sink) error { return b.sendVerified(ctx, w, b.stream, span.Start) }, err
 	}
 	// A lazy puller should not wait for the download to come by.

@@ -17,27 +17,48 @@ const throughBuffer = 64 << 10
 
 // connect opens this client's own stream, from a copy or else the upstream. Only the
 // opening has a deadline, and none if that is zero.
-func (b *Blob) connect(ctx context.Context, span Span, deadline time.Time) error {
-	ctx, cancel := context.WithCancelCause(ctx)
-	b.cancel = cancel
-	if !deadline.IsZero() {
-		late := time.AfterFunc(time.Until(deadline), func() { cancel(b.repo.tooSlow()) })
-		defer late.Stop()
-	}
-	body, err := b.openSource(retry.ForClient(ctx), span)
-	if err == nil {
-		b.stream = &resuming{ReadCloser: body, ctx: ctx, blob: b, rest: span}
-	}
+func (b *Blob) connect(ctx context.Context, span Span, deadline time.Time) (err error) {
+	ctx, opened := b.openingContext(ctx, deadline)
+	defer opened()
+	b.stream, err = b.openResuming(ctx, span)
 	return err
 }
 
+// connectShared is connect for the whole blob. The clients that ask for it together share one stream.
+func (b *Blob) connectShared(ctx context.Context, deadline time.Time) (err error) {
+	ctx, opened := b.openingContext(ctx, deadline)
+	defer opened()
+	shared := b.repo.mirror.sharedStreams.join(ctx, b)
+	if shared == nil {
+		b.stream, err = b.openResuming(ctx, Span{End: ToEnd})
+		return err
+	}
+	b.stream = shared
+	return shared.awaitOpen()
+}
+
+// openingContext returns the context of b's stream. It ends at the deadline, unless opened is called first.
+func (b *Blob) openingContext(ctx context.Context, deadline time.Time) (_ context.Context, opened func()) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	b.cancel = cancel
+	if deadline.IsZero() {
+		return ctx, func() {}
+	}
+	late := time.AfterFunc(time.Until(deadline), func() { cancel(b.repo.tooSlow()) })
+	return ctx, func() { late.Stop() }
+}
+
+func (b *Blob) openResuming(ctx context.Context, span Span) (io.ReadCloser, error) {
+	body, err := b.openSource(retry.ForClient(ctx), span)
+	if err != nil {
+		return nil, err
+	}
+	return &resuming{ReadCloser: body, ctx: ctx, blob: b, rest: span}, nil
+}
+
 func (b *Blob) openSource(ctx context.Context, span Span) (io.ReadCloser, error) {
-	want := b.repo.certain(b.digest, storage.AsBlob)
-	if c := b.repo.mirror.fleet.Find(ctx, want); c != nil && len(b.copies) < maxCopies {
-		if body, err := c.Open(ctx, span.Start, want.Accept); err == nil {
-			b.copies = append(b.copies, c)
-			return body, nil
-		}
+	if body := b.openCopy(ctx, span.Start); body != nil {
+		return body, nil
 	}
 	stream, err := b.repo.origin.OpenBlob(ctx, b.repo.name, b.digest, span.Start, span.End)
 	if err != nil {
@@ -45,6 +66,30 @@ func (b *Blob) openSource(ctx context.Context, span Span) (io.ReadCloser, error)
 	}
 	b.rangeIgnored = stream.RangeIgnored
 	return stream, nil
+}
+
+// openCopy returns nil if the fleet has no copy that can be read.
+func (b *Blob) openCopy(ctx context.Context, start int64) io.ReadCloser {
+	want := b.repo.certain(b.digest, storage.AsBlob)
+	c := b.repo.mirror.fleet.Find(ctx, want)
+	if c == nil || len(b.copies) >= maxCopies {
+		return nil
+	}
+	body, err := c.Open(ctx, start, want.Accept)
+	if err != nil {
+		return nil
+	}
+	b.copies = append(b.copies, c)
+	return body
+}
+
+// openRest goes on with a blob whose start has come from the same sources, by a shared stream.
+func (b *Blob) openRest(ctx context.Context, start int64) io.ReadCloser {
+	body := b.openCopy(ctx, start)
+	if body == nil {
+		body = b.repo.origin.ResumeBlob(ctx, b.repo.name, b.digest, start)
+	}
+	return &resuming{ReadCloser: body, ctx: ctx, blob: b, rest: Span{Start: start, End: ToEnd}}
 }
 
 // resuming goes on from another source when a copy breaks off. The upstream's streams resume by themselves.
@@ -96,6 +141,12 @@ func (b *Blob) takeOver(ctx context.Context, w Sink, rest Span, onDisk int64) er
 			return err
 		}
 		return b.relay(w, rest)
+	}
+	if onDisk == 0 {
+		if err := b.connectShared(ctx, time.Time{}); err != nil {
+			return err
+		}
+		return b.sendVerified(ctx, w, b.stream, rest.Start)
 	}
 	if err := b.connect(ctx, Span{Start: onDisk, End: ToEnd}, time.Time{}); err != nil {
 		return err
