@@ -20,6 +20,9 @@ func serveBlob(p *pull, repo mirror.Repo) error {
 	if p.request.Method == http.MethodHead {
 		return serveBlobHead(p, repo)
 	}
+	if wantsWholeBlob(p) {
+		repo.PrefetchRestOfImage(p.ctx, d)
+	}
 	blob, err := repo.Blob(p.ctx, d)
 	if err != nil {
 		return err
@@ -65,6 +68,12 @@ func wantedRange(p *pull) string {
 		return ""
 	}
 	return p.request.Header.Get("Range")
+}
+
+// wantsWholeBlob includes the first request of a containerd that fetches in chunks.
+func wantsWholeBlob(p *pull) bool {
+	wanted := p.request.Header.Get("Range")
+	return wanted == "" || wanted == "bytes=0-"
 }
 
 func wantedSpan(p *pull, header string, size int64) (span mirror.Span, partial bool, err error) {

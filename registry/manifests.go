@@ -19,6 +19,7 @@ func serveManifest(p *pull, repo mirror.Repo) (err error) {
 	if err != nil {
 		return err
 	}
+	repo.NoteRead(m)
 	return sendManifest(p, m)
 }
 

@@ -39,7 +39,6 @@ func (s *shedder) admit(p *pull, repo mirror.Repo) (done func(), err error) {
 // fallsBack picks out containerd starting on a blob. Other clients fail the
 // pull on a 503, and a resumed blob has been paid for in part.
 func fallsBack(p *pull) bool {
-	wanted := p.request.Header.Get("Range")
 	isContainerd := strings.HasPrefix(p.request.UserAgent(), "containerd/")
-	return p.route.namespaced && isContainerd && (wanted == "" || wanted == "bytes=0-")
+	return p.route.namespaced && isContainerd && wantsWholeBlob(p)
 }

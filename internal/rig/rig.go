@@ -22,10 +22,14 @@ import (
 // Host is the name of the rig's upstream, which is also the default one.
 const Host = "up.test"
 
+// NoPrefetch as the PrefetchLimit is for tests that need an image to stay incomplete.
+const NoPrefetch = -1
+
 // Options shape a rig. Tags are revalidated each time unless TagTTL is set.
 type Options struct {
 	Upstream         registrytest.Options
 	MaxSize          int64
+	PrefetchLimit    int64 // 1 GiB if 0; see NoPrefetch
 	TagTTL           time.Duration
 	MaxBlobResponses int
 	// Configure may change the upstreams, whose first entry is Host.
@@ -109,7 +113,13 @@ func (r *Rig) start(t testing.TB) {
 	require.NoError(t, err)
 	r.Store, err = storage.Open(r.Dir, cmp.Or(r.options.MaxSize, 1<<30), r.Log)
 	require.NoError(t, err)
-	r.Mirror = mirror.New(mirror.Config{Store: r.Store, Upstreams: r.Upstreams, TagTTL: r.options.TagTTL, Log: r.Log})
+	r.Mirror = mirror.New(mirror.Config{
+		Store:         r.Store,
+		Upstreams:     r.Upstreams,
+		TagTTL:        r.options.TagTTL,
+		PrefetchLimit: cmp.Or(r.options.PrefetchLimit, 1<<30),
+		Log:           r.Log,
+	})
 	handler, err := registry.NewHandler(registry.Config{
 		Mirror:           r.Mirror,
 		DefaultUpstream:  Host,

@@ -45,7 +45,11 @@ func (r Repo) Blob(ctx context.Context, d oci.Digest) (*Blob, error) {
 	ctx, cancel := context.WithDeadlineCause(ctx, blob.answerBy, r.tooSlow())
 	defer cancel()
 
-	at, err := await(ctx, r, r.shareFind(retry.ForClient(ctx), d), false)
+	r.mirror.prefetcher.clientsAsking.Add(1)
+	defer r.mirror.prefetcher.clientsAsking.Add(-1)
+	at, err := r.awaitFind(retry.ForClient(ctx), d, func(call *flight.Call[found]) (found, error) {
+		return await(ctx, r, call, false)
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -112,10 +116,27 @@ func (m *Mirror) storedSize(d oci.Digest) (int64, bool) {
 	return file.Size, file.Close() == nil
 }
 
-func (r Repo) shareFind(ctx context.Context, d oci.Digest) *flight.Call[found] {
-	return share(ctx, r, &r.mirror.blobFinds, r.key(d), func(ctx context.Context) (found, error) {
-		return r.find(ctx, d)
-	})
+// awaitFind joins or starts the one find of a blob, and waits for it with wait.
+func (r Repo) awaitFind(ctx context.Context, d oci.Digest, wait func(*flight.Call[found]) (found, error)) (found, error) {
+	if r.prefetching != nil {
+		return wait(share(ctx, r, &r.mirror.blobFinds, r.key(d), func(ctx context.Context) (found, error) {
+			return asPrefetchResult(r.find(ctx, d))
+		}))
+	}
+	for {
+		call := share(ctx, r, &r.mirror.blobFinds, r.key(d), func(ctx context.Context) (found, error) {
+			return r.find(ctx, d)
+		})
+		r.mirror.prefetcher.noteNeeded(d)
+		if at, err := wait(call); !errors.Is(err, errPrefetchFailed) {
+			return at, err
+		}
+	}
+}
+
+// findPatiently is awaitFind for work that has no deadline.
+func (r Repo) findPatiently(ctx context.Context, d oci.Digest) (found, error) {
+	return r.awaitFind(ctx, d, func(call *flight.Call[found]) (found, error) { return call.Wait(ctx) })
 }
 
 // find gives the repository a holding of the blob by the cheapest way there is.
@@ -199,7 +220,7 @@ func (r Repo) Fetch(ctx context.Context, d oci.Digest, progress func(int64)) err
 func (r Repo) fetch(ctx context.Context, d oci.Digest, progress func(int64)) error {
 	const maxFills = 3
 	for fills := 1; ; fills++ {
-		at, err := r.shareFind(ctx, d).Wait(ctx)
+		at, err := r.findPatiently(ctx, d)
 		if err != nil || at.fill == nil {
 			return cmp.Or(err, at.uncached)
 		}

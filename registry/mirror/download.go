@@ -34,36 +34,55 @@ type transfer struct {
 	copies  []*Copy // all that were read from
 	others  otherSources
 	release func()
+
+	stop  context.CancelCauseFunc
+	ended chan struct{} // closed once the fill has ended
 }
 
 // download returns once a source has answered or the download is queued, and fills the store in the background.
 func (r Repo) download(ctx context.Context, d oci.Digest) (found, error) {
 	ctx, span := trace.SpanFromContext(ctx).TracerProvider().Tracer("larder").Start(ctx, "download",
 		trace.WithAttributes(attribute.String("oci.repository", r.name.String()), attribute.String("oci.digest", string(d))))
-	t := &transfer{repo: r, digest: d, size: UnknownSize, holding: r.holding(""), release: func() {}}
+	ctx, unbind := r.prefetching.bind(ctx)
+	ctx, stop := context.WithCancelCause(ctx)
+	end := func(err error) {
+		stop(nil)
+		unbind()
+		endSpan(span, err)
+	}
+
+	t := &transfer{
+		repo:    r,
+		digest:  d,
+		size:    UnknownSize,
+		holding: r.holding(""),
+		release: func() {},
+		stop:    stop,
+		ended:   make(chan struct{}),
+	}
 	if size, named := r.mirror.named.Peek(r.key(d)); named {
 		t.size = size
 	}
 	if err := t.open(ctx); err != nil {
 		t.release()
-		endSpan(span, err)
+		end(err)
 		return found{}, err
 	}
 	if err := t.newFill(ctx); err != nil {
 		t.abandon()
-		endSpan(span, err)
+		defer end(err)
 		return t.withoutFill(ctx, err)
 	}
-	r.mirror.owner.Go(ctx, func(context.Context) {
+	r.mirror.owner.Go(ctx, func(ownersCtx context.Context) {
 		err := t.pump(ctx)
 		r.mirror.transfers.end(t)
 		t.release()
-		endSpan(span, err)
-		if err != nil {
+		end(err)
+		if err != nil && r.isNeeded() {
 			r.mirror.log.Warn("download failed", "repo", r.name, "digest", d, "kind", oci.KindOf(err), "cause", err)
 		}
 		if oci.KindOf(err) == oci.Corrupt && len(t.copies) > 0 {
-			t.startAgain(ctx)
+			t.startAgain(ownersCtx)
 		}
 	})
 	return found{size: t.size, fill: t.fill}, nil
@@ -116,7 +135,20 @@ func (t *transfer) newFill(ctx context.Context) error {
 	if t.size == 0 && t.digest.Algorithm().FromBytes(nil) != t.digest {
 		return t.repo.blame(ctx, t.copies, oci.Errorf(oci.Corrupt, "no bytes were sent for %s", t.digest))
 	}
+	if err := t.repo.prefetching.checkSize(t.size); err != nil {
+		return err
+	}
+	if t.needsRoomOfPrefetches() {
+		t.repo.mirror.transfers.stopPrefetches(ctx)
+	}
 	return t.repo.mirror.transfers.start(t)
+}
+
+// needsRoomOfPrefetches reports whether the room that prefetches hold could cost a pin, or this blob, its place.
+func (t *transfer) needsRoomOfPrefetches() bool {
+	usage := t.repo.mirror.store.Usage()
+	size := storage.Footprint(t.size)
+	return t.repo.prefetching == nil && size > usage.FreeKeepingPins() && size <= usage.Pinnable()
 }
 
 // withoutFill decides how to serve a blob for which no fill could be started.
@@ -135,7 +167,7 @@ func (t *transfer) withoutFill(ctx context.Context, cause error) (found, error) 
 			return other, nil
 		}
 	}
-	if !errors.Is(cause, storage.ErrReadOnly) {
+	if !errors.Is(cause, storage.ErrReadOnly) && t.repo.prefetching == nil {
 		t.repo.mirror.log.Warn("streaming a blob through uncached", "repo", t.repo.name, "digest", t.digest, "cause", cause)
 	}
 	return found{size: t.size, uncached: cause}, nil
@@ -188,7 +220,14 @@ func (t *transfer) copyAll(ctx context.Context) error {
 		}
 	}
 	t.others.offerTo(t.upstream)
-	return t.upstream.CopyTo(&yieldingSink{ctx: ctx, store: t.repo.mirror.store, fill: t.fill, started: time.Now()})
+	return t.upstream.CopyTo(&yieldingSink{
+		ctx:         ctx,
+		store:       t.repo.mirror.store,
+		fill:        t.fill,
+		prefetch:    t.repo.prefetching,
+		linkHasRoom: t.upstream.LinkHasRoom,
+		started:     time.Now(),
+	})
 }
 
 // blame casts doubt on the sources of bytes that turned out wrong.
@@ -204,7 +243,7 @@ func (r Repo) blame(ctx context.Context, copies []*Copy, mismatch error) error {
 
 // startAgain fetches the blob once more, which passes over the doubted copies.
 func (t *transfer) startAgain(ctx context.Context) {
-	if _, err := t.repo.shareFind(ctx, t.digest).Wait(ctx); err != nil {
+	if _, err := t.repo.findPatiently(ctx, t.digest); err != nil {
 		t.repo.mirror.log.Warn("download failed",
 			"repo", t.repo.name, "digest", t.digest, "kind", oci.KindOf(err), "cause", err)
 	}

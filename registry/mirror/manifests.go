@@ -143,6 +143,7 @@ func (m *Mirror) manifestOf(key contentKey, h storage.Holding) (oci.Manifest, bo
 // noteLinks prepares for the rest of a pull, which spans several requests: what
 // the manifest names is kept from eviction, and known to belong to its repository.
 func (m *Mirror) noteLinks(manifest contentKey, links []link) {
+	m.recentHosts.note(manifest.repo)
 	for _, l := range links {
 		m.store.Touch(l.digest)
 		m.named.Add(contentKey{repo: manifest.repo, digest: l.digest, private: manifest.private}, l.size)

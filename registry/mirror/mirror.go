@@ -8,6 +8,7 @@ import (
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
+	"go.opentelemetry.io/otel/metric"
 
 	"github.com/larder/larder/internal/bounded"
 	"github.com/larder/larder/registry/internal/flight"
@@ -33,7 +34,11 @@ type Config struct {
 	// Fleet is nil for a mirror with no replicas and no object store.
 	Fleet  Fleet
 	TagTTL time.Duration
-	Log    *slog.Logger
+	// PrefetchLimit is the most bytes of one image that are fetched before a client asks for them. 0 turns that off.
+	PrefetchLimit int64
+
+	Log   *slog.Logger
+	Meter metric.Meter
 }
 
 // Mirror is a pull-through cache. Downloads belong to it, not to its callers:
@@ -54,6 +59,8 @@ type Mirror struct {
 	offers    *lru.Cache[contentKey, offer]
 	slowUntil *lru.Cache[oci.Repo, time.Time]
 
+	recentHosts     *recentHosts
+	prefetcher      *prefetcher
 	transfers       transfers
 	sharedStreams   sharedStreams
 	manifestFetches flight.Group[askedBy[contentKey], oci.Manifest]
@@ -103,6 +110,9 @@ func New(c Config) *Mirror {
 		tagLists:  bounded.NewLRU[listKey, tagList](maxTagLists),
 		offers:    bounded.NewLRU[contentKey, offer](maxOffers),
 		slowUntil: bounded.NewLRU[oci.Repo, time.Time](1024),
+
+		recentHosts: newRecentHosts(),
+		prefetcher:  newPrefetcher(c.PrefetchLimit, c.Meter),
 	}
 }
 
@@ -118,6 +128,8 @@ type Repo struct {
 	private  bool
 	who      upstream.Fingerprint
 	answerBy time.Time // zero unless the caller has used up some of the time
+	// prefetching is set if the blob that is being fetched has not been asked for.
+	prefetching *prefetch
 }
 
 // As returns the repository as a client with those credentials sees it. What it

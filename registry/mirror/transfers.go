@@ -2,6 +2,8 @@ package mirror
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -21,7 +23,11 @@ type transfers struct {
 func (ts *transfers) start(t *transfer) (err error) {
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
-	t.fill, err = t.repo.mirror.store.Create(t.digest, t.size, t.holding)
+	create := t.repo.mirror.store.Create
+	if t.repo.prefetching != nil {
+		create = t.repo.mirror.store.CreateKeepingPins
+	}
+	t.fill, err = create(t.digest, t.size, t.holding)
 	if err != nil {
 		return err
 	}
@@ -36,6 +42,25 @@ func (ts *transfers) end(t *transfer) {
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
 	delete(ts.running, t.fill)
+	close(t.ended)
+}
+
+// stopPrefetches ends the transfers that nobody has asked for, and waits until their room is free.
+func (ts *transfers) stopPrefetches(ctx context.Context) {
+	ts.mu.Lock()
+	running := slices.Collect(maps.Values(ts.running))
+	ts.mu.Unlock()
+
+	prefetches := slices.DeleteFunc(running, func(t *transfer) bool { return t.repo.isNeeded() })
+	for _, t := range prefetches {
+		t.stop(oci.Errorf(oci.NoSpace, "its room in the cache went to a blob that was asked for"))
+	}
+	for _, t := range prefetches {
+		select {
+		case <-t.ended:
+		case <-ctx.Done():
+		}
+	}
 }
 
 // offerSource reports whether a fill's download can go on from a repository that relies on it.

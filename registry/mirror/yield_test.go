@@ -17,11 +17,13 @@ func TestDownloadThatNobodyReadsYieldsToALivePull(t *testing.T) {
 		store, err := storage.Open(t.TempDir(), 1<<20, slog.New(slog.DiscardHandler))
 		require.NoError(t, err)
 		t.Cleanup(func() { require.NoError(t, store.Close()) })
+		var linkHasRoom bool
 		newSink := func(name string) *yieldingSink {
 			fill, err := store.Create(oci.DigestOf([]byte(name)), 100, storage.Holding{Open: true})
 			require.NoError(t, err)
 			t.Cleanup(func() { fill.Abort(t.Context().Err()) })
-			return &yieldingSink{ctx: t.Context(), store: store, fill: fill, started: time.Now()}
+			hasRoom := func() bool { return linkHasRoom }
+			return &yieldingSink{ctx: t.Context(), store: store, fill: fill, linkHasRoom: hasRoom, started: time.Now()}
 		}
 		// The clock is virtual, so it moves only while the sink holds a write back.
 		var written int64
@@ -49,6 +51,10 @@ func TestDownloadThatNobodyReadsYieldsToALivePull(t *testing.T) {
 		require.GreaterOrEqual(t, heldBack(warming), yieldFor, "the turn is over")
 
 		time.Sleep(turnLength)
+		linkHasRoom = true
+		require.Zero(t, heldBack(warming), "it takes nothing from the client")
+
+		linkHasRoom = false
 		require.NoError(t, client.Close())
 		require.Zero(t, heldBack(warming), "no client is waiting")
 	})

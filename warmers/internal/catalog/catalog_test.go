@@ -14,7 +14,7 @@ import (
 )
 
 func run(t *testing.T, test func(*testing.T, *warmtest.Warmer)) {
-	warmtest.Run(t, rig.Options{}, warmers.Config{Grace: time.Hour}, test)
+	warmtest.Run(t, rig.Options{PrefetchLimit: rig.NoPrefetch}, warmers.Config{Grace: time.Hour}, test)
 }
 
 func TestPurgeEndsAGracePeriodButSparesAListedImage(t *testing.T) {

@@ -39,7 +39,7 @@ func TestLoginIsUsedOnlyForAnImageThatNeedsIt(t *testing.T) {
 }
 
 func TestImageIsHeldOnlyWithAllItsLayers(t *testing.T) {
-	rig.InVirtualTime(t, rig.Options{}, func(t *testing.T, r *rig.Rig) {
+	rig.InVirtualTime(t, rig.Options{PrefetchLimit: rig.NoPrefetch}, func(t *testing.T, r *rig.Rig) {
 		service := Service{Mirror: r.Mirror, Upstreams: r.Upstreams}
 		image := r.Up.AddImage("app", "v1", 100, 100)
 		ref := oci.Reference{Repo: rig.Repo("app"), Tag: "v1"}

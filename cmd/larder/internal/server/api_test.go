@@ -38,7 +38,7 @@ func call[T any](t testing.TB, s *stack, request, body string, status int, heade
 }
 
 func TestCheckAsksTheUpstreamAndSaysWhatIsHeld(t *testing.T) {
-	s := newStack(t, registrytest.Options{}).run(t)
+	s := newStack(t, registrytest.Options{}, "--prefetch-limit=0").run(t)
 	gone, partial := s.up.AddImage("gone", "v1", 100), s.up.AddImage("partial", "v1", 100, 100)
 	s.puller.Pull("whole", "v1", s.up.AddImage("whole", "v1", 100))
 	s.puller.Pull("gone", "v1", gone)

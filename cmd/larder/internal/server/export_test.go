@@ -25,7 +25,7 @@ func TestPrivateOrUnknownImageIsNotExported(t *testing.T) {
 }
 
 func TestImageIsExportedFromTheReplicasThatHaveItsParts(t *testing.T) {
-	up, first, second, third := threeReplicas(t)
+	up, first, second, third := threeReplicas(t, "--prefetch-limit=0")
 	image := up.AddImage("app", "v1", 1000, 1000)
 	begun := image
 	begun.Layers = image.Layers[:1]

@@ -126,6 +126,32 @@ func TestPrivateImageGoesToNobodyElse(t *testing.T) {
 	}
 }
 
+func TestPrefetchKeepsToTheClientsOwnAccess(t *testing.T) {
+	t.Parallel()
+	s, _ := guarded(t, withLogin)
+	image := s.up.AddImage("secret", "v1", mib, mib)
+	s.puller.Want(s.owner().Get(rig.ManifestPath("secret", "v1")), image.Digest)
+
+	// The neighbour's manifest names the owner's layer, which the neighbour's repository does not have.
+	own := s.up.AddBlob("theirs", 1000)
+	bait := s.up.PutImage("theirs", "bait", "linux/amd64", own, image.Layers[0])
+	s.up.Delete("theirs", string(image.Layers[0].Digest))
+
+	s.owner().PullBlob("secret", image.Layers[1])
+	prefetches := func(result string) float64 { return s.asker.Metric("larder_prefetches_total", `result="`+result+`"`) }
+	rig.Eventually(t, "the layer and the config are prefetched", func() bool { return prefetches("fetched") == 2 })
+
+	neighbour := s.as("theirs", "neighbour", "pw")
+	s.puller.Want(neighbour.Get(rig.ManifestPath("theirs", "bait")), bait.Digest)
+	neighbour.PullBlob("theirs", own)
+	rig.Eventually(t, "the upstream has been asked about the bait", func() bool { return prefetches("not-found") == 1 })
+
+	requireNothingLeaks(t, s, image)
+	s.up.Stop()
+	requireNothingLeaks(t, s, image)
+	s.owner().Pull("secret", "v1", image)
+}
+
 func TestUpstreamThatClaimsAPrivateDigestMustSendItItself(t *testing.T) {
 	t.Parallel()
 	evil := rig.Upstream(t, registrytest.Options{})

@@ -39,6 +39,7 @@ type Settings struct {
 	AdminTokenFile     string
 	Platforms          []string
 	MaxSize            Size
+	PrefetchLimit      Size
 	ScrubInterval      time.Duration
 	ScrubRate          Size
 	DefaultUpstream    string
@@ -54,6 +55,7 @@ func (s *Settings) AddFlags(flags *pflag.FlagSet) {
 	s.access.addFlags(flags)
 	s.fleet.addFlags(flags)
 	s.MaxSize = 20 << 30
+	s.PrefetchLimit = 4 << 30
 	s.ScrubRate = 8 << 20
 	flags.StringVar(&s.Listen, "listen", "127.0.0.1:5000", "`address` of the pull API")
 	flags.StringVar(&s.AdminListen, "admin-listen", "127.0.0.1:5001", "`address` of health, metrics and the admin API")
@@ -69,6 +71,8 @@ func (s *Settings) AddFlags(flags *pflag.FlagSet) {
 		"concurrent blob responses past which containerd is sent to the origin; 0 for no limit")
 	flags.StringVar(&s.DataDir, "data-dir", "", "`folder` of the cache (default: larder in the user's cache folder)")
 	flags.Var(&s.MaxSize, "max-size", "hard limit of the data folder")
+	flags.Var(&s.PrefetchLimit, "prefetch-limit",
+		"most bytes of an image to fetch ahead of the client that pulls it; 0 turns prefetching off")
 	flags.BoolVar(&s.store.RecoverRecords, "recover-records", false,
 		"set a damaged records.db aside and restore the records, instead of refusing to start")
 	flags.DurationVar(&s.ScrubInterval, "scrub-interval", 7*24*time.Hour,

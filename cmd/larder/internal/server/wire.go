@@ -107,7 +107,14 @@ func (s *Server) wireMirror(ctx context.Context, p *parts) (err error) {
 	if err != nil {
 		return err
 	}
-	cache := mirror.Config{Store: p.store, Upstreams: p.upstreams, TagTTL: s.settings.TagTTL, Log: s.log}
+	cache := mirror.Config{
+		Store:         p.store,
+		Upstreams:     p.upstreams,
+		TagTTL:        s.settings.TagTTL,
+		PrefetchLimit: int64(s.settings.PrefetchLimit),
+		Log:           s.log,
+		Meter:         p.meters.general,
+	}
 	if p.fleet != nil {
 		cache.Fleet = p.fleet
 		p.upstreams.ShareLimits(p.fleet)
