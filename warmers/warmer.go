@@ -59,6 +59,9 @@ type Config struct {
 
 	Log   *slog.Logger
 	Meter metric.Meter
+
+	// AwaitHeadroom, if set, is called before each step of warming an image, and may hold it back for a moment.
+	AwaitHeadroom func(context.Context)
 }
 
 // Warmer runs the warm lists.
@@ -143,6 +146,8 @@ func (w *Warmer) startWarming() (err error) {
 		Platforms: w.Platforms,
 		TagTTL:    w.TagTTL,
 		Log:       w.Log,
+
+		AwaitHeadroom: w.AwaitHeadroom,
 	}, stored)
 	if err != nil {
 		w.publisher.Close()

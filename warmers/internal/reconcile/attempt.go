@@ -64,6 +64,10 @@ func (r *Reconciler) endAttempt(img *image) {
 // inLane runs a step when its turn comes. After a panic the image has failed, and so is tried again later.
 func (a *attempt) inLane(of *lanes, step func()) {
 	of.submit(a.lane, func() {
+		// Saves are not held back, since those that come together share one write.
+		if await := a.reconciler.config.AwaitHeadroom; await != nil && of != a.reconciler.saves {
+			await(a.ctx)
+		}
 		if a.ctx.Err() != nil || background.Run(step) {
 			return
 		}

@@ -49,7 +49,9 @@ type Config struct {
 	Platforms []oci.Platform
 	// TagTTL is how long a check of an image also serves for a list that newly names it.
 	TagTTL time.Duration
-	Log    *slog.Logger
+	// AwaitHeadroom, if set, is called before each check and each download, and may hold it back for a moment.
+	AwaitHeadroom func(context.Context)
+	Log           *slog.Logger
 }
 
 // Reconciler works on the images of all lists.

@@ -120,6 +120,8 @@ func (s *Server) wireWarmer(ctx context.Context, p *parts) (err error) {
 		Meter:     p.meters.lists,
 		Budget:    int64(cmp.Or(cluster.budget, s.settings.MaxSize/2)),
 		Lapse:     cluster.expiry,
+
+		AwaitHeadroom: p.headroom.await,
 	}
 	if cluster.on() {
 		cluster.config.Namespaced = cluster.mode == "namespace"

@@ -31,6 +31,7 @@ type parts struct {
 	upstreams  *upstream.Set
 	mirror     *mirror.Mirror
 	activity   *registry.Activity
+	headroom   *headroom
 	grants     *access.Grants
 	warmer     *warmers.Warmer
 	controller *kube.Controller // nil outside Kubernetes
@@ -40,7 +41,12 @@ type parts struct {
 }
 
 func (s *Server) wire(ctx context.Context) error {
-	p := &parts{activity: registry.NewActivity(), admin: http.NewServeMux(), webhook: http.NewServeMux()}
+	p := &parts{
+		activity: registry.NewActivity(),
+		headroom: newHeadroom(),
+		admin:    http.NewServeMux(),
+		webhook:  http.NewServeMux(),
+	}
 	steps := []func(context.Context, *parts) error{
 		s.wireTelemetry,
 		s.wireUpstreams,
@@ -144,7 +150,7 @@ func (s *Server) wirePullAPI(ctx context.Context, p *parts) error {
 		return err
 	}
 	secure := s.settings.access.pullTLS
-	s.pull, err = s.listen(ctx, "--listen", s.settings.Listen, secure, secure.requireClient(pull))
+	s.pull, err = s.listen(ctx, "--listen", s.settings.Listen, secure, secure.requireClient(p.headroom.watch(pull)))
 	return err
 }
 
