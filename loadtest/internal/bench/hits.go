@@ -2,76 +2,94 @@ package main
 
 import (
 	"errors"
-	"fmt"
-	"os/exec"
-	"regexp"
-	"strconv"
+	"os"
+	"path/filepath"
 
-	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/registry/registrytest"
 )
 
-var (
-	wrkCount   = regexp.MustCompile(`(\d+) requests in`)
-	wrkRate    = regexp.MustCompile(`Requests/sec:\s+([\d.]+)`)
-	wrkFailure = regexp.MustCompile(`Non-2xx.*|Socket errors.*`)
-)
-
-// hits returns the requests a second, and the server's processor seconds for each,
-// of one cached piece of an image.
-func (b bench) hits(
-	connections int, pick func(registrytest.Image) (path string, content []byte),
-) (map[kind]figures, error) {
-	up, err := registrytest.Start(registrytest.Options{})
-	if err != nil {
-		return nil, err
-	}
-	defer up.Stop()
-	path, content := pick(up.AddImage("app", "v1", 16*mib, 1000, 1000, 1000))
-	return b.medians([]kind{nginx, larder, distribution}, func(k kind) (figures, error) {
-		server, err := b.warmed(k, up, map[string][]byte{path: content})
+// hits measures the requests for one path that each server has cached.
+func (b bench) hits(s setup, path string, content []byte, connections int) (results[load], error) {
+	s.files = map[string][]byte{path: content}
+	return inRounds(b, []kind{nginx, larder, distribution}, func(k kind) (load, error) {
+		server, err := b.startCached(k, s, path)
 		if err != nil {
-			return nil, err
+			return load{}, err
 		}
 		defer server.Stop()
-
-		before, beforeErr := cpuSeconds(server.PID)
-		out, err := exec.CommandContext(b.ctx, "wrk", "-t2", fmt.Sprint("-c", connections), "-d3s", "--timeout", "10s",
-			"-H", "Accept: "+oci.MediaTypeManifest, server.URL+path+"?ns="+upstreamName).CombinedOutput()
-		after, afterErr := cpuSeconds(server.PID)
-
-		count, rate := wrkCount.FindSubmatch(out), wrkRate.FindSubmatch(out)
-		err = errors.Join(beforeErr, err, afterErr)
-		if err != nil || count == nil || rate == nil || wrkFailure.Match(out) {
-			return nil, errors.Join(err, fmt.Errorf("wrk: %s", out))
-		}
-		requests, _ := strconv.ParseFloat(string(count[1]), 64)
-		perSecond, _ := strconv.ParseFloat(string(rate[1]), 64)
-		return figures{perSecond, (after - before) / requests}, nil
+		return b.wrk(server, path, connections)
 	})
 }
 
 func (b bench) manifestRate() error {
-	results, err := b.hits(64, func(i registrytest.Image) (string, []byte) {
-		return "/v2/app/manifests/" + string(i.Digest), i.Body
-	})
-	show("A cached manifest by digest, 64 connections of wrk", "0.55x", results, func(f figures) (string, bool) {
-		ratio := f[0] / results[nginx][0]
-		return fmt.Sprintf("%.0f a second, %.2fx nginx's", f[0], ratio), ratio >= 0.55
-	})
-	return err
+	up, err := registrytest.Start(registrytest.Options{})
+	if err != nil {
+		return err
+	}
+	defer up.Stop()
+	image := up.AddImage("app", "v1", kib, kib, kib, kib)
+
+	for _, by := range []struct{ name, target string }{{"tag", "v1"}, {"digest", string(image.Digest)}} {
+		loads, err := b.hits(setup{upstream: up}, manifestPath(by.target), image.Body, 64)
+		if err != nil {
+			return err
+		}
+		err = report("A cached manifest by "+by.name+", 64 connections of wrk", loads, nginx,
+			figure[load]{name: "requests a second", format: "%.0f",
+				of: func(own, _ load) float64 { return own.perSecond }},
+			figure[load]{name: "over nginx's", format: "%.2fx", atLeast: 0.7,
+				of: func(own, nginx load) float64 { return own.perSecond / nginx.perSecond }})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (b bench) blobCost() error {
-	results, err := b.hits(16, func(i registrytest.Image) (string, []byte) {
-		return "/v2/app/blobs/" + string(i.Layers[0].Digest), i.Layers[0].Bytes()
-	})
-	show("A cached 16 MiB blob, 16 connections of wrk", "1.35x at 0.95x", results, func(f figures) (string, bool) {
-		cost := f[1] / results[nginx][1]
-		rate := f[0] / results[nginx][0]
-		text := fmt.Sprintf("%.0f ms of CPU a GiB, %.2fx nginx's; %.1f GiB/s, %.2fx its rate",
-			f[1]*64*1000, cost, f[0]/64, rate)
-		return text, cost <= 1.35 && rate >= 0.95
-	})
-	return err
+	return b.blobHits("A cached 16 MiB blob, 16 connections of wrk", setup{})
+}
+
+func (b bench) blobCostOverTLS() error {
+	authority, err := registrytest.NewAuthority()
+	if err != nil {
+		return err
+	}
+	certificate, key, err := authority.Issue("127.0.0.1")
+	if err != nil {
+		return err
+	}
+	dir, err := os.MkdirTemp("", "larder-bench-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir) //nolint:errcheck // The key is a throwaway one.
+
+	s := setup{certificate: filepath.Join(dir, "cert.pem"), key: filepath.Join(dir, "key.pem")}
+	if err := errors.Join(os.WriteFile(s.certificate, certificate, 0o600), os.WriteFile(s.key, key, 0o600)); err != nil {
+		return err
+	}
+	return b.blobHits("The same over TLS 1.3, with AES-128-GCM", s)
+}
+
+func (b bench) blobHits(title string, s setup) (err error) {
+	const blobsInAGiB = 64
+	s.upstream, err = registrytest.Start(registrytest.Options{})
+	if err != nil {
+		return err
+	}
+	defer s.upstream.Stop()
+	blob := s.upstream.AddBlob("app", 16*mib)
+
+	loads, err := b.hits(s, blobPath(blob), blob.Bytes(), 16)
+	if err != nil {
+		return err
+	}
+	return report(title, loads, nginx,
+		figure[load]{name: "CPU for a GiB", format: "%.0f ms",
+			of: func(own, _ load) float64 { return own.cpuSeconds * blobsInAGiB * 1000 }},
+		figure[load]{name: "over nginx's", format: "%.2fx", atMost: 1.2,
+			of: func(own, nginx load) float64 { return own.cpuSeconds / nginx.cpuSeconds }},
+		figure[load]{name: "GiB a second", format: "%.1f",
+			of: func(own, _ load) float64 { return own.perSecond / blobsInAGiB }})
 }

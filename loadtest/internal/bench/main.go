@@ -3,8 +3,8 @@
 package main
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -20,36 +20,62 @@ type bench struct {
 	ctx    context.Context
 	larder string
 	rounds int
-	// baselineRounds are distribution's. Its cold rollout alone takes over a minute.
-	baselineRounds int
+	// distributionRounds is low by default, since its cold rollout alone takes a minute.
+	distributionRounds int
 }
 
 var rows = []struct {
 	name string
 	run  func(bench) error
 }{
-	{"rollout", bench.rollout}, {"first-byte", bench.firstByte}, {"one-node", bench.oneNode},
-	{"manifest", bench.manifestRate}, {"blob", bench.blobCost}, {"crowd", bench.crowd},
+	{"large-image", bench.largeImage},
+	{"small-layers", bench.smallLayers},
+	{"slow-answers", bench.slowAnswers},
+	{"rollout", bench.rollout},
+	{"first-byte", bench.firstByte},
+	{"manifest", bench.manifestRate},
+	{"blob", bench.blobCost},
+	{"blob-tls", bench.blobCostOverTLS},
+	{"warming", bench.hitsWhileWarming},
+	{"evicting", bench.hitsWhileEvicting},
+	{"crowd", bench.crowd},
 }
 
 func main() {
-	if len(os.Args) == 5 && os.Args[1] == "distribution" {
-		exitOn(serveDistribution(os.Args[2], os.Args[3], os.Args[4]))
+	if len(os.Args) == 3 && os.Args[1] == string(distribution) {
+		exitOn(serveDistribution(os.Args[2]))
+	}
+
+	var names []string
+	for _, row := range rows {
+		names = append(names, row.name)
 	}
 	var b bench
 	flag.StringVar(&b.larder, "larder", "bin/larder", "the binary")
-	flag.IntVar(&b.rounds, "rounds", 5, "measurements behind each median")
-	flag.IntVar(&b.baselineRounds, "distribution-rounds", 1, "the same for distribution; 0 leaves it out")
-	only := flag.String("rows", "", "names of the rows to run, by default all")
+	flag.IntVar(&b.rounds, "rounds", 5, "measurements behind each figure")
+	flag.IntVar(&b.distributionRounds, "distribution-rounds", 1, "the same for distribution; 0 leaves it out")
+	only := flag.String("rows", strings.Join(names, ","), "the rows to run")
 	flag.Parse()
+
+	wanted := strings.Split(*only, ",")
+	for _, name := range wanted {
+		if !slices.Contains(names, name) {
+			exitOn(fmt.Errorf("-rows: %q is not one of %s", name, strings.Join(names, ", ")))
+		}
+	}
+	if b.rounds < 1 {
+		exitOn(errors.New("-rounds must be at least 1"))
+	}
 	for _, program := range []string{"nginx", "wrk"} {
 		_, err := exec.LookPath(program)
 		exitOn(err)
 	}
+
 	b.ctx, _ = signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	fmt.Printf("Medians of %d rounds; for distribution, of %d.\n", b.rounds, min(b.rounds, b.baselineRounds))
+	fmt.Printf("Each figure is the median of %d rounds (distribution: %d), with the lowest and the highest.\n",
+		b.rounds, min(b.rounds, b.distributionRounds))
 	for _, row := range rows {
-		if *only == "" || slices.Contains(strings.Split(*only, ","), row.name) {
+		if slices.Contains(wanted, row.name) {
 			exitOn(row.run(b))
 		}
 	}
@@ -62,49 +88,23 @@ func exitOn(err error) {
 	}
 }
 
-// figures are one measurement's values, in an order that its row chooses.
-type figures []float64
+// results holds each kind of server's measurements, one for each round.
+type results[T any] map[kind][]T
 
-// medians measures each kind of server in turn, round after round.
-func (b bench) medians(kinds []kind, measure func(kind) (figures, error)) (map[kind]figures, error) {
-	all := map[kind][]figures{}
+// inRounds measures each kind of server in turn, round after round.
+func inRounds[T any](b bench, kinds []kind, measure func(kind) (T, error)) (results[T], error) {
+	all := results[T]{}
 	for round := range b.rounds {
 		for _, k := range kinds {
-			if k == distribution && round >= b.baselineRounds {
+			if k == distribution && round >= b.distributionRounds {
 				continue
 			}
-			f, err := measure(k)
+			measured, err := measure(k)
 			if err != nil {
 				return nil, fmt.Errorf("%s: %w", k, err)
 			}
-			all[k] = append(all[k], f)
+			all[k] = append(all[k], measured)
 		}
 	}
-	medians := map[kind]figures{}
-	for k, runs := range all {
-		for i := range runs[0] {
-			slices.SortFunc(runs, func(a, b figures) int { return cmp.Compare(a[i], b[i]) })
-			medians[k] = append(medians[k], runs[len(runs)/2][i])
-		}
-	}
-	return medians, nil
-}
-
-// show prints a row, and whether Larder meets its target.
-func show(title, target string, results map[kind]figures, describe func(figures) (text string, met bool)) {
-	fmt.Printf("\n%s\n", title)
-	for _, k := range []kind{direct, nginx, distribution, larder} {
-		if results[k] == nil {
-			continue
-		}
-		text, met := describe(results[k])
-		if k == larder {
-			verdict := "  FALLS SHORT OF "
-			if met {
-				verdict = "  MEETS "
-			}
-			text += verdict + target
-		}
-		fmt.Printf("  %-13s %s\n", k, text)
-	}
+	return all, nil
 }

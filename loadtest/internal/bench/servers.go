@@ -34,15 +34,42 @@ const (
 	upstreamName = "bench.test"
 )
 
-// front starts a server with an empty cache in front of up. nginx serves files, by their paths.
-func (b bench) front(k kind, up *registrytest.Upstream, files map[string][]byte) (*child.Server, error) {
+// setup describes the server that a row needs.
+type setup struct {
+	upstream *registrytest.Upstream
+	// files is what nginx serves, by path.
+	files map[string][]byte
+	// certificate and key are PEM files. If they are set, the server speaks TLS.
+	certificate, key string
+	larderArgs       []string
+}
+
+// start starts a server with an empty cache.
+func (b bench) start(k kind, s setup) (server *child.Server, err error) {
 	switch k {
 	case direct:
-		return &child.Server{URL: up.URL, Stop: func() {}}, nil
+		return &child.Server{URL: s.upstream.URL, Stop: func() {}}, nil
 	case larder:
-		return child.Serve(b.ctx, b.larder, "--no-built-in-upstreams", "--upstream="+upstreamName+"="+up.URL)
+		server, err = b.startLarder(s)
+	default:
+		server, err = b.startOther(k, s)
 	}
+	if err == nil && s.certificate != "" {
+		server.URL = strings.Replace(server.URL, "http:", "https:", 1)
+	}
+	return server, err
+}
 
+func (b bench) startLarder(s setup) (*child.Server, error) {
+	args := append([]string{"--no-built-in-upstreams", "--upstream=" + upstreamName + "=" + s.upstream.URL}, s.larderArgs...)
+	if s.certificate != "" {
+		args = append(args, "--tls-cert="+s.certificate, "--tls-key="+s.key)
+	}
+	return child.Serve(b.ctx, b.larder, args...)
+}
+
+// startOther starts nginx or distribution.
+func (b bench) startOther(k kind, s setup) (*child.Server, error) {
 	listener, err := new(net.ListenConfig).Listen(b.ctx, "tcp", "127.0.0.1:0")
 	if err != nil {
 		return nil, err
@@ -53,9 +80,10 @@ func (b bench) front(k kind, up *registrytest.Upstream, files map[string][]byte)
 		return nil, err
 	}
 
-	cmd := exec.CommandContext(b.ctx, os.Args[0], "distribution", address, dir, up.URL)
+	config := fmt.Sprintf(distributionConfig, dir, address, s.certificate, s.key, s.upstream.URL)
+	cmd := exec.CommandContext(b.ctx, os.Args[0], string(distribution), config)
 	if k == nginx {
-		cmd, err = b.nginxCommand(address, dir, files)
+		cmd, err = b.nginxCommand(address, dir, s)
 	}
 	if err == nil {
 		cmd.Env = append(os.Environ(), "OTEL_TRACES_EXPORTER=none")
@@ -87,26 +115,36 @@ events { worker_connections 4096; }
 http {
   access_log off; sendfile on; tcp_nopush on; keepalive_requests 1000000;
   client_body_temp_path tmp; proxy_temp_path tmp; fastcgi_temp_path tmp; uwsgi_temp_path tmp; scgi_temp_path tmp;
-  server { listen %s; root .; }
+  server { root .; %s }
 }`
 
-func (b bench) nginxCommand(address, dir string, files map[string][]byte) (*exec.Cmd, error) {
-	config := fmt.Appendf(nil, nginxConfig, address)
+// nginxTLS chooses the protocol and the cipher that the Go servers choose.
+const nginxTLS = `listen %s ssl; ssl_certificate %s; ssl_certificate_key %s;
+  ssl_protocols TLSv1.3; ssl_conf_command Ciphersuites TLS_AES_128_GCM_SHA256;`
+
+func (b bench) nginxCommand(address, dir string, s setup) (*exec.Cmd, error) {
+	listen := fmt.Sprintf("listen %s;", address)
+	if s.certificate != "" {
+		listen = fmt.Sprintf(nginxTLS, address, s.certificate, s.key)
+	}
+	config := fmt.Appendf(nil, nginxConfig, listen)
 	err := errors.Join(os.Chmod(dir, 0o755), os.WriteFile(filepath.Join(dir, "nginx.conf"), config, 0o644))
-	for name, content := range files {
+	for name, content := range s.files {
 		path := filepath.Join(dir, name)
 		err = errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, content, 0o644))
 	}
 	return exec.CommandContext(b.ctx, "nginx", "-p", dir+"/", "-c", "nginx.conf", "-e", "stderr"), err
 }
 
-// serveDistribution is the stock server in proxy mode, without its access log.
-func serveDistribution(address, dir, upstream string) error {
-	config, err := configuration.Parse(strings.NewReader(fmt.Sprintf(`version: 0.1
+// distributionConfig is the stock server in proxy mode, without its access log.
+const distributionConfig = `version: 0.1
 log: {level: error, accesslog: {disabled: true}}
 storage: {filesystem: {rootdirectory: %q}, cache: {blobdescriptor: inmemory}}
-http: {addr: %q}
-proxy: {remoteurl: %q}`, dir, address, upstream)))
+http: {addr: %q, tls: {certificate: %q, key: %q}}
+proxy: {remoteurl: %q}`
+
+func serveDistribution(yaml string) error {
+	config, err := configuration.Parse(strings.NewReader(yaml))
 	if err != nil {
 		return err
 	}

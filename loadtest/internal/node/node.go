@@ -27,7 +27,8 @@ const (
 	maxIndexes  = 4
 )
 
-var accept = strings.Join([]string{
+// Accept is the header that containerd sends for a manifest.
+var Accept = strings.Join([]string{
 	oci.MediaTypeDockerManifest, oci.MediaTypeDockerList, oci.MediaTypeManifest, oci.MediaTypeIndex, "*/*",
 }, ", ")
 

@@ -32,7 +32,7 @@ func (p *pull) urlOf(path string) string {
 func (p *pull) request(ctx context.Context, method, path string, offset int64) (*http.Response, error) {
 	for loggedIn := false; ; loggedIn = true {
 		p.mu.Lock()
-		header := http.Header{"Accept": {accept}, "Authorization": {p.authorization}}
+		header := http.Header{"Accept": {Accept}, "Authorization": {p.authorization}}
 		p.mu.Unlock()
 		if offset > 0 {
 			header.Set("Range", fmt.Sprintf("bytes=%d-", offset))
