@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -100,27 +101,38 @@ func TestFlagBeatsVariableBeatsFile(t *testing.T) {
 	larder.Pull("app", "v1", image)
 }
 
-// BenchmarkHugeLayer reports the peak anonymous memory of a server that sends a
-// 10 GiB layer, cold and then warm. It needs Linux, and that much disk.
+// BenchmarkHugeLayer reports the speed and the peak anonymous memory of a server
+// that sends one layer, cold and then cached. It needs Linux, and 20 GiB of disk.
 func BenchmarkHugeLayer(b *testing.B) {
-	up := rig.Upstream(b, registrytest.Options{})
-	blob := up.AddBlob("app", 10<<30)
-	var peak int64
-	for b.Loop() {
-		larder := rig.Serve(b, mirrorOf(up, b.TempDir()))
-		for range 2 {
-			stream := larder.Open(http.MethodGet, rig.BlobPath("app", blob.Digest), "").Stream
-			for range blob.Size >> 24 {
-				_, err := io.CopyN(io.Discard, stream, 1<<24)
-				require.NoError(b, err)
-				memory, err := larder.AnonymousMemory()
-				require.NoError(b, err)
-				peak = max(peak, memory)
+	for _, gib := range []int64{2, 20} {
+		b.Run(fmt.Sprint(gib, "GiB"), func(b *testing.B) {
+			up := rig.Upstream(b, registrytest.Options{})
+			blob := up.AddBlob("app", gib<<30)
+			for b.Loop() {
+				larder := rig.Serve(b, mirrorOf(up, b.TempDir(), "--max-size=25GiB"))
+				for _, state := range []string{"cold", "cached"} {
+					start := time.Now()
+					peak := drainWatchingMemory(b, larder, blob)
+					b.ReportMetric(time.Since(start).Seconds()/float64(gib), "s/GiB-"+state)
+					b.ReportMetric(float64(peak)/(1<<20), "peak-MiB-"+state)
+				}
 			}
-		}
+			b.ReportMetric(float64(up.BytesSent(registrytest.Match{}))/float64(blob.Size)/float64(b.N), "fetched/needed")
+		})
 	}
-	b.ReportMetric(float64(peak)/(1<<20), "peak-MiB")
-	b.ReportMetric(float64(up.Count(registrytest.Match{}))/float64(b.N), "upstream-requests")
+}
+
+func drainWatchingMemory(b *testing.B, larder *rig.Larder, blob registrytest.Blob) (peak int64) {
+	const step = 16 << 20
+	stream := larder.Open(http.MethodGet, rig.BlobPath("app", blob.Digest), "").Stream
+	for range blob.Size / step {
+		_, err := io.CopyN(io.Discard, stream, step)
+		require.NoError(b, err)
+		memory, err := larder.AnonymousMemory()
+		require.NoError(b, err)
+		peak = max(peak, memory)
+	}
+	return peak
 }
 
 // BenchmarkUnknownNames asks for 100,000 repositories that do not exist, and

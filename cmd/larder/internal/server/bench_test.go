@@ -84,7 +84,7 @@ func BenchmarkHitByCacheSize(b *testing.B) {
 		took  time.Duration
 	}
 	var caches []*cache
-	for _, count := range []int{10_000, 100_000} {
+	for _, count := range []int{20_000, 200_000} {
 		c := &cache{stack: newStack(b, registrytest.Options{}).run(b)}
 		for range count {
 			c.paths = append(c.paths, rig.BlobPath("app", c.up.AddBlob("app", 1000).Digest))
@@ -110,5 +110,5 @@ func BenchmarkHitByCacheSize(b *testing.B) {
 			c.took += time.Since(start)
 		}
 	}
-	b.ReportMetric(float64(caches[1].took)/float64(caches[0].took), "x-at-100000")
+	b.ReportMetric(float64(caches[1].took)/float64(caches[0].took), "x-at-200000")
 }
