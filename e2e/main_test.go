@@ -95,14 +95,14 @@ func furnishNamespaces() error {
 	return trustNewAuthority()
 }
 
-func try(t *testing.T, command ...string) (string, error) {
+func try(t testing.TB, command ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	defer cancel()
 	out, err := exec.CommandContext(ctx, command[0], command[1:]...).CombinedOutput()
 	return string(out), err
 }
 
-func run(t *testing.T, command ...string) string {
+func run(t testing.TB, command ...string) string {
 	t.Helper()
 	out, err := try(t, command...)
 	require.NoError(t, err, "%s\n%s", strings.Join(command, " "), out)

@@ -15,12 +15,12 @@ import (
 
 // node is a real containerd that starts with no images.
 type node struct {
-	t                *testing.T
+	t                testing.TB
 	socket, hostsDir string
 }
 
 // startNode configures the node only through larder hosts, which gets args.
-func startNode(t *testing.T, args ...string) node {
+func startNode(t testing.TB, args ...string) node {
 	dir := "/run/" + rand.Text() // Short, because it holds sockets.
 	n := node{t: t, socket: dir + "/sock", hostsDir: dir + "/certs.d"}
 	run(t, append([]string{"larder", "hosts", "--no-built-in-upstreams", "--dir", n.hostsDir}, args...)...)

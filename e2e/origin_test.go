@@ -60,7 +60,7 @@ type origin struct {
 	server *httptest.Server
 }
 
-func startOrigin(t *testing.T, hostName string) *origin {
+func startOrigin(t testing.TB, hostName string) *origin {
 	certPEM, keyPEM, err := authority.Issue(hostName)
 	require.NoError(t, err)
 	pair, err := tls.X509KeyPair(certPEM, keyPEM)
@@ -137,13 +137,13 @@ type image struct {
 	index v1.ImageIndex
 }
 
-func (i image) digest(t *testing.T) string {
+func (i image) digest(t testing.TB) string {
 	d, err := i.index.Digest()
 	require.NoError(t, err)
 	return d.String()
 }
 
-func (o *origin) push(t *testing.T, repo, tag string) image {
+func (o *origin) push(t testing.TB, repo, tag string) image {
 	out := image{
 		repo:  o.host + "/" + repo,
 		name:  o.host + "/" + repo + ":" + tag,
@@ -171,7 +171,7 @@ func (o *origin) push(t *testing.T, repo, tag string) image {
 	return out
 }
 
-func busyboxLayer(t *testing.T) v1.Layer {
+func busyboxLayer(t testing.TB) v1.Layer {
 	busybox, err := exec.LookPath("busybox")
 	require.NoError(t, err)
 	archive := rig.File(t, "")
