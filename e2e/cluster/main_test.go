@@ -16,6 +16,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/larder/larder/e2e/internal/servers"
 	"github.com/larder/larder/internal/rig"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/registry/registrytest"
@@ -43,8 +44,8 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// images are built with no registry: the Go image is busybox, with the machine's toolchain and caches mounted.
-const images = `set -e
+// buildImages needs no registry: the Go image is busybox, with the machine's toolchain and caches mounted.
+const buildImages = `set -e
 cd "$BED" && mkdir -p root/bin root/tmp && cp "$(command -v busybox)" root/bin/
 for name in $(busybox --list); do [ $name = busybox ] || ln -s busybox root/bin/$name; done
 tar -cf busybox.tar -C root .
@@ -65,20 +66,11 @@ func setUp() (err error) {
 	if bed == "" {
 		return errors.New("these tests run under cluster.sh: use make e2e-cluster")
 	}
-	authority, err = registrytest.NewAuthority()
+	up, authority, err = servers.BedUpstream(bedIP)
 	if err != nil {
 		return err
 	}
-	options := registrytest.Options{Listen: bedIP + ":443", TLS: true, Authority: authority, Auth: registrytest.Bearer}
-	up, err = registrytest.Start(options)
-	if err != nil {
-		return err
-	}
-	up.SetAccount("owner", "pw", "private")
-	if err := os.WriteFile(os.Getenv("SSL_CERT_FILE"), authority.PEM(), 0o644); err != nil {
-		return err
-	}
-	steps := [][]string{{"./cluster.sh", "boot"}, {"bash", "-c", images}, {"./cluster.sh", "join", node1.name()}}
+	steps := [][]string{{"./cluster.sh", "boot"}, {"bash", "-c", buildImages}, {"./cluster.sh", "join", node1.name()}}
 	for _, command := range steps {
 		if out, err := exec.CommandContext(context.Background(), command[0], command[1:]...).CombinedOutput(); err != nil {
 			return fmt.Errorf("%w: %s", err, out)
