@@ -138,6 +138,9 @@ func (h *handler) serve(p *pull) (err error) {
 	if err != nil {
 		return err
 	}
+	if p.route.bare && p.route.kind == blobRoute {
+		p.route.ref.Repo = h.repoOfBareBlob(p)
+	}
 	repo, err := h.mirror.Repo(p.route.ref.Repo)
 	if err != nil {
 		return err

@@ -27,6 +27,7 @@ type route struct {
 	ref        oci.Reference
 	name       string // as the path has it
 	namespaced bool   // ?ns= chose the upstream
+	bare       bool   // neither that nor the path did
 }
 
 type router struct {
@@ -91,8 +92,10 @@ func (rt router) parse(r *http.Request) (route, error) {
 	}
 	out.namespaced = ns != ""
 	out.name = name
+	host, repo := rt.upstreamOf(name, ns)
+	out.bare = ns == "" && repo == name
 	var err error
-	out.ref.Repo, err = oci.NewRepo(rt.upstreamOf(name, ns))
+	out.ref.Repo, err = oci.NewRepo(host, repo)
 	if err != nil {
 		return out, err
 	}

@@ -367,3 +367,28 @@ func TestOpenImageOutlastsAnOutageForClientsThatHaveSecrets(t *testing.T) {
 	s.puller.Pull("public", "v1", public)
 	s.as("closed", "stranger", "pw").Pull("closed", "v1", closed)
 }
+
+func TestPrivateBlobWithoutAnUpstreamNeedsTheUsualLogin(t *testing.T) {
+	elsewhere := rig.Upstream(t, registrytest.Options{})
+	s, image := guarded(t, withLogin, "--upstream=elsewhere.test="+elsewhere.URL, "--default-upstream=elsewhere.test")
+	layer := image.Layers[0]
+	bare := rig.BlobPath("secret", layer.Digest)
+	owner := s.as(rig.Host+"/secret", "owner", ownersPassword)
+	owner.Pull(rig.Host+"/secret", "v1", image)
+
+	asked := s.puller.Get(bare)
+	require.Equal(t, http.StatusUnauthorized, asked.Status)
+	require.Contains(t, asked.Header.Get("Www-Authenticate"), "?ns="+rig.Host)
+	owner.Want(owner.Get(bare), layer.Digest)
+	for who, client := range map[string]rig.Client{
+		"anonymous": s.as(rig.Host+"/secret", "", ""),
+		"neighbour": s.as(rig.Host+"/theirs", "neighbour", "pw"),
+	} {
+		require.NotEqual(t, http.StatusOK, client.Get(bare).Status, who)
+	}
+
+	// Docker has a token for the default upstream, and would answer a challenge with that one's credentials.
+	docker := s.as("secret", "", "").Get(bare)
+	require.Equal(t, http.StatusNotFound, docker.Status)
+	require.Empty(t, docker.Header.Get("Www-Authenticate"))
+}
