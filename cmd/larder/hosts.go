@@ -48,6 +48,9 @@ func newHosts() *cobra.Command {
 		"also send every other registry to the mirror, whose 404 then hides their login errors")
 	flags.StringVar(&h.config.Agent, "for-agent", "",
 		"write files that the node agent of the install `NAMESPACE/NAME` takes over, as for a node image")
+	flags.StringVar(&h.config.Spegel.Address, "spegel", "", "`HOST:PORT` of the node's Spegel, to ask before the mirror")
+	flags.BoolVar(&h.config.Spegel.Embedded, "embedded-mirror", false,
+		"ask the embedded registry mirror of k3s or RKE2 before the mirror")
 	flags.StringVar(&h.runtime, "runtime", "containerd", "`name`: "+strings.Join(nodeconfig.Runtimes(), ", "))
 	flags.BoolVar(&h.write, "write", false, "write the files to where the runtime looks")
 	flags.StringVar(&h.dir, "dir", "", "write the files to this `folder`")

@@ -14,7 +14,7 @@ import (
 
 // WriteBeside writes a containerd plan among other tools' files. It returns the hosts that it
 // has left to those tools, and whether that is every host. It changes only what differs, so it
-// can be called often.
+// can be called often. A plan with Spegel takes the place of Spegel's files, which come back when it is removed.
 func (p Plan) WriteBeside(dir string) (skipped []string, all bool, err error) {
 	// A host's folder would hide another tool's _default folder.
 	theirDefault := p.theirs(filepath.Join(dir, "_default"))
@@ -29,14 +29,23 @@ func (p Plan) WriteBeside(dir string) (skipped []string, all bool, err error) {
 		}
 		keep = append(keep, name)
 		all = all && host == oci.ProbeHost
-		if present, _ := os.ReadFile(name); string(present) != file.Content {
-			if err := writeFile(name, []byte(file.Content)); err != nil {
-				return nil, false, err
-			}
+		if err := p.update(name, file.Content); err != nil {
+			return nil, false, err
 		}
 	}
 	_, err = p.removeLeftovers(dir, keep)
 	return slices.Compact(skipped), all, err
+}
+
+func (p Plan) update(path, content string) error {
+	present, _ := os.ReadFile(path) // One that is missing differs.
+	if string(present) == content {
+		return nil
+	}
+	if err := p.keepSpegelsCopy(path, present); err != nil {
+		return err
+	}
+	return writeFile(path, []byte(content))
 }
 
 // theirs reports whether a host's folder has a file that this plan did not write. Certificates
@@ -45,7 +54,8 @@ func (p Plan) theirs(folder string) bool {
 	files, _ := os.ReadDir(folder)
 	return slices.ContainsFunc(files, func(file fs.DirEntry) bool {
 		content, _ := text.ReadFile(filepath.Join(folder, file.Name()))
-		return !p.ours(content) && !strings.HasPrefix(file.Name(), ".")
+		hidden := strings.HasPrefix(file.Name(), ".") && file.Name() != spegelsCopy
+		return !hidden && !p.ours(content) && p.spegelsPart(content) == nil
 	})
 }
 

@@ -39,6 +39,10 @@ type Config struct {
 	// Agent names the node agent whose files these are. They then have a mark of its own, and an entry for
 	// [oci.ProbeHost].
 	Agent string
+	// Spegel, if there is one, is asked before the mirror.
+	Spegel Spegel
+	// Relays are URLs on the node, by registry, that are asked for content before all else.
+	Relays map[string][]string
 }
 
 // File is one file of a runtime's configuration.
@@ -59,6 +63,9 @@ type Plan struct {
 	mark string
 	// merge combines a file with one that holds other settings too.
 	merge func(existing []byte) ([]byte, error)
+	// spegel and mirror, which is a URL, tell Spegel's files from those of other tools.
+	spegel Spegel
+	mirror string
 }
 
 // target is a Config that has been checked.
@@ -78,21 +85,23 @@ type format struct {
 	readsHostsTOML bool
 	// carriesCA is set where the files hold the mirror's CA itself.
 	carriesCA bool
+	// takesSpegel is set where the files can name Spegel, and embedsSpegel where the runtime has its own.
+	takesSpegel, embedsSpegel bool
 }
 
 var runtimes = map[string]format{
-	"containerd":        {plan: containerd, readsHostsTOML: true},
-	"k3s":               {plan: rancher("k3s"), readsHostsTOML: true},
-	"rke2":              {plan: rancher("rke2"), readsHostsTOML: true},
+	"containerd":        {plan: containerd, readsHostsTOML: true, takesSpegel: true},
+	"k3s":               {plan: rancher("k3s", 6443), readsHostsTOML: true, embedsSpegel: true},
+	"rke2":              {plan: rancher("rke2", 9345), readsHostsTOML: true, embedsSpegel: true},
 	"crio":              {plan: containers, checksSignatures: true},
 	"podman":            {plan: containers, checksSignatures: true},
 	"docker":            {plan: docker},
 	"docker-containerd": {plan: dockerContainerd, readsHostsTOML: true},
 	"openshift":         {plan: openShift, checksSignatures: true, carriesCA: true},
-	"nodeadm":           {plan: nodeadm, readsHostsTOML: true, carriesCA: true},
+	"nodeadm":           {plan: nodeadm, readsHostsTOML: true, carriesCA: true, takesSpegel: true},
 	"bottlerocket":      {plan: bottlerocket, readsHostsTOML: true, carriesCA: true},
 	"talos":             {plan: talos, readsHostsTOML: true, carriesCA: true},
-	"kind":              {plan: kind, readsHostsTOML: true, carriesCA: true},
+	"kind":              {plan: kind, readsHostsTOML: true, carriesCA: true, takesSpegel: true},
 }
 
 // formatOf ignores case and hyphens, as in CRI-O.
@@ -120,6 +129,9 @@ func NewPlan(runtime string, c Config) (Plan, error) {
 	if err != nil {
 		return Plan{}, err
 	}
+	if err := c.Spegel.checkFor(f); err != nil {
+		return Plan{}, err
+	}
 	t, err := newTarget(c)
 	if err != nil {
 		return Plan{}, err
@@ -137,7 +149,7 @@ func NewPlan(runtime string, c Config) (Plan, error) {
 			err = fmt.Errorf("there is no upstream to write an entry for. %s", signatureNotes[0])
 		}
 	}
-	p.Notes = slices.Concat(p.Notes, signatureNotes, t.warnings(f))
+	p.Notes = slices.Concat(p.Notes, signatureNotes, c.Spegel.notes(), t.warnings(f))
 	return p, err
 }
 
@@ -156,6 +168,9 @@ func newTarget(c Config) (target, error) {
 	}
 	if c.CA != "" && !x509.NewCertPool().AppendCertsFromPEM([]byte(c.CA)) || strings.Contains(c.CA, "PRIVATE KEY") {
 		return target{}, errors.New("the mirror's CA file must have PEM certificates, and no key")
+	}
+	if c.Spegel.URL() == mirror.String() {
+		return target{}, errors.New("--spegel is the address of the mirror itself")
 	}
 	if c.CatchAll && len(c.Except) > 0 {
 		return target{}, errors.New("--default would take in what --except leaves out")

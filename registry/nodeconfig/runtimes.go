@@ -20,6 +20,7 @@ func quote(s string) string {
 }
 
 const (
+	hostsFile  = "hosts.toml"
 	caName     = "larder-ca.pem"
 	ownedHosts = "*/*"
 )
@@ -28,25 +29,29 @@ func agentMarker(agent string) string {
 	return "# Kept by Larder's node agent for " + quote(agent) + ", which undoes any change.\n"
 }
 
-func containerd(t target) (Plan, error) {
+func containerd(t target) (Plan, error) { return hostsFiles(t, t.Spegel.hostTable()), nil }
+
+// hostsFiles puts the given host tables before the mirror's.
+func hostsFiles(t target, tablesBefore string) Plan {
 	marker := marker
 	if t.Agent != "" {
 		marker = agentMarker(t.Agent)
 	}
-	// With no "server" line, the origin comes after the mirror.
-	content := fmt.Sprintf("%s[host.%s]\n  capabilities = [\"pull\", \"resolve\"]\n  dial_timeout = \"2s\"\n",
-		marker, quote(t.url.String()))
+	mirrorTable := fmt.Sprintf("[host.%s]\n  capabilities = [\"pull\", \"resolve\"]\n  dial_timeout = \"2s\"\n",
+		quote(t.url.String()))
 	if t.CA != "" {
 		t.CAFile = caName // containerd looks for it beside hosts.toml.
 	}
 	if t.CAFile != "" {
-		content += fmt.Sprintf("  ca = %s\n", quote(t.CAFile))
+		mirrorTable += fmt.Sprintf("  ca = %s\n", quote(t.CAFile))
 	}
 
 	p := Plan{Dir: "/etc/containerd/certs.d", owned: ownedHosts, mark: marker, Notes: []string{
 		"containerd reads these files only if its registry config_path names this one folder. " +
 			"From 2.1 it ignores a list of folders, which is the default from 2.2.",
 	}}
+	p.spegel = t.Spegel
+	p.mirror = t.url.String()
 
 	// containerd takes this name of Docker Hub, which many charts use, for another registry.
 	if slices.Contains(t.hosts, oci.DockerHub) {
@@ -62,17 +67,24 @@ func containerd(t target) (Plan, error) {
 		if t.CA != "" {
 			p.Files = append(p.Files, File{Path: host + "/" + caName, Content: marker + t.CA})
 		}
-		own := content
+		// With no "server" line, the origin comes after the mirror.
+		first := relayTables(t.Relays[host]) + tablesBefore
 		if host == oci.ProbeHost { // It has no origin to look up.
-			server := "server = " + quote(t.url.String()) + "\n"
+			first = "server = " + quote(t.url.String()) + "\n"
 			if t.CAFile != "" {
-				server += "ca = " + quote(t.CAFile) + "\n"
+				first += "ca = " + quote(t.CAFile) + "\n"
 			}
-			own = strings.Replace(content, marker, marker+server, 1)
 		}
-		p.Files = append(p.Files, File{Path: host + "/hosts.toml", Content: own})
+		p.Files = append(p.Files, File{Path: host + "/" + hostsFile, Content: marker + first + mirrorTable})
 	}
-	return p, nil
+	return p
+}
+
+func relayTables(urls []string) (tables string) {
+	for _, url := range urls {
+		tables += fmt.Sprintf("[host.%s]\n  capabilities = [\"pull\"]\n", quote(url))
+	}
+	return tables
 }
 
 // dockerContainerd is for Docker's containerd image store, which reads containerd's files from a folder of its own.
@@ -85,29 +97,6 @@ func dockerContainerd(t target) (Plan, error) {
 			"leave such a registry out with --except.",
 	}
 	return p, err
-}
-
-// rancher configures k3s or RKE2, which read the same file.
-func rancher(name string) func(target) (Plan, error) {
-	return func(t target) (Plan, error) {
-		return Plan{
-			Dir:   "/etc/rancher/" + name,
-			Files: []File{{Path: "registries.yaml", Content: registriesYAML(t)}},
-			Notes: []string{"Restart " + name + " to apply this."},
-		}, nil
-	}
-}
-
-func registriesYAML(t target) string {
-	var out strings.Builder
-	out.WriteString(marker + "mirrors:\n")
-	for _, host := range t.mirrorKeys() {
-		fmt.Fprintf(&out, "  %s:\n    endpoint:\n      - %s\n", quote(host), quote(t.url.String()))
-	}
-	if t.CAFile != "" {
-		fmt.Fprintf(&out, "configs:\n  %s:\n    tls:\n      ca_file: %s\n", quote(t.url.Host), quote(t.CAFile))
-	}
-	return out.String()
 }
 
 // containers configures CRI-O, podman and skopeo, which send no ?ns= and so

@@ -79,7 +79,7 @@ func (p Plan) removeLeftovers(dir string, keep []string) (removed []string, err 
 		if content, _ := text.ReadFile(path); !p.ours(content) || slices.Contains(keep, path) {
 			continue
 		}
-		if err := os.Remove(path); err != nil {
+		if err := removeOrRestore(path); err != nil {
 			return removed, err
 		}
 		// Even an empty folder would shadow _default. One with other files stays.
