@@ -37,7 +37,7 @@ func (c *Controller) watchAgents() {
 	jobs := k8s.Query{Resource: k8s.ConfigMaps, Namespace: c.client.Namespace, Name: c.PrePull}
 	c.views.jobs = watch(c, jobs, jobsTextOf)
 
-	reports := k8s.Query{Resource: k8s.Leases, Namespace: c.client.Namespace, Labels: k8s.ReportLabel + "=" + c.PrePull}
+	reports := k8s.Query{Resource: k8s.Leases, Namespace: c.client.Namespace, Labels: k8s.PrePullLabel + "=" + c.PrePull}
 	c.views.reports = watchForReports(c, reports, reportOf)
 }
 

@@ -38,7 +38,7 @@ func (c *cluster) report(node string, job k8s.Job, outcome k8s.Outcome) {
 	require.NoError(c.t, err)
 	c.api.Apply(fmt.Sprintf(`{apiVersion: coordination.k8s.io/v1, kind: Lease,
 		metadata: {namespace: larder, name: %s, labels: {%s: jobs}, annotations: {%s: %q}}}`,
-		node, k8s.ReportLabel, k8s.ReportKey, content))
+		node, k8s.PrePullLabel, k8s.ReportKey, content))
 }
 
 func TestPrePullFollowsTheAgentsReports(t *testing.T) {

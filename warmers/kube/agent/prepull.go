@@ -184,7 +184,7 @@ func (p *puller) send(ctx context.Context, report string) error {
 		TypeMeta: metav1.TypeMeta{APIVersion: k8s.Leases.GroupVersion().String(), Kind: "Lease"},
 		ObjectMeta: metav1.ObjectMeta{
 			Name:            p.agent.Pod,
-			Labels:          map[string]string{k8s.ReportLabel: p.agent.PrePull},
+			Labels:          map[string]string{k8s.PrePullLabel: p.agent.PrePull},
 			Annotations:     annotations,
 			OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Pod", Name: p.agent.Pod, UID: p.pod.UID}},
 		},

@@ -80,7 +80,7 @@ func TestSelectedJobsArePulledAndReported(t *testing.T) {
 	n.awaitReport(outcomes{"here": {Selected: true}, "same": {Selected: true}, "elsewhere": {}})
 	require.Equal(t, []string{"up.test/app:v1"}, n.runtime.pulls())
 	require.Equal(t, pod, n.lease().OwnerReferences[0].UID)
-	require.Equal(t, "jobs", n.lease().Labels[k8s.ReportLabel])
+	require.Equal(t, "jobs", n.lease().Labels[k8s.PrePullLabel])
 }
 
 func TestImageIsPulledAgainOnlyIfItIsRemovedOrItsTagMoves(t *testing.T) {

@@ -8,11 +8,11 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"sync"
 	"time"
 
 	"github.com/go-logr/logr"
 	lru "github.com/hashicorp/golang-lru/v2"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -53,12 +53,12 @@ type Client struct {
 	events      *lru.Cache[string, time.Time]
 }
 
-// The library would log every failed watch, which a View reports once.
-var quietLibrary = sync.OnceFunc(func() { klog.SetLogger(logr.Discard()) })
+// The library would log every failed watch, which a View reports once. Its logger
+// is a global without a lock, which work queues read too, so it is set before anything runs.
+func init() { klog.SetLogger(logr.Discard()) }
 
 // New uses the kubeconfig at path or, with none, the pod's service account. It contacts nobody.
 func New(path string, log *slog.Logger) (*Client, error) {
-	quietLibrary()
 	rules := &clientcmd.ClientConfigLoadingRules{ExplicitPath: path}
 	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{})
 	config, err := loader.ClientConfig()
@@ -123,6 +123,17 @@ func create[T any](
 	}
 	object := &unstructured.Unstructured{Object: content}
 	_, err = c.api.Resource(r).Namespace(namespace).Create(ctx, object, options)
+	return err
+}
+
+// Delete removes an object, if it is there.
+func (c *Client) Delete(ctx context.Context, r Resource, namespace, name string) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	err := c.api.Resource(r).Namespace(namespace).Delete(ctx, name, metav1.DeleteOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
 	return err
 }
 

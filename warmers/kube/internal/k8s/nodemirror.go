@@ -17,6 +17,9 @@ var NodeMirrors = Resource{Group: "larder.dev", Version: "v1alpha1", Resource: "
 // Proven is the state of a node whose runtime has been seen to pull through the mirror.
 const Proven = "Proven"
 
+// Starting is the state of a node whose agent has yet to try that.
+const Starting = "Starting"
+
 // AnyRegistry stands among a node's registries if it sends all that have no entry of their own to the mirror.
 const AnyRegistry = "*"
 
@@ -33,6 +36,8 @@ type NodeReport struct {
 	// Registries have an entry that names the mirror, and Bypassing one that does not.
 	Registries []string `json:"registries,omitempty"`
 	Bypassing  []string `json:"bypassing,omitempty"`
+	// Spegel is set if the node asks Spegel before the mirror.
+	Spegel bool `json:"spegel,omitempty"`
 }
 
 // ConfirmEvery is rare, since each node of a large cluster writes.

@@ -3,6 +3,7 @@ package k8stest
 import (
 	"encoding/base64"
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -37,7 +38,7 @@ func NewMetrics(t testing.TB) Metrics {
 	return Metrics{Meter: sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader)).Meter("test"), t: t, reader: reader}
 }
 
-// Gauge returns the values of a gauge that has one label, by that label's value.
+// Gauge returns the values of a gauge by the values of its labels, which are in the order of their names.
 func (m Metrics) Gauge(name string) map[string]int64 {
 	var collected metricdata.ResourceMetrics
 	require.NoError(m.t, m.reader.Collect(m.t.Context(), &collected))
@@ -48,8 +49,11 @@ func (m Metrics) Gauge(name string) map[string]int64 {
 				continue
 			}
 			for _, point := range instrument.Data.(metricdata.Gauge[int64]).DataPoints {
-				label, _ := point.Attributes.Get(0)
-				values[label.Value.AsString()] = point.Value
+				var labels []string
+				for _, label := range point.Attributes.ToSlice() {
+					labels = append(labels, label.Value.AsString())
+				}
+				values[strings.Join(labels, " ")] = point.Value
 			}
 		}
 	}

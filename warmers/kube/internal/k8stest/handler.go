@@ -55,6 +55,8 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 		s.create(w, k, body)
 	case r.Method == http.MethodPatch:
 		s.patch(w, k, body, parts[4] != "")
+	case r.Method == http.MethodDelete:
+		s.delete(w, k)
 	case r.Method != http.MethodGet:
 		refuse(w, k, http.StatusMethodNotAllowed)
 	case k.name != "":
@@ -135,6 +137,14 @@ func (s *Server) create(w http.ResponseWriter, k key, body []byte) {
 	s.put(k, object)
 	w.WriteHeader(http.StatusCreated)
 	send(w, object)
+}
+
+func (s *Server) delete(w http.ResponseWriter, k key) {
+	if !s.remove(k) {
+		refuse(w, k, http.StatusNotFound)
+		return
+	}
+	send(w, metav1.Status{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Status"}, Status: metav1.StatusSuccess})
 }
 
 func (s *Server) dryRun(w http.ResponseWriter, body []byte) {

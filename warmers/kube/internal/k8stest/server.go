@@ -120,15 +120,21 @@ func (s *Server) Apply(document string) types.UID {
 // Delete removes an object, which must exist.
 func (s *Server) Delete(resource, namespace, name string) {
 	s.t.Helper()
+	require.True(s.t, s.remove(key{resource, namespace, name}), "there is no %s %s", resource, name)
+}
+
+func (s *Server) remove(k key) (existed bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	k := key{resource, namespace, name}
-	require.Contains(s.t, s.objects, k)
+	if s.objects[k] == nil {
+		return false
+	}
 	last := s.objects[k].DeepCopy()
 	last.SetResourceVersion(strconv.Itoa(len(s.history) + 1))
 	delete(s.objects, k)
 	s.history = append(s.history, change{key: k, before: last})
 	s.notify()
+	return true
 }
 
 // Break makes a resource fail, and ends its open watches, until lift is called.

@@ -16,11 +16,12 @@ type Node struct {
 	// Taints are those that keep pods away.
 	Taints   []corev1.Taint
 	NotReady bool
+	Cordoned bool
 }
 
 // NodeOf keeps what placement needs of a node.
 func NodeOf(node corev1.Node) Node {
-	n := Node{Labels: labels.Merge(node.Labels, labels.Set{NameField: node.Name})}
+	n := Node{Labels: labels.Merge(node.Labels, labels.Set{NameField: node.Name}), Cordoned: node.Spec.Unschedulable}
 	for _, taint := range node.Spec.Taints {
 		if taint.Effect != corev1.TaintEffectPreferNoSchedule {
 			n.Taints = append(n.Taints, corev1.Taint{Key: taint.Key, Value: taint.Value, Effect: taint.Effect})
