@@ -55,6 +55,7 @@ nodeAgent: {enabled: true, caSecret: ca, prePull: {namespaces: [a], private: tru
 		"config.max-size=54GB":                          "but the volume has 50Gi",
 		"secretNamespaces={*}":                          "set allSecretNamespaces",
 		"webhook.port=5001":                             "webhook.port",
+		"nodeAgent.spegel.enabled=true":                 "need nodeAgent.enabled",
 		"allSecretNamespaces=true,scope=namespace":      "needs scope: cluster",
 		"nodeAgent.enabled=true,tls.existingSecret=tls": "set service.clusterIP",
 	} {

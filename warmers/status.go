@@ -3,6 +3,7 @@ package warmers
 import (
 	"time"
 
+	"github.com/larder/larder/internal/prepull"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/warmers/imagelist"
 	"github.com/larder/larder/warmers/internal/lists"
@@ -36,10 +37,15 @@ type Status struct {
 	// BytesNeeded and BytesFree are set if images do not fit.
 	BytesNeeded int64 `json:"bytesNeeded,omitempty"`
 	BytesFree   int64 `json:"bytesFree,omitempty"`
+	// PrePull is set if the list asks for its images on nodes. Only the API fills in the progress.
+	PrePull *PrePullStatus `json:"prePull,omitempty"`
 
 	Images   []ImageStatus       `json:"images"`
 	Warnings []imagelist.Warning `json:"warnings,omitempty"`
 }
+
+// PrePullStatus says how far a list's images have got onto its nodes.
+type PrePullStatus prepull.Status
 
 // ImageStatus is the state of one image. It has no verdict until the image has been checked.
 type ImageStatus struct {
@@ -68,6 +74,10 @@ func publicStatus(status lists.Status) Status {
 	for i, image := range status.Images {
 		images[i] = publicImageStatus(image)
 	}
+	var prePull *PrePullStatus
+	if status.PrePull {
+		prePull = &PrePullStatus{State: prepull.Waiting, NodeSelector: status.NodeSelector}
+	}
 	return Status{
 		Key:         Key(status.Key),
 		Revision:    status.Revision,
@@ -80,6 +90,7 @@ func publicStatus(status lists.Status) Status {
 		SourceError: status.SourceError,
 		BytesNeeded: status.BytesNeeded,
 		BytesFree:   status.BytesFree,
+		PrePull:     prePull,
 		Images:      images,
 		Warnings:    status.Warnings,
 	}

@@ -24,26 +24,32 @@ func TestPublicStatusCarriesEveryField(t *testing.T) {
 		Fetched:    2,
 	}
 	status := lists.Status{
-		Key:         lists.Key{Source: lists.FromFile, Namespace: "folder", Name: "apps"},
-		Revision:    3,
-		State:       lists.Failed,
-		Detail:      "detail",
-		Platforms:   []string{"linux/arm64"},
-		Refresh:     "1h",
-		Referrers:   true,
-		Checked:     time.Unix(4, 0),
-		SourceError: "source error",
-		BytesNeeded: 5,
-		BytesFree:   6,
-		Images:      []lists.ImageStatus{image},
-		Warnings:    []imagelist.Warning{{}},
+		Key:          lists.Key{Source: lists.FromFile, Namespace: "folder", Name: "apps"},
+		Revision:     3,
+		State:        lists.Failed,
+		Detail:       "detail",
+		Platforms:    []string{"linux/arm64"},
+		Refresh:      "1h",
+		Referrers:    true,
+		PrePull:      true,
+		NodeSelector: map[string]string{"pool": "gpu"},
+		Checked:      time.Unix(4, 0),
+		SourceError:  "source error",
+		BytesNeeded:  5,
+		BytesFree:    6,
+		Images:       []lists.ImageStatus{image},
+		Warnings:     []imagelist.Warning{{}},
 	}
 	requireEveryFieldSet(t, reflect.ValueOf(image))
 	requireEveryFieldSet(t, reflect.ValueOf(status))
 
-	// Only the API knows an image's workloads.
-	public := strings.Replace(fmt.Sprintf("%+v", publicStatus(status)), " Workloads:[]", "", 1)
-	require.Equal(t, fmt.Sprintf("%+v", status), public)
+	public := publicStatus(status)
+	require.Equal(t, status.NodeSelector, public.PrePull.NodeSelector)
+	public.PrePull = nil
+	// Only the API knows an image's workloads, and what concerns nodes has just been compared.
+	differing := strings.NewReplacer(
+		" Workloads:[]", "", " PrePull:<nil>", "", " PrePull:true NodeSelector:map[pool:gpu]", "")
+	require.Equal(t, differing.Replace(fmt.Sprintf("%+v", status)), differing.Replace(fmt.Sprintf("%+v", public)))
 }
 
 // requireEveryFieldSet keeps the sample complete when a field is added.

@@ -153,6 +153,7 @@ spec:
         - {name: State, type: string, jsonPath: .report.state}
         - {name: Message, type: string, jsonPath: .report.message}
         - {name: Confirmed, type: date, priority: 1, jsonPath: .report.confirmed}
+        - {name: Spegel, type: boolean, priority: 1, jsonPath: .report.spegel}
         - {name: Fix, type: string, priority: 1, jsonPath: .report.fix}
       schema:
         openAPIV3Schema:
@@ -169,6 +170,7 @@ spec:
                 confirmed: {description: When the agent last wrote this. It does so every 5 minutes., type: string, format: date-time}
                 registries: {description: Those whose entry on the node names the mirror., type: array, items: {type: string}}
                 bypassing: {description: Those whose entry does not., type: array, items: {type: string}}
+                spegel: {description: Whether the node asks Spegel before the mirror., type: boolean}
 
 ---
 # Source: larder/templates/crd.yaml
@@ -256,8 +258,12 @@ spec:
                 prePull:
                   type: object
                   properties:
-                    nodes: {type: integer}
+                    nodes: {description: "The sum of done, pulling, waiting and failed.", type: integer}
                     done: {type: integer}
+                    pulling: {type: integer}
+                    waiting: {type: integer}
+                    failed: {type: integer}
+                    skipped: {description: Nodes that lack the images and are cordoned or not ready., type: integer}
                     failures:
                       type: array
                       items:

@@ -1,7 +1,11 @@
 // Package coverage is the report that answers one question: if the registries went down now, which pods would not start?
 package coverage
 
-import "strings"
+import (
+	"strings"
+
+	"github.com/larder/larder/internal/prepull"
+)
 
 // DiscoveredPrefix starts the name of each list that holds workloads' images.
 const DiscoveredPrefix = "discovered:"
@@ -16,6 +20,8 @@ type Report struct {
 	Unknown   []string   `json:"unknown,omitempty"`
 	Nodes     []Node     `json:"nodes"`
 	Workloads []Workload `json:"workloads"`
+	// SpegelFilters are the registryFilters that keep the private images of lists and workloads out of Spegel.
+	SpegelFilters []string `json:"spegelFilters,omitempty"`
 }
 
 // Summary counts the nodes and workloads, but for those that are not ready or are labelled to be ignored.
@@ -45,6 +51,8 @@ type Node struct {
 	AtRisk bool   `json:"atRisk"`
 	Detail string `json:"detail,omitempty"`
 	Fix    string `json:"fix,omitempty"`
+	// Spegel is set if the node asks Spegel before the mirror.
+	Spegel bool `json:"spegel,omitempty"`
 }
 
 // Workload says whether one workload's pods would start on a node that has none of their images.
@@ -56,6 +64,8 @@ type Workload struct {
 	// Images include injected ones, and those of the previous revision.
 	Images []string `json:"images"`
 	Risks  []Risk   `json:"risks,omitempty"`
+	// PrePull is set if the workload asks for its images on its nodes.
+	PrePull *prepull.Status `json:"prePull,omitempty"`
 }
 
 func (w Workload) String() string {

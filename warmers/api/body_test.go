@@ -70,3 +70,22 @@ func TestLongYAMLRequestKeepsItsOptions(t *testing.T) {
 	require.Len(t, request.Images, count)
 	require.Equal(t, "1h", request.Refresh)
 }
+
+func TestRequestAsPeopleTypeItKeepsItsOptions(t *testing.T) {
+	want := Request{Images: []string{"a.test/app:1"}, PrePull: true, NodeSelector: map[string]string{"pool": "gpu"}}
+	for name, body := range map[string]string{
+		"a comma after the last field": `{"images": ["a.test/app:1"], "prePull": true, "nodeSelector": {"pool": "gpu"},}`,
+		"a comma after the last image": `{"images":["a.test/app:1",],"prePull":true,"nodeSelector":{"pool":"gpu"}}`,
+		"single quotes":                `{'images': ['a.test/app:1'], 'prePull': true, 'nodeSelector': {'pool': 'gpu'}}`,
+		"a space before the colon":     "images : [a.test/app:1]\nprePull : true\nnodeSelector : {pool: gpu}\n",
+		"tabs and CRLF": "{\r\n\t\"images\": [\"a.test/app:1\"],\r\n\t\"prePull\": true,\r\n" +
+			"\t\"nodeSelector\": {\"pool\": \"gpu\"},\r\n}\r\n",
+	} {
+		t.Run(name, func(t *testing.T) {
+			_, r, _ := post(body)
+			request, _, err := parseRequest(r, []byte(body))
+			require.NoError(t, err)
+			require.Equal(t, want, request)
+		})
+	}
+}

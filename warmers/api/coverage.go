@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/larder/larder/internal/prepull"
 	"github.com/larder/larder/warmers"
 )
 
@@ -16,12 +17,18 @@ func (h handler) getCoverage(w http.ResponseWriter, _ *http.Request) error {
 	return reply(w, http.StatusOK, h.coverage())
 }
 
-// withWorkloads has each discovered image name the workloads that use it.
-func (h handler) withWorkloads(lists ...warmers.Status) []warmers.Status {
-	if h.workloadsOf == nil {
-		return lists
-	}
-	for _, list := range lists {
+// withCluster adds what only Kubernetes knows: the progress on nodes, and the workloads of each discovered image.
+func (h handler) withCluster(lists ...warmers.Status) []warmers.Status {
+	for l, list := range lists {
+		if h.prePullOf != nil {
+			lists[l].PrePull = h.prePullOf(list)
+		} else if list.PrePull != nil {
+			list.PrePull.State = prepull.NoAgent
+			list.PrePull.Detail = prepull.NotEnabled
+		}
+		if h.workloadsOf == nil {
+			continue
+		}
 		for i, image := range list.Images {
 			list.Images[i].Workloads = h.workloadsOf(list.Key, image.Reference)
 		}

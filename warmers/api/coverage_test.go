@@ -8,17 +8,23 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/larder/larder/internal/coverage"
+	"github.com/larder/larder/internal/prepull"
 	"github.com/larder/larder/warmers"
 	"github.com/larder/larder/warmers/preflight"
 )
 
 var sampleCoverage = coverage.Report{
-	Summary: coverage.Summary{State: coverage.AtRisk},
-	Unknown: []string{"something"},
-	Nodes:   []coverage.Node{{Name: "n", State: "Tainted", AtRisk: true, Detail: "d", Fix: "f"}},
+	Summary:       coverage.Summary{State: coverage.AtRisk},
+	Unknown:       []string{"something"},
+	Nodes:         []coverage.Node{{Name: "n", State: "Tainted", AtRisk: true, Detail: "d", Fix: "f", Spegel: true}},
+	SpegelFilters: []string{"^a"},
 	Workloads: []coverage.Workload{
 		{Namespace: "shop", Kind: "Deployment", Name: "web", Images: []string{"a.test/app:v1"}, Risks: []coverage.Risk{{}}},
 		{Namespace: "shop", Kind: "Job", Name: "load", Images: []string{"a.test/app:v1", "a.test/other:v1"}},
+		{Kind: "DaemonSet", Name: "logs", Images: []string{}, PrePull: &prepull.Status{
+			State:    prepull.NodeFailed,
+			Progress: prepull.Progress{Failures: []prepull.Failure{{}}},
+		}},
 	},
 }
 
@@ -41,7 +47,7 @@ func TestDiscoveredImagesNameTheirWorkloads(t *testing.T) {
 		return warmers.Status{Key: warmers.Key{Name: name}, Images: []warmers.ImageStatus{image}}
 	}
 	h := handler{workloadsOf: func(list warmers.Key, reference string) []string { return []string{list.Name, reference} }}
-	require.Equal(t, []string{"one", "a.test/app:v1"}, h.withWorkloads(list("one"))[0].Images[0].Workloads)
+	require.Equal(t, []string{"one", "a.test/app:v1"}, h.withCluster(list("one"))[0].Images[0].Workloads)
 }
 
 func TestRefusedPurgeNamesAWorkload(t *testing.T) {

@@ -43,6 +43,8 @@ type Config struct {
 	Coverage func() coverage.Report
 	// WorkloadsOf names those for which a discovered list has an image. It is nil outside Kubernetes.
 	WorkloadsOf func(list warmers.Key, reference string) []string
+	// PrePullOf gives a list's progress on nodes, or nil if it asks for none. It is nil without pre-pulling.
+	PrePullOf func(list warmers.Status) *warmers.PrePullStatus
 }
 
 type handler struct {
@@ -60,6 +62,7 @@ type handler struct {
 	warnings    func() []string
 	coverage    func() coverage.Report
 	workloadsOf func(warmers.Key, string) []string
+	prePullOf   func(warmers.Status) *warmers.PrePullStatus
 }
 
 func newHandler(c Config) handler {
@@ -81,6 +84,7 @@ func newHandler(c Config) handler {
 		warnings:    c.Warnings,
 		coverage:    c.Coverage,
 		workloadsOf: c.WorkloadsOf,
+		prePullOf:   c.PrePullOf,
 	}
 }
 

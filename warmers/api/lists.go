@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/larder/larder/internal/prepull"
 	"github.com/larder/larder/warmers"
 	"github.com/larder/larder/warmers/preflight"
 )
@@ -19,7 +20,7 @@ type Lists struct {
 }
 
 func (h handler) getLists(w http.ResponseWriter, _ *http.Request) error {
-	return reply(w, http.StatusOK, Lists{WarmLists: h.withWorkloads(h.lists.Statuses()...)})
+	return reply(w, http.StatusOK, Lists{WarmLists: h.withCluster(h.lists.Statuses()...)})
 }
 
 // find picks the list that a request names, from whatever source.
@@ -49,7 +50,7 @@ func (h handler) replyStatus(
 		return err
 	}
 	w.Header().Set("Etag", etagOf(status.Revision))
-	return reply(w, code, h.withWorkloads(status)[0])
+	return reply(w, code, h.withCluster(status)[0])
 }
 
 func etagOf(revision int64) string { return `"` + strconv.FormatInt(revision, 10) + `"` }
@@ -74,11 +75,16 @@ func (h handler) putList(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
+	if request.PrePull && h.prePullOf == nil {
+		return problemf(http.StatusUnprocessableEntity, "%s", prepull.NotEnabled)
+	}
 	spec := warmers.Spec{
-		Platforms:   request.Platforms,
-		Refresh:     request.Refresh,
-		Referrers:   request.Referrers,
-		Credentials: request.Credentials,
+		Platforms:    request.Platforms,
+		Refresh:      request.Refresh,
+		Referrers:    request.Referrers,
+		Credentials:  request.Credentials,
+		PrePull:      request.PrePull,
+		NodeSelector: request.NodeSelector,
 	}
 	spec.Images, spec.Warnings = preflight.Pulled(list)
 	if err := spec.Malformed(); err != nil {
@@ -88,6 +94,7 @@ func (h handler) putList(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
+	status = h.withCluster(status)[0]
 	w.Header().Set("Etag", etagOf(status.Revision))
 	if created {
 		return reply(w, http.StatusCreated, status)

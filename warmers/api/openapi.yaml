@@ -77,6 +77,8 @@ paths:
         - *credentials
         - {name: refresh, in: query, schema: {type: string, example: 15m}}
         - {name: referrers, in: query, schema: {type: boolean}}
+        - {name: prePull, in: query, schema: {type: boolean}}
+        - {name: nodeSelector, in: query, schema: {type: string, example: "pool=gpu,disk=ssd"}}
         - &ifMatch {name: If-Match, in: header, description: The ETag that the list must still have., schema: {type: string}}
         - {name: If-None-Match, in: header, description: "* to create only.", schema: {type: string}}
       requestBody: *images
@@ -191,7 +193,14 @@ components:
       type: object
       required: [images]
       additionalProperties: false
-      properties: {images: *strings, platforms: *strings, refresh: {type: string, default: 15m}, referrers: {type: boolean}, credentials: *strings}
+      properties:
+        images: *strings
+        platforms: *strings
+        refresh: {type: string, default: 15m}
+        referrers: {type: boolean}
+        credentials: *strings
+        prePull: {type: boolean, description: Also put a list's images onto nodes. It needs the node agent.}
+        nodeSelector: &labels {type: object, additionalProperties: {type: string}}
     Warning:
       type: object
       required: [message]
@@ -239,6 +248,7 @@ components:
         unknown: {type: array, description: What could not be told., items: {type: string}}
         nodes: {type: array, items: {$ref: "#/components/schemas/NodeCoverage"}}
         workloads: {type: array, items: {$ref: "#/components/schemas/WorkloadCoverage"}}
+        spegelFilters: {type: array, description: The registryFilters that keep the known private images out of Spegel., items: {type: string}}
     CoverageSummary:
       type: object
       required: [state, nodes, nodesUsingMirror, workloads, workloadsProtected]
@@ -257,6 +267,7 @@ components:
         atRisk: {type: boolean, description: "The node counts, and does not use the mirror."}
         detail: {type: string}
         fix: {type: string}
+        spegel: {type: boolean, description: The node asks Spegel before the mirror.}
     WorkloadCoverage:
       type: object
       required: [kind, name, protected, images]
@@ -267,6 +278,24 @@ components:
         protected: {type: boolean}
         images: *strings
         risks: {type: array, items: {$ref: "#/components/schemas/Risk"}}
+        prePull: &prePull {$ref: "#/components/schemas/PrePullStatus"}
+    PrePullStatus:
+      type: object
+      required: [state, nodes, done, pulling, waiting, failed, skipped]
+      properties:
+        state: {type: string, enum: [Waiting, Pulling, Done, NodeFailed, ImageWithheld, NoNodes, NoAgent, NotAllowed]}
+        detail: {type: string}
+        nodeSelector: *labels
+        nodes: {type: integer, description: "The sum of done, pulling, waiting and failed."}
+        done: {type: integer}
+        pulling: {type: integer}
+        waiting: {type: integer}
+        failed: {type: integer}
+        skipped: {type: integer, description: Nodes that lack the images and are cordoned or not ready.}
+        failures:
+          type: array
+          description: The first 50.
+          items: {type: object, properties: {node: {type: string}, reference: {type: string}, detail: {type: string}}}
     Risk:
       type: object
       required: [cause, image, detail, fix]
@@ -292,6 +321,7 @@ components:
         sourceError: {type: string, description: Why the list's file cannot be used now.}
         bytesNeeded: *bytes
         bytesFree: *bytes
+        prePull: *prePull
         images: {type: array, items: {$ref: "#/components/schemas/ImageStatus"}}
         warnings: *warnings
     CachedImage:

@@ -44,7 +44,7 @@ func (h handler) getOverview(w http.ResponseWriter, _ *http.Request) error {
 	o.ClientCount = len(o.Pulls.Clients)
 	o.Pulls.Clients = first(o.Pulls.Clients)
 
-	for _, status := range h.withWorkloads(h.lists.LastStatuses()...) {
+	for _, status := range h.withCluster(h.lists.LastStatuses()...) {
 		o.Lists = append(o.Lists, overviewOf(status))
 	}
 	slices.SortStableFunc(o.Lists, func(a, b listOverview) int { return cmp.Compare(urgency(b), urgency(a)) })

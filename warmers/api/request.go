@@ -8,13 +8,16 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v4"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/larder/larder/internal/finder"
+	"github.com/larder/larder/internal/prepull"
 	"github.com/larder/larder/internal/text"
 	"github.com/larder/larder/internal/yamldoc"
 	"github.com/larder/larder/warmers"
@@ -28,9 +31,15 @@ type Request struct {
 	Refresh     string   `json:"refresh,omitempty" yaml:"refresh"`
 	Credentials []string `json:"credentials,omitempty" yaml:"credentials"`
 	Referrers   bool     `json:"referrers,omitempty" yaml:"referrers"`
+	// PrePull also puts a list's images onto the nodes that have the labels of NodeSelector.
+	PrePull      bool              `json:"prePull,omitempty" yaml:"prePull"`
+	NodeSelector map[string]string `json:"nodeSelector,omitempty" yaml:"nodeSelector"`
 }
 
-var requestKeys = []string{"images", "platforms", "refresh", "referrers", "credentials"}
+var (
+	requestKeys = []string{"images", "platforms", "refresh", "referrers", "credentials", "prePull", "nodeSelector"}
+	queryKeys   = []string{"platform", "refresh", "referrers", "credentials", "prePull", "nodeSelector"}
+)
 
 // readRequest takes a Request, or any input that larder images reads, whose
 // options then stand in the query.
@@ -108,13 +117,16 @@ func decodeRequest(body []byte) (request Request, err error) {
 	return request, nil
 }
 
+var imagesKey = regexp.MustCompile(`images["']?\s*:`)
+
 // decodeYAMLRequest takes only an exact fit that has an option, since the body could be Helm values.
+// JSON with a trailing comma or single quotes is YAML too.
 func decodeYAMLRequest(body []byte) (request Request) {
-	if !bytes.Contains(body, []byte("images:")) || yamldoc.Each(body, request.addPart) != nil {
+	if !imagesKey.Match(body) || yamldoc.Each(body, request.addPart) != nil {
 		return Request{}
 	}
-	hasOption := len(request.Platforms)+len(request.Credentials) > 0 || request.Refresh != "" || request.Referrers
-	if !hasOption {
+	hasList := len(request.Platforms)+len(request.Credentials) > 0
+	if !hasList && request.Refresh == "" && !request.Referrers && !request.PrePull {
 		return Request{}
 	}
 	return request
@@ -133,7 +145,9 @@ func (request *Request) addPart(node *yaml.Node) error {
 	request.Credentials = append(request.Credentials, part.Credentials...)
 	request.Refresh = cmp.Or(part.Refresh, request.Refresh)
 	request.Referrers = request.Referrers || part.Referrers
-	if len(request.Images)+len(request.Platforms)+len(request.Credentials) > finder.MaxMentions {
+	request.PrePull = request.PrePull || part.PrePull
+	request.NodeSelector = labels.Merge(request.NodeSelector, part.NodeSelector)
+	if len(request.Images)+len(request.Platforms)+len(request.Credentials)+len(request.NodeSelector) > finder.MaxMentions {
 		return errNotARequest
 	}
 	return nil
@@ -142,9 +156,9 @@ func (request *Request) addPart(node *yaml.Node) error {
 func (request *Request) addQuery(r *http.Request) error {
 	query := r.URL.Query()
 	for key := range query {
-		if !slices.Contains([]string{"platform", "refresh", "referrers", "credentials"}, key) {
+		if !slices.Contains(queryKeys, key) {
 			return problemf(http.StatusBadRequest,
-				"unknown parameter %.100q: the parameters are platform, refresh, referrers, credentials", key)
+				"unknown parameter %.100q: the parameters are %s", key, strings.Join(queryKeys, ", "))
 		}
 	}
 	for _, names := range query["platform"] {
@@ -152,10 +166,17 @@ func (request *Request) addQuery(r *http.Request) error {
 	}
 	request.Credentials = append(request.Credentials, query["credentials"]...)
 	request.Refresh = cmp.Or(request.Refresh, query.Get("refresh"))
-	referrers, err := strconv.ParseBool(cmp.Or(query.Get("referrers"), "false"))
-	if err != nil {
-		return problemf(http.StatusBadRequest, "referrers must be true or false")
+	for key, option := range map[string]*bool{"referrers": &request.Referrers, "prePull": &request.PrePull} {
+		value, err := strconv.ParseBool(cmp.Or(query.Get(key), "false"))
+		if err != nil {
+			return problemf(http.StatusBadRequest, "%s must be true or false", key)
+		}
+		*option = *option || value
 	}
-	request.Referrers = request.Referrers || referrers
+	selector, err := prepull.ParseNodeSelector(query["nodeSelector"])
+	if err != nil {
+		return problemf(http.StatusBadRequest, "nodeSelector: %v", err)
+	}
+	request.NodeSelector = labels.Merge(request.NodeSelector, selector)
 	return nil
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/larder/larder/internal/background"
 	"github.com/larder/larder/internal/bounded"
 	"github.com/larder/larder/internal/pause"
+	"github.com/larder/larder/internal/wake"
 	"github.com/larder/larder/registry/mirror"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/registry/peers"
@@ -52,7 +53,7 @@ type Config struct {
 	CustomKinds []string
 	Refresh     time.Duration
 
-	// PrePull names the ConfigMap that the node agents watch.
+	// PrePull names the ConfigMap that turns pre-pulling on. Those of the jobs are named after it.
 	PrePull           string
 	PrePullNamespaces []string
 	PrePullPrivate    bool
@@ -99,12 +100,17 @@ type Controller struct {
 	reportDue atomic.Bool
 	views     views
 
-	nodes    atomic.Pointer[[]assess.Node] // in the order of their names
-	pools    atomic.Pointer[placement.Pools]
-	broken   atomic.Pointer[map[imageOf]preflight.Result]
-	affected atomic.Pointer[map[string]int64] // workloads with a broken image, by namespace
-	admitted admitted
-	secrets  secretWatch
+	nodes atomic.Pointer[[]assess.Node] // in the order of their names
+	// nodesCounted is set once those are all of them.
+	nodesCounted atomic.Bool
+	pools        atomic.Pointer[placement.Pools]
+	broken       atomic.Pointer[map[imageOf]preflight.Result]
+	affected     atomic.Pointer[map[string]int64] // workloads with a broken image, by namespace
+	admitted     admitted
+	secrets      secretWatch
+	// prePulls is the loop's last plan, and nil until all that goes into one has been seen.
+	prePulls atomic.Pointer[prePullPlan]
+	turnsDue wake.Signal
 	// assessment is the loop's last, and looped the time of its last round.
 	assessment   atomic.Pointer[assessment]
 	looped       atomic.Pointer[time.Time]
@@ -112,8 +118,10 @@ type Controller struct {
 
 	// Only the loop uses these.
 	announced *lru.Cache[types.UID, int64] // the revision of each list that was last said to be ready
-	matched   *lru.Cache[warmers.Key, listVersion]
-	refused   map[warmers.Key]error
+	// announcedPrePulls has the jobs of each workload that were last said to be done.
+	announcedPrePulls *lru.Cache[types.UID, string]
+	matched           *lru.Cache[warmers.Key, listVersion]
+	refused           map[warmers.Key]error
 	// discovered is set once the workloads have been seen.
 	discovered bool
 	pullers    []puller
@@ -132,8 +140,7 @@ type views struct {
 	workloads  []*k8s.View[*workload]
 	nodes      *k8s.View[assess.Node]
 	namespaces *k8s.View[labels.Set]
-	reports    *k8s.View[k8s.PrePullReport]
-	jobs       *k8s.View[string]
+	prePull    prePullViews
 	install    installViews
 	all        []interface{ Failure() string }
 }
@@ -165,8 +172,10 @@ func New(config Config) (c *Controller, err error) {
 	}
 
 	c.announced = bounded.NewLRU[types.UID, int64](10_000)
+	c.announcedPrePulls = bounded.NewLRU[types.UID, string](10_000)
 	c.matched = bounded.NewLRU[warmers.Key, listVersion](10_000)
 	c.incidents = bounded.NewLRU[imageIn, incident](10_000)
+	c.turnsDue = wake.New()
 	c.nodes.Store(new([]assess.Node))
 	c.pools.Store(new(placement.Pools))
 	c.platformsHeld = bounded.NewLRU[imageOnPlatform, bool](50_000)
@@ -210,11 +219,14 @@ func (c *Controller) Start(w *warmers.Warmer) {
 	if c.Discover {
 		c.watchWorkloads()
 	}
-	if c.PrePull != "" {
-		c.watchAgents()
+	if c.PrePulls() {
+		c.watchPrePulls()
 	}
 	if c.Install != "" && !c.Namespaced {
 		c.watchInstall()
+	}
+	if c.PrePulls() {
+		c.running.GoRestarting(c.ctx, c.keepGivingTurns)
 	}
 	c.running.GoRestarting(c.ctx, c.run)
 	c.running.GoRestarting(c.ctx, c.watchSecrets)
@@ -251,21 +263,23 @@ func (c *Controller) watchFailures() (failures []string) {
 	return failures
 }
 
+// watch is for objects whose changes may alter a list.
 func watch[T any](c *Controller, q k8s.Query, extract func(*unstructured.Unstructured) T) *k8s.View[T] {
 	if c.Namespaced {
 		q.Namespace = c.client.Namespace
 	}
-	view := k8s.Watch(c.ctx, c.client, q, extract, func() { c.dirty.Store(true) })
+	return addView(c, q, extract, func() { c.dirty.Store(true) })
+}
+
+// addView starts a watch whose failures show among the controller's warnings.
+func addView[T any](c *Controller, q k8s.Query, extract func(*unstructured.Unstructured) T, changed func()) *k8s.View[T] {
+	view := k8s.Watch(c.ctx, c.client, q, extract, changed)
 	c.views.all = append(c.views.all, view)
 	return view
 }
 
-// watchForReports is for objects whose changes alter no list.
-func watchForReports[T any](c *Controller, q k8s.Query, extract func(*unstructured.Unstructured) T) *k8s.View[T] {
-	view := k8s.Watch(c.ctx, c.client, q, extract, func() { c.reportDue.Store(true) })
-	c.views.all = append(c.views.all, view)
-	return view
-}
+// reportSoon follows a change that alters no list.
+func (c *Controller) reportSoon() { c.reportDue.Store(true) }
 
 const (
 	loopEvery = 500 * time.Millisecond
@@ -286,7 +300,7 @@ func (c *Controller) run() {
 			declared = start
 			c.refused = map[warmers.Key]error{}
 			c.declareAll()
-			c.reportDue.Store(true)
+			c.reportSoon()
 		}
 		writes := c.writes()
 		version := fmt.Sprint(c.lists.StatusVersion(), writes)
@@ -323,9 +337,12 @@ func (c *Controller) report(writes bool) {
 	}
 	c.chooseSecrets(statuses)
 	c.reportOnWorkloads(statuses, writes)
+	declarations, synced := c.declarations()
+	plan := c.planPrePulls(declarations, synced, statuses)
 	c.statusErr = nil
 	if writes {
-		c.reportOnDeclarations(statuses)
+		c.reportOnDeclarations(declarations, statuses, plan)
+		c.announceWorkloadPrePulls(plan)
 	}
-	c.assess(statuses)
+	c.assess(statuses, plan)
 }

@@ -52,7 +52,7 @@ func (c *Controller) userNames() map[listedAs][]string {
 	return names
 }
 
-func (c *Controller) assess(statuses map[warmers.Key]warmers.Status) {
+func (c *Controller) assess(statuses map[warmers.Key]warmers.Status, plan *prePullPlan) {
 	unknown := c.watchFailures()
 	nodes, nodesKnown := c.nodeStates()
 	if !nodesKnown || !c.discovered {
@@ -73,7 +73,10 @@ func (c *Controller) assess(statuses map[warmers.Key]warmers.Status) {
 			builder.Add(p.object, p.placement, c.imagesOf(p, statuses, listed))
 		}
 	}
-	c.assessment.Store(&assessment{report: builder.Report(unknown), nodes: nodes, users: c.userNames()})
+	report := builder.Report(unknown)
+	plan.addTo(&report)
+	report.SpegelFilters = spegelFilters(nodes, statuses)
+	c.assessment.Store(&assessment{report: report, nodes: nodes, users: c.userNames()})
 }
 
 func (c *Controller) nodeStates() (states []assess.NodeState, known bool) {

@@ -29,8 +29,8 @@ func (c *Controller) watchInstall() {
 	c.views.install = installViews{
 		mirror:      watch(c, k8s.Query{Resource: apps("statefulsets"), Namespace: own, Name: c.Install}, ownWorkloadOf),
 		agents:      watch(c, k8s.Query{Resource: k8s.DaemonSets, Namespace: own, Name: c.agentsName()}, ownWorkloadOf),
-		agentPods:   watchForReports(c, pods, c.agentPodOf),
-		nodeReports: watchForReports(c, k8s.Query{Resource: k8s.NodeMirrors}, k8s.NodeReportOf),
+		agentPods:   addView(c, pods, c.agentPodOf, c.reportSoon),
+		nodeReports: addView(c, k8s.Query{Resource: k8s.NodeMirrors}, k8s.NodeReportOf, c.reportSoon),
 	}
 	c.running.GoRestarting(c.ctx, c.publishCoverage)
 	c.running.GoRestarting(c.ctx, c.publishNodes)

@@ -30,6 +30,7 @@ func (c *Controller) observe() error {
 		gauge("larder_nodes", "Nodes, by whether they pull through the mirror and why not.", c.emitNodes),
 		gauge("larder_workloads", "Workloads, by whether they would start with their registries down.", c.emitWorkloads),
 		gauge("larder_workloads_at_risk", "Workloads that would not start with their registries down.", c.emitRisks),
+		gauge("larder_prepull_nodes", "Nodes of each list or workload that is pre-pulled, by state.", c.emitPrePulls),
 		gauge("larder_webhook_called", "1 if the API server calls the webhook, and 0 if it does not.", c.emitWebhook),
 	)
 }
@@ -71,6 +72,26 @@ func (c *Controller) emitRisks(series emit) {
 	}
 	for l, count := range counts {
 		series(count, attribute.String("workload_namespace", l.namespace), attribute.String("cause", l.cause))
+	}
+}
+
+func (c *Controller) emitPrePulls(series emit) {
+	plan := c.prePulls.Load()
+	if plan == nil {
+		return
+	}
+	for _, request := range plan.requests {
+		p := request.status.Progress
+		counts := map[string]int{
+			"done": p.Done, "pulling": p.Pulling, "waiting": p.Waiting, "failed": p.Failed, "skipped": p.Skipped,
+		}
+		for state, count := range counts {
+			series(int64(count),
+				attribute.String("kind", request.object.Kind),
+				attribute.String("object_namespace", request.object.Namespace),
+				attribute.String("name", request.object.Name),
+				attribute.String("state", state))
+		}
 	}
 }
 

@@ -31,6 +31,7 @@ func (c *Controller) countNodes() {
 		pools.Add(node.Labels)
 	}
 	c.nodes.Store(&nodes)
+	c.nodesCounted.Store(true)
 	c.pools.Store(&pools)
 	if len(c.Platforms) > 0 {
 		platforms, _ := oci.ParsePlatforms(placement.Terms{}.Platforms(c.Platforms, pools))

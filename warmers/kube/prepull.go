@@ -2,220 +2,189 @@ package kube
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"encoding/json"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/labels"
+	corev1 "k8s.io/api/core/v1"
 
+	"github.com/larder/larder/internal/prepull"
 	"github.com/larder/larder/warmers"
-	"github.com/larder/larder/warmers/kube/internal/k8s"
-	"github.com/larder/larder/warmers/kube/internal/placement"
+	"github.com/larder/larder/warmers/kube/internal/waves"
 )
 
-// maxJobsSize keeps the jobs within what a ConfigMap holds.
-const maxJobsSize = 900 << 10
-
-type prePullStatus struct {
-	Nodes    int           `json:"nodes"`
-	Done     int           `json:"done"`
-	Failures []nodeFailure `json:"failures,omitempty"`
+// prePullPlan is all that is to be on nodes, as of one round of the loop.
+type prePullPlan struct {
+	requests []*prePullRequest
+	// lists are the requests of the cluster's lists, and workloads those of its workloads.
+	lists     map[warmers.Key]*prePullRequest
+	workloads []*prePullRequest
 }
 
-type nodeFailure struct {
-	Node      string `json:"node"`
-	Reference string `json:"reference"`
-	Detail    string `json:"detail"`
+// prePullRequest is what one list or workload wants on nodes.
+type prePullRequest struct {
+	// object has no UID for a list of the API.
+	object corev1.ObjectReference
+
+	jobs []waves.Job
+	// withheld says why the first image that is in no job was left out.
+	withheld string
+
+	// status is that of the nodes if counted is set. Otherwise it says why they have nothing new to pull.
+	status  prepull.Status
+	counted bool
 }
 
-func (c *Controller) watchAgents() {
-	jobs := k8s.Query{Resource: k8s.ConfigMaps, Namespace: c.client.Namespace, Name: c.PrePull}
-	c.views.jobs = watch(c, jobs, jobsTextOf)
+// apiListKind stands for the kind of a list that is no object of the cluster.
+const apiListKind = "APIList"
 
-	reports := k8s.Query{Resource: k8s.Leases, Namespace: c.client.Namespace, Labels: k8s.PrePullLabel + "=" + c.PrePull}
-	c.views.reports = watchForReports(c, reports, reportOf)
+func (r *prePullRequest) owner() string { return cmp.Or(string(r.object.UID), "api:"+r.object.Name) }
+
+func (r *prePullRequest) setState(state prepull.State, detail string) {
+	r.status.State = state
+	r.status.Detail = detail
 }
 
-func jobsTextOf(configMap *unstructured.Unstructured) string {
-	jobs, _, _ := unstructured.NestedString(configMap.Object, "data", k8s.JobsKey)
-	return jobs
+// PrePulls reports whether the controller puts images onto nodes.
+func (c *Controller) PrePulls() bool { return c.PrePull != "" && !c.Namespaced }
+
+// PrePullOf gives a list's progress on nodes, or nil if it asks for none.
+func (c *Controller) PrePullOf(list warmers.Status) *warmers.PrePullStatus {
+	// The last plan may be older than the list, and a pipeline must not take its word for the new images.
+	if list.PrePull != nil {
+		request := c.requestOfAPIList(list)
+		request.count(c.prePullNodes())
+		return new(warmers.PrePullStatus(request.status))
+	}
+	if plan := c.prePulls.Load(); plan != nil && plan.lists[list.Key] != nil {
+		return new(warmers.PrePullStatus(plan.lists[list.Key].status))
+	}
+	return nil
 }
 
-func reportOf(lease *unstructured.Unstructured) (r k8s.PrePullReport) {
-	_ = json.Unmarshal([]byte(lease.GetAnnotations()[k8s.ReportKey]), &r) // An unreadable one has seen no job.
+// planPrePulls works out the jobs and their progress, and hands them to the loop that gives turns.
+// synced says whether the declarations are all that the cluster has.
+func (c *Controller) planPrePulls(
+	declarations []declaration, synced bool, statuses map[warmers.Key]warmers.Status,
+) *prePullPlan {
+	plan := &prePullPlan{lists: map[warmers.Key]*prePullRequest{}}
+	for _, d := range declarations {
+		if len(d.prePulls) > 0 {
+			plan.lists[d.key] = c.requestOfDeclaration(d, statuses[d.key])
+			plan.requests = append(plan.requests, plan.lists[d.key])
+		}
+	}
+	for _, list := range statuses {
+		if list.PrePull != nil {
+			plan.requests = append(plan.requests, c.requestOfAPIList(list))
+		}
+	}
+	plan.workloads = c.requestsOfWorkloads(statuses)
+	plan.requests = append(plan.requests, plan.workloads...)
+	slices.SortFunc(plan.requests, func(a, b *prePullRequest) int { return cmp.Compare(a.owner(), b.owner()) })
+
+	if len(plan.requests) > 0 {
+		nodes := c.prePullNodes()
+		for _, request := range plan.requests {
+			request.count(nodes)
+		}
+	}
+	if synced && c.discovered && c.prePullIsSynced() {
+		c.prePulls.Store(plan)
+		c.turnsDue.Send()
+	}
+	return plan
+}
+
+func (c *Controller) requestOfDeclaration(d declaration, list warmers.Status) *prePullRequest {
+	r := &prePullRequest{object: d.object}
+	if !c.mayPrePull(r) {
+		return r
+	}
+	usable := d.unusable == nil && c.refused[d.key] == nil && c.listMatches(d, list.Revision)
+	if !usable || list.State == warmers.Warming {
+		c.keepJobs(r, nil)
+		return r
+	}
+	for _, wanted := range d.prePulls {
+		images := list.Images
+		if wanted.images != nil {
+			isUnwanted := func(image warmers.ImageStatus) bool { return !slices.Contains(wanted.images, image.Reference) }
+			images = slices.DeleteFunc(slices.Clone(images), isUnwanted)
+		}
+		c.addJobs(r, jobTemplate{nodeSelector: wanted.nodeSelector, pullSecrets: d.spec.PullSecrets}, images)
+	}
 	return r
 }
 
-// plan gathers the node agents' jobs.
-type plan struct {
-	config          *Config
-	reports         []k8s.PrePullReport
-	silent          []labels.Set // untainted Linux nodes with no report
-	published, jobs []k8s.Job
-	size            int
-}
-
-func (c *Controller) newPlan() *plan {
-	p := &plan{config: &c.Config, jobs: []k8s.Job{}}
-	if c.PrePull == "" {
-		return p
-	}
-	p.reports = c.views.reports.Items()
-	slices.SortFunc(p.reports, func(a, b k8s.PrePullReport) int { return strings.Compare(a.Node, b.Node) })
-	_ = json.Unmarshal([]byte(strings.Join(c.views.jobs.Items(), "")), &p.published) // There are none at first.
-
-	byNode := func(r k8s.PrePullReport, name string) int { return strings.Compare(r.Node, name) }
-	for _, node := range *c.nodes.Load() {
-		_, reported := slices.BinarySearchFunc(p.reports, node.Name(), byNode)
-		if !reported && len(node.Taints) == 0 && placement.PlatformOf(node.Labels).OS == "linux" {
-			p.silent = append(p.silent, node.Labels)
-		}
-	}
-	return p
-}
-
-// keep carries a list's jobs over while it has no new ones, so that a restart of the mirror wakes no node.
-func (p *plan) keep(d declaration) {
-	for _, job := range p.published {
-		if strings.HasPrefix(job.ID, string(d.object.UID)) {
-			p.jobs = append(p.jobs, job)
-		}
-	}
-}
-
-// add gives a list its jobs, and its status their outcome.
-func (p *plan) add(d declaration, list warmers.Status, status *warmListStatus) {
-	refuse := func(reason, message string) { status.set("PrePulled", false, reason, message) }
+func (c *Controller) requestOfAPIList(list warmers.Status) *prePullRequest {
+	r := &prePullRequest{object: corev1.ObjectReference{Kind: apiListKind, Name: list.Name}}
+	r.status.NodeSelector = list.PrePull.NodeSelector
 	switch {
-	case len(d.prePulls) == 0:
-		meta.RemoveStatusCondition(&status.Conditions, "PrePulled")
-	case p.config.PrePull == "":
-		refuse("NoAgent", "the node agent is not enabled")
-	case !slices.Contains(p.config.PrePullNamespaces, d.object.Namespace):
-		refuse("NotAllowed", "the administrator has not listed this namespace for pre-pulling")
-	case list.State == warmers.Warming || d.unusable != nil || list.State == "":
-		p.keep(d)
-		refuse("Waiting", "nodes pull once the mirror is warm")
+	case !c.mayPrePull(r):
+	case list.State == warmers.Warming:
+		c.keepJobs(r, nil)
 	default:
-		jobs, withheld := p.jobsOf(d, list)
-		content, _ := json.Marshal(jobs) // Strings always encode.
-		if p.size+len(content) > maxJobsSize {
-			refuse("TooMany", "the cluster's lists name more images to pre-pull than a ConfigMap holds")
-			return
-		}
-		p.jobs = append(p.jobs, jobs...)
-		p.size += len(content)
-		p.setOutcome(jobs, withheld, status)
+		c.addJobs(r, jobTemplate{nodeSelector: list.PrePull.NodeSelector}, list.Images)
 	}
+	return r
 }
 
-// jobsOf returns a list's jobs and, if it has left images out of them, the reason for the first.
-func (p *plan) jobsOf(d declaration, list warmers.Status) (jobs []k8s.Job, withheld string) {
-	for _, wanted := range d.prePulls {
-		job := k8s.Job{NodeSelector: wanted.nodeSelector, Namespace: d.object.Namespace}
-		for _, image := range list.Images {
-			switch {
-			case wanted.images != nil && !slices.Contains(wanted.images, image.Reference):
-			case image.State != warmers.Warm:
-				cause := problem{Reference: image.Reference, Verdict: image.Verdict, Detail: image.Detail}
-				withheld = cmp.Or(withheld, cause.String())
-			case image.Private && !p.config.PrePullPrivate:
-				cause := image.Reference + " is private, and the administrator has not allowed pre-pulling those"
-				withheld = cmp.Or(withheld, cause)
-			default:
-				job.Images = append(job.Images, k8s.JobImage{
-					Reference: image.Reference,
-					Digest:    string(image.HeldDigest),
-					Private:   image.Private,
-				})
-				if image.Private {
-					job.PullSecrets = d.spec.PullSecrets
-				}
-			}
-		}
-		job.ID = fmt.Sprintf("%s-%.6x", d.object.UID, sha256.Sum256(fmt.Append(nil, job)))
-		jobs = append(jobs, job)
-	}
-	return jobs, withheld
-}
-
-func (p *plan) setOutcome(jobs []k8s.Job, withheld string, status *warmListStatus) {
-	s, unanswered, silent := p.count(jobs)
-	if withheld != "" {
-		s.Done = 0
-	}
-	s.Failures = s.Failures[:min(len(s.Failures), maxListed)]
-	status.PrePull = s
-
-	count := fmt.Sprintf("%d of %d nodes have the images", s.Done, s.Nodes)
+// mayPrePull reports whether a request can have jobs now, and otherwise sets its state.
+// A list of the API has no namespace to be allowed: only an administrator can send one.
+func (c *Controller) mayPrePull(r *prePullRequest) bool {
 	switch {
-	case len(s.Failures) > 0:
-		status.set("PrePulled", false, "NodeFailed", count+"; "+s.Failures[0].Node+": "+s.Failures[0].Detail)
-	case withheld != "":
-		status.set("PrePulled", false, "ImageWithheld", withheld)
-	case silent != "":
-		status.set("PrePulled", false, "NoAgent", count+"; no agent has reported from "+silent)
-	case unanswered > 0 || s.Done < s.Nodes:
-		status.set("PrePulled", false, "Pulling", count)
-	case s.Nodes == 0:
-		status.set("PrePulled", false, "NoNodes",
+	case !c.PrePulls():
+		r.setState(prepull.NoAgent, prepull.NotEnabled)
+	case r.object.Kind != apiListKind && !slices.Contains(c.PrePullNamespaces, r.object.Namespace):
+		r.setState(prepull.NotAllowed, "the administrator has not listed this namespace in nodeAgent.prePull.namespaces")
+	case !c.prePullIsSynced():
+		r.setState(prepull.Waiting, "the cluster's nodes and agents have yet to be read")
+	default:
+		return true
+	}
+	return false
+}
+
+// count sets the status from the nodes, unless the request has one already.
+func (r *prePullRequest) count(nodes []waves.Node) {
+	if r.status.State != "" {
+		return
+	}
+	p := waves.Count(nodes, r.jobs)
+	if r.withheld != "" {
+		p.Waiting += p.Done // They still lack that image.
+		p.Done = 0
+	}
+	r.status.Progress = p.Progress
+	r.counted = true
+
+	switch {
+	case len(p.Failures) > 0:
+		r.setState(prepull.NodeFailed, fmt.Sprintf("%s; %s: %s", p, p.Failures[0].Node, p.Failures[0].Detail))
+	case r.withheld != "":
+		r.setState(prepull.ImageWithheld, r.withheld)
+	case p.WithoutAgent != "":
+		r.setState(prepull.NoAgent, fmt.Sprintf("%s; no agent has reported from %s", p, p.WithoutAgent))
+	case len(p.Last) > 0 && p.Done > 0:
+		r.setState(prepull.Pulling, fmt.Sprintf("%s; the last are %s", p, strings.Join(p.Last, ", ")))
+	case p.Done < p.Nodes:
+		r.setState(prepull.Pulling, p.String())
+	case p.Nodes == 0 && p.Skipped > 0:
+		r.setState(prepull.NoNodes, "every selected node is cordoned or not ready")
+	case p.Nodes == 0:
+		r.setState(prepull.NoNodes,
 			"no node with an agent fits the selector and is free of taints that the agent does not tolerate")
+	case p.Tainted > 0:
+		r.setState(prepull.Done, fmt.Sprintf("%s; %d left out for a taint that nodeAgent.tolerations lacks", p, p.Tainted))
 	default:
-		status.set("PrePulled", true, "Done", count)
+		r.setState(prepull.Done, p.String())
 	}
 }
 
-// count adds up the reports. It also returns how many answers are due, and a selected node with no agent.
-func (p *plan) count(jobs []k8s.Job) (s *prePullStatus, unanswered int, silent string) {
-	s = new(prePullStatus)
-	for _, report := range p.reports {
-		selected, done := false, true
-		for _, job := range jobs {
-			outcome, seen := report.Jobs[job.ID]
-			if !seen {
-				unanswered++
-			}
-			selected = selected || outcome.Selected
-			done = done && outcome.Pending+len(outcome.Failures) == 0
-			for _, reference := range slices.Sorted(maps.Keys(outcome.Failures)) {
-				failure := nodeFailure{Node: report.Node, Reference: reference, Detail: outcome.Failures[reference]}
-				s.Failures = append(s.Failures, failure)
-			}
-		}
-		if selected {
-			s.Nodes++
-		}
-		if selected && done {
-			s.Done++
-		}
-	}
-	for _, node := range p.silent {
-		selects := func(job k8s.Job) bool { return labels.SelectorFromValidatedSet(job.NodeSelector).Matches(node) }
-		if slices.ContainsFunc(jobs, selects) {
-			s.Nodes++
-			silent = node[placement.NameField]
-		}
-	}
-	return s, unanswered, silent
-}
-
-func (c *Controller) putJobs(p *plan) {
-	if c.PrePull == "" || !c.views.jobs.Synced() {
-		return
-	}
-	content, _ := json.Marshal(p.jobs) // Strings always encode.
-	if present := c.views.jobs.Items(); len(present) == 0 || present[0] == string(content) {
-		return
-	}
-	edit := k8s.Set("/data", map[string]string{k8s.JobsKey: string(content)})
-	err := c.client.Patch(c.ctx, k8s.ConfigMaps, c.client.Namespace, c.PrePull, edit)
-	if err != nil && c.ctx.Err() == nil {
-		c.Log.Warn("the node agents could not be told what to pull", "cause", err)
-		c.reportDue.Store(true)
+func (c *Controller) announceFailures(object corev1.ObjectReference, failures []prepull.Failure) {
+	for _, f := range failures {
+		message := fmt.Sprintf("%s on %s: %s", f.Reference, f.Node, f.Detail)
+		c.client.Event(c.ctx, object, corev1.EventTypeWarning, "PrePullFailed", f.Node+f.Reference, message)
 	}
 }

@@ -120,7 +120,7 @@ func (c *Controller) awaitLastReport() {
 		return
 	}
 	defer time.AfterFunc(lastReportWithin, c.stop).Stop()
-	c.reportDue.Store(true)
+	c.reportSoon()
 	asked := time.Now()
 	pause.Until(c.ctx, c.loopEvery/10, func() bool { return c.looped.Load().After(asked) })
 	_ = c.putCoverage(c.coverageSummary()) // Its age shows in any case.

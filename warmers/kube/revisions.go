@@ -76,6 +76,7 @@ func extraImages(root *workload, children []*workload) (extras []*workload) {
 func pulledAs(child, root *workload, seen map[string]bool) *workload {
 	w := *root
 	w.images = nil
+	w.prePull = "" // Only what the template has now is pre-pulled.
 	if child.object.Kind != "Pod" {
 		w.secrets = child.secrets
 		w.account = child.account

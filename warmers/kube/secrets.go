@@ -119,7 +119,7 @@ func (c *Controller) watchSecrets() {
 				c.refreshChanged(chosen)
 			}
 			if isNew { // It may be malformed.
-				c.reportDue.Store(true)
+				c.reportSoon()
 			}
 		}
 		c.refreshChanged(chosen)
@@ -131,7 +131,7 @@ func (c *Controller) refreshChanged(chosen *chosenSecrets) {
 		for _, key := range chosen.lists[secret] {
 			c.Log.Info("a pull secret has changed", "secret", secret.String(), "list", key.Name)
 			_ = c.lists.Refresh(key) // The list may have gone since.
-			c.reportDue.Store(true)
+			c.reportSoon()
 		}
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/larder/larder/internal/prepull"
 	"github.com/larder/larder/warmers"
 	"github.com/larder/larder/warmers/kube/internal/k8s"
 	"github.com/larder/larder/warmers/preflight"
@@ -29,7 +30,7 @@ type warmListStatus struct {
 	Warm               int                `json:"warm"`
 	Broken             int                `json:"broken"`
 	Problems           []problem          `json:"problems,omitempty"`
-	PrePull            *prePullStatus     `json:"prePull,omitempty"`
+	PrePull            *prepull.Progress  `json:"prePull,omitempty"`
 }
 
 type problem struct {
@@ -41,18 +42,15 @@ type problem struct {
 
 func (p problem) String() string { return fmt.Sprintf("%s: %s: %s", p.Reference, p.Verdict, p.Detail) }
 
-func (c *Controller) reportOnDeclarations(statuses map[warmers.Key]warmers.Status) {
-	all, synced := c.declarations()
-	plan := c.newPlan()
+func (c *Controller) reportOnDeclarations(all []declaration, statuses map[warmers.Key]warmers.Status, plan *prePullPlan) {
 	for _, d := range all {
 		list := statuses[d.key]
 		cause := cmp.Or(d.unusable, c.refused[d.key])
 		if cause == nil && !c.listMatches(d, list.Revision) {
-			plan.keep(d)
 			continue // The loop has yet to see this generation.
 		}
 		status := statusOf(d, list, cause)
-		plan.add(d, list, &status)
+		status.setPrePull(plan.lists[d.key])
 		if c.scaledToZero() {
 			status.stop()
 		}
@@ -62,9 +60,6 @@ func (c *Controller) reportOnDeclarations(statuses map[warmers.Key]warmers.Statu
 			c.announceRecovery(d.object, image)
 		}
 		c.recordEvents(d, list.Revision, status)
-	}
-	if synced {
-		c.putJobs(plan)
 	}
 }
 
@@ -103,6 +98,19 @@ func statusOf(d declaration, list warmers.Status, cause error) warmListStatus {
 	return s
 }
 
+// setPrePull takes nil for a list that asks for none.
+func (s *warmListStatus) setPrePull(request *prePullRequest) {
+	if request == nil {
+		meta.RemoveStatusCondition(&s.Conditions, "PrePulled")
+		return
+	}
+	status := request.status
+	s.set("PrePulled", status.State == prepull.Done, string(status.State), status.Detail)
+	if request.counted {
+		s.PrePull = &status.Progress
+	}
+}
+
 // seeCoverage stands in for a time in each list, which would take steady writes.
 const seeCoverage = "kubectl get coverage shows when Larder last confirmed this"
 
@@ -133,7 +141,7 @@ func (c *Controller) writeStatus(d declaration, status warmListStatus) {
 	if err != nil && !apierrors.IsNotFound(err) && c.ctx.Err() == nil {
 		c.Log.Warn("a WarmList's status could not be written", "list", d.object.Name, "cause", err)
 		c.statusErr = err
-		c.reportDue.Store(true)
+		c.reportSoon()
 	}
 }
 
@@ -149,9 +157,7 @@ func (c *Controller) recordEvents(d declaration, revision int64, status warmList
 		}
 	}
 	if status.PrePull != nil {
-		for _, f := range status.PrePull.Failures {
-			warn("PrePullFailed", f.Node+f.Reference, fmt.Sprintf("%s on %s: %s", f.Reference, f.Node, f.Detail))
-		}
+		c.announceFailures(d.object, status.PrePull.Failures)
 	}
 
 	ready := meta.FindStatusCondition(status.Conditions, "Ready")

@@ -35,6 +35,8 @@ type workload struct {
 	placement placement.Pod
 	// podSecrets are those of the workload's running pods, once discovery has looked at them.
 	podSecrets [][]string
+	// prePull is the value of its [prePullAnnotation].
+	prePull string
 }
 
 func apps(resource string) k8s.Resource {
@@ -74,6 +76,7 @@ func workloadOf(object *unstructured.Unstructured) *workload {
 		content, _ := object.MarshalJSON() // It came as JSON.
 		w.images = mentions(content, nil)
 		w.secrets = secretsIn(content)
+		w.prePull = object.GetAnnotations()[prePullAnnotation]
 		return w
 	}
 
@@ -91,6 +94,9 @@ func workloadOf(object *unstructured.Unstructured) *workload {
 		return &workload{object: w.object, owner: w.owner}
 	}
 	w.readPod(object, path)
+	if w.owner == "" && w.object.Kind != "Pod" {
+		w.prePull = prePullAnnotationOf(object, path)
+	}
 	return w
 }
 

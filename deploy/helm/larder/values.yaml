@@ -111,8 +111,12 @@ nodeAgent:
   metricsPort: 5003
   startupTaint: "" # a taint's key
   startupTimeout: 2m
+  spegel:
+    enabled: false # nodes ask Spegel, then Larder, then the origin
+    port: 30020 # Spegel's service.registry.nodePort
   prePull:
-    namespaces: []
+    enabled: false # for larder warm --pre-pull; listing a namespace turns it on too
+    namespaces: [] # whose WarmLists and annotated workloads may pre-pull
     concurrency: 2
     private: false # any pod on a node can run an image that is there
   tolerations: []

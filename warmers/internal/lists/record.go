@@ -39,6 +39,12 @@ func (r Record) SameVersion(other Record) bool {
 	return r.Revision == other.Revision && r.Edited.Equal(other.Edited)
 }
 
+// isFullerCopyOf reports whether r is the same version as other, with fields that other has lost.
+// An earlier release saves a list without the fields that it does not know.
+func (r Record) isFullerCopyOf(other Record) bool {
+	return r.SameVersion(other) && len(r.Encode()) > len(other.Encode())
+}
+
 // supersedes reports whether r is the later of two versions of a list.
 // lastLoss is when Redis was last found to have lost lists.
 func (r Record) supersedes(other Record, lastLoss time.Time) bool {

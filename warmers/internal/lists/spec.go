@@ -6,6 +6,8 @@ import (
 	"errors"
 	"time"
 
+	"k8s.io/apimachinery/pkg/labels"
+
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/warmers/imagelist"
 )
@@ -18,6 +20,7 @@ const (
 
 	minRefresh        = time.Second
 	maxMalformedNamed = 10
+	maxNodeLabels     = 100
 )
 
 // Spec is what a list declares.
@@ -34,8 +37,11 @@ type Spec struct {
 	// Discovered marks a list that nobody declared. Its pins have a budget, can be evicted, and expire.
 	Discovered bool `json:"discovered,omitempty"`
 	// Referrers also warms each image's signatures and attestations.
-	Referrers bool                `json:"referrers,omitempty"`
-	Warnings  []imagelist.Warning `json:"warnings,omitempty"`
+	Referrers bool `json:"referrers,omitempty"`
+	// PrePull puts the images onto the nodes that NodeSelector takes in. Only the API's lists have it here.
+	PrePull      bool                `json:"prePull,omitempty"`
+	NodeSelector map[string]string   `json:"nodeSelector,omitempty"`
+	Warnings     []imagelist.Warning `json:"warnings,omitempty"`
 }
 
 // Validate checks the limits and options, but not the references.
@@ -50,8 +56,25 @@ func (s Spec) Validate() error {
 				minRefresh, s.Refresh)
 		}
 	}
+	if err := s.validateNodeSelector(); err != nil {
+		return err
+	}
 	_, err := oci.ParsePlatforms(s.Platforms)
 	return err
+}
+
+func (s Spec) validateNodeSelector() error {
+	switch {
+	case len(s.NodeSelector) > 0 && !s.PrePull:
+		return oci.Errorf(oci.Invalid, "a node selector is only for pre-pulling, which the list does not ask for")
+	case len(s.NodeSelector) > maxNodeLabels:
+		return oci.Errorf(oci.Invalid, "the node selector has %d labels, and the limit is %d",
+			len(s.NodeSelector), maxNodeLabels)
+	}
+	if _, err := labels.ValidatedSelectorFromSet(s.NodeSelector); err != nil {
+		return oci.Errorf(oci.Invalid, "the node selector is not valid: %.500v", err)
+	}
+	return nil
 }
 
 // Malformed names the malformed references, if there are any.

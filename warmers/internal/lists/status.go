@@ -22,18 +22,20 @@ const (
 // Status is a list with the state of its images. warmers.Status is its public form, and describes the fields.
 type Status struct {
 	Key
-	Revision    int64
-	State       State
-	Detail      string
-	Platforms   []string
-	Refresh     string
-	Referrers   bool
-	Checked     time.Time
-	SourceError string
-	BytesNeeded int64
-	BytesFree   int64
-	Images      []ImageStatus
-	Warnings    []imagelist.Warning
+	Revision     int64
+	State        State
+	Detail       string
+	Platforms    []string
+	Refresh      string
+	Referrers    bool
+	PrePull      bool
+	NodeSelector map[string]string
+	Checked      time.Time
+	SourceError  string
+	BytesNeeded  int64
+	BytesFree    int64
+	Images       []ImageStatus
+	Warnings     []imagelist.Warning
 }
 
 // ImageStatus is the state of one image. warmers.ImageStatus is its public form.

@@ -95,6 +95,9 @@ func (s *Store) Merge(theirs Record, lastLoss time.Time) (Record, error) {
 	unlock := s.lock(theirs.Key)
 	defer unlock()
 	own := s.Get(theirs.Key)
+	if theirs.isFullerCopyOf(own) {
+		return theirs, s.save(theirs)
+	}
 	winner, loser := own, theirs
 	if theirs.supersedes(own, lastLoss) {
 		winner, loser = theirs, own

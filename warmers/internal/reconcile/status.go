@@ -124,15 +124,17 @@ func (r *Reconciler) Version() string {
 func (r *Reconciler) statusOf(s *selection) lists.Status {
 	list := s.record
 	status := lists.Status{
-		Key:         list.Key,
-		Revision:    list.Revision,
-		Platforms:   s.platformNames(),
-		Refresh:     cmp.Or(list.Refresh, lists.DefaultRefresh),
-		Referrers:   list.Referrers,
-		Checked:     s.checked(),
-		SourceError: list.SourceError,
-		Images:      make([]lists.ImageStatus, len(s.members)),
-		Warnings:    list.Warnings,
+		Key:          list.Key,
+		Revision:     list.Revision,
+		Platforms:    s.platformNames(),
+		Refresh:      cmp.Or(list.Refresh, lists.DefaultRefresh),
+		Referrers:    list.Referrers,
+		PrePull:      list.PrePull,
+		NodeSelector: list.NodeSelector,
+		Checked:      s.checked(),
+		SourceError:  list.SourceError,
+		Images:       make([]lists.ImageStatus, len(s.members)),
+		Warnings:     list.Warnings,
 	}
 	status.State, status.Detail = r.config.Replicas.StateOf(list.Key, r.summaryOf(s))
 	if needed := s.bytesNeeded(); needed > 0 {

@@ -101,6 +101,12 @@ func (t *listTable) isExchanged(state shared.TableState) bool {
 	return state == t.exchanged && time.Since(t.exchangedAt) < exchangeEvery
 }
 
+func (t *listTable) hasExchanged() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return !t.exchangedAt.IsZero()
+}
+
 // noteEpoch notices that Redis has been emptied, even if this replica has no list to restore.
 func (t *listTable) noteEpoch(ctx context.Context, epoch string) error {
 	t.mu.Lock()
@@ -142,8 +148,10 @@ func (t *listTable) exchange(ctx context.Context) error {
 			errs = append(errs, t.restore(ctx, record, ""))
 		}
 	}
+	// An earlier release saves a list without the fields that it does not know, so each is read once after a start.
+	isFirst := !t.hasExchanged()
 	for name, stamp := range stamps {
-		if stamp != stampOf(own[name]) || own[name].Expired() {
+		if isFirst || stamp != stampOf(own[name]) || own[name].Expired() {
 			errs = append(errs, t.mergeRow(ctx, own[name], name, stamp))
 		}
 	}

@@ -193,3 +193,30 @@ func TestEditFromAnEarlierReleaseStandsAlthoughItsClockIsBehind(t *testing.T) {
 	require.Equal(t, "second", a.sees())
 	require.Equal(t, "second", b.sees())
 }
+
+func TestListThatAnEarlierReleaseSavedGetsItsFieldsBack(t *testing.T) {
+	for field, strip := range map[string]func(*lists.Record){
+		"prePull":   func(r *lists.Record) { r.PrePull = false },
+		"referrers": func(r *lists.Record) { r.Referrers = false },
+	} {
+		t.Run(field, func(t *testing.T) {
+			server := miniredis.RunT(t)
+			sender := newMember(t, server)
+			spec := lists.Spec{Images: []imagelist.Image{{Reference: "a"}}, PrePull: true, Referrers: true}
+			_, err := sender.editor.Put(t.Context(), base, spec, nil)
+			require.NoError(t, err)
+
+			upgraded := newMember(t, server)
+			stripped := sender.editor.Store.Get(base)
+			strip(&stripped)
+			_, err = upgraded.editor.Store.Merge(stripped, time.Time{})
+			require.NoError(t, err)
+			require.Equal(t, "a", upgraded.sees())
+			require.Equal(t, spec, upgraded.editor.Store.Get(base).Spec)
+
+			kept, err := upgraded.editor.Store.Merge(stripped, time.Time{})
+			require.NoError(t, err)
+			require.Equal(t, spec, kept.Spec, "a copy that lacks the field took it away again")
+		})
+	}
+}

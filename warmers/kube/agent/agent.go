@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -39,7 +40,7 @@ type Config struct {
 	StartupTaint   string
 	StartupTimeout time.Duration
 
-	// PrePull names the ConfigMap with the jobs.
+	// PrePull names the ConfigMap that turns pre-pulling on. Those of the jobs are named after it.
 	PrePull         string
 	ConcurrentPulls int
 
@@ -52,7 +53,7 @@ type Config struct {
 type state string
 
 const (
-	starting     state = "Starting"
+	starting     state = k8s.Starting
 	proven       state = k8s.Proven
 	mirrorDown   state = "MirrorDown"
 	cannotWrite  state = "CannotWrite"
@@ -83,16 +84,22 @@ type Agent struct {
 
 	entries   atomic.Pointer[entries] // nil while the agent has no files
 	condition atomic.Pointer[condition]
+	spegelUp  atomic.Bool
+
+	// files is held while the hosts files are changed.
+	files  sync.Mutex
+	relays map[string][]string // the URLs of those that are open, by registry
 }
 
 // intervals say how often the agent does each thing. Tests shorten them.
 type intervals struct {
 	probe      time.Duration // of the mirror; also between tries of a failed API call
-	poll       time.Duration // of the node's taints and the jobs, which are in memory
+	poll       time.Duration // of the node's taints and state, which are in memory
 	proof      time.Duration
 	retryProof time.Duration
 	recheck    time.Duration // of a pulled image, since the kubelet may have removed it
 	retryPull  time.Duration
+	stall      time.Duration // after which a relay gives up on its source
 	handOver   time.Duration // the most that a stopping agent takes to learn whether another will follow
 }
 
@@ -103,6 +110,7 @@ var defaultIntervals = intervals{
 	retryProof: 10 * time.Second,
 	recheck:    5 * time.Minute,
 	retryPull:  30 * time.Second,
+	stall:      5 * time.Second,
 	handOver:   10 * time.Second,
 }
 
@@ -114,7 +122,7 @@ type node struct {
 
 // New checks the configuration. It contacts nobody.
 func New(c Config) (a *Agent, err error) {
-	a = &Agent{Config: c, started: time.Now(), every: defaultIntervals}
+	a = &Agent{Config: c, started: time.Now(), every: defaultIntervals, relays: map[string][]string{}}
 	a.condition.Store(&condition{state: starting})
 	_, err = a.plan(cmp.Or(c.Hosts.Mirror, placeholderMirror))
 	switch {
@@ -151,7 +159,7 @@ func nodeOf(object *unstructured.Unstructured) node {
 
 // Run works until ctx ends. It then removes its files, unless its DaemonSet will start another agent.
 func (a *Agent) Run(ctx context.Context) error {
-	release := a.takeTurn(ctx)
+	release := a.lockFolder(ctx)
 	defer release()
 	if ctx.Err() != nil {
 		return a.runtime.Close()
@@ -167,10 +175,15 @@ func (a *Agent) Run(ctx context.Context) error {
 	if a.DaemonSet != "" {
 		all.GoRestarting(ctx, func() { a.keepReporting(ctx) })
 	}
+	if a.Hosts.Spegel.Address != "" {
+		all.GoRestarting(ctx, func() { a.keepProbingSpegel(ctx) })
+	}
+	var pulling background.Group
 	if a.PrePull != "" {
-		all.GoRestarting(ctx, func() { a.keepPulling(ctx) })
+		pulling.GoRestarting(ctx, func() { a.keepPulling(ctx) })
 	}
 	background.Restarting(ctx, func() { a.keepHosts(ctx) })
+	pulling.Wait() // A pull that ends takes its relay out of the files.
 	err := a.handOver(ctx)
 	all.Wait()
 	return errors.Join(err, a.runtime.Close())

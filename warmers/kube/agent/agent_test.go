@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -21,6 +22,7 @@ import (
 	"github.com/larder/larder/internal/background"
 	"github.com/larder/larder/internal/rig"
 	"github.com/larder/larder/registry/nodeconfig"
+	"github.com/larder/larder/registry/registrytest"
 	"github.com/larder/larder/warmers/kube/internal/k8stest"
 )
 
@@ -30,6 +32,7 @@ const nodeName = "node-1"
 type testNode struct {
 	t          *testing.T
 	api        *k8stest.Server
+	up         *registrytest.Upstream
 	runtime    *fakeRuntime
 	metrics    k8stest.Metrics
 	logs       *rig.Buffer
@@ -37,13 +40,15 @@ type testNode struct {
 	agent      *Agent
 	mirrorDown atomic.Bool
 	stop       func()
+	// stall is the relay's, for a test that waits for it.
+	stall time.Duration
 }
 
 // newNode also makes the test parallel.
 func newNode(t *testing.T) *testNode {
 	t.Parallel()
 	r := rig.New(t, rig.Options{})
-	n := &testNode{t: t, api: k8stest.New(t), metrics: k8stest.NewMetrics(t), logs: r.Logs}
+	n := &testNode{t: t, api: k8stest.New(t), metrics: k8stest.NewMetrics(t), logs: r.Logs, up: r.Up}
 
 	target, err := url.Parse(r.URL)
 	require.NoError(t, err)
@@ -89,6 +94,7 @@ func (n *testNode) startAgent() {
 	const soon = 20 * time.Millisecond
 	a.every = intervals{probe: soon, poll: soon, proof: time.Hour, retryProof: soon, recheck: soon, retryPull: soon}
 	a.every.handOver = 5 * time.Second
+	a.every.stall = cmp.Or(n.stall, time.Minute)
 
 	ctx, cancel := context.WithCancel(n.t.Context())
 	done := make(chan error, 1)
@@ -296,4 +302,13 @@ func TestOneSickReplicaDoesNotTakeTheMirrorAway(t *testing.T) {
 	n.startAgent()
 	rig.Eventually(t, "many probes have failed", func() bool { return probes.Load() > 30 })
 	require.NotContains(t, n.logs.String(), mirrorDown)
+}
+
+func TestProofSaysThatItDoesNotCoverALazyPuller(t *testing.T) {
+	n := newNode(t)
+	n.runtime.settings.snapshots = "/var/lib/soci-snapshotter-grpc"
+	n.start()
+	n.awaitState(proven)
+	require.Contains(t, n.agent.report().Message, "but the snapshotter soci may download layers around the mirror")
+	require.Contains(t, n.api.AwaitEvent(nodeName, "LazyPuller"), "own settings")
 }

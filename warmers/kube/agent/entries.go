@@ -33,7 +33,7 @@ func (a *Agent) readEntries(mirror string) entries {
 		registry := folder.Name()
 		namesMirror := setting.Match(a.readHosts(registry))
 		switch {
-		case registry == oci.ProbeHost || !folder.IsDir():
+		case registry == oci.ProbeHost || registry == spegelsBackup || !folder.IsDir():
 		case registry == "_default" && namesMirror:
 			e.mirrored = append(e.mirrored, k8s.AnyRegistry)
 		case namesMirror:

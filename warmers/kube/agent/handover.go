@@ -19,8 +19,8 @@ import (
 	"github.com/larder/larder/warmers/kube/internal/placement"
 )
 
-// takeTurn waits until no other agent looks after the folder, since in an upgrade two run side by side.
-func (a *Agent) takeTurn(ctx context.Context) (release func()) {
+// lockFolder waits until no other agent looks after the folder, since in an upgrade two run side by side.
+func (a *Agent) lockFolder(ctx context.Context) (release func()) {
 	_ = os.MkdirAll(a.Dir, 0o755) // A folder that cannot be written shows as the node's state.
 	lock := flock.New(a.Dir, flock.SetFlag(os.O_RDONLY))
 	if locked, err := lock.TryLock(); err == nil && !locked {

@@ -4,60 +4,65 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"slices"
+	"reflect"
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc/status"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
-	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/larder/larder/internal/background"
 	"github.com/larder/larder/internal/pause"
-	"github.com/larder/larder/registry/oci"
+	"github.com/larder/larder/internal/wake"
 	"github.com/larder/larder/warmers/kube/internal/k8s"
 	"github.com/larder/larder/warmers/kube/internal/placement"
 )
 
 const (
-	pullTimeout = time.Hour
 	maxFailures = 5
+	// An image that keeps failing is tried less and less often, since no turn holds a retry back.
+	maxRetryDoublings = 4
+	retryJitter       = 0.25
 )
 
-// puller brings the jobs' images onto the node.
+// puller brings the images of the node's jobs onto it.
 type puller struct {
 	agent *Agent
 	pod   corev1.Pod
-	turns chan struct{}
+	// slots limits the pulls that run at once.
+	slots *semaphore.Weighted
 	pulls background.Group
+	due   wake.Signal
 
 	mu     sync.Mutex
 	images map[k8s.JobImage]*pull
 }
 
+// pull is the state of one image.
 type pull struct {
-	running, tried bool
-	failure        string
-	next           time.Time
+	cancel context.CancelFunc // nil unless it is running
+	tried  bool
+	next   time.Time
+	// downloaded is when the image last came to the node.
+	downloaded time.Time
+	failure    string
+	failures   int // in a row
 }
 
-func jobsOf(configMap *unstructured.Unstructured) (jobs []k8s.Job) {
-	content, _, _ := unstructured.NestedString(configMap.Object, "data", k8s.JobsKey)
-	_ = json.Unmarshal([]byte(content), &jobs) // There are none at first.
-	return jobs
+func (a *Agent) newSlots() *semaphore.Weighted {
+	return semaphore.NewWeighted(int64(a.ConcurrentPulls))
 }
 
 func (a *Agent) keepPulling(ctx context.Context) {
-	p := &puller{agent: a, turns: make(chan struct{}, a.ConcurrentPulls), images: map[k8s.JobImage]*pull{}}
+	p := &puller{agent: a, slots: a.newSlots(), due: wake.New()}
 	defer p.pulls.Wait()
-	query := k8s.Query{Resource: k8s.ConfigMaps, Namespace: a.client.Namespace, Name: a.PrePull}
-	jobs := k8s.Watch(ctx, a.client, query, jobsOf, func() {})
+	jobs := watchJobs(ctx, a, p.due.Send)
 	pause.Until(ctx, a.every.probe, func() bool {
 		var err error
 		p.pod, err = k8s.Get[corev1.Pod](ctx, a.client, k8s.Pods, a.client.Namespace, a.Pod)
@@ -67,19 +72,22 @@ func (a *Agent) keepPulling(ctx context.Context) {
 		return err == nil
 	})
 
-	sent := ""
-	for pause.For(ctx, a.every.poll) {
+	var sent k8s.PrePullReport
+	var sentAt time.Time
+	for p.due.Wait(ctx, a.every.poll) {
 		n, known := a.thisNode()
-		if !known || !jobs.Synced() {
+		if !known || !jobs.synced() {
 			continue
 		}
-		report, _ := json.Marshal(p.work(ctx, n, slices.Concat(jobs.Items()...))) // Strings always encode.
-		if string(report) == sent {
+		report := p.work(ctx, n, jobs.assignments(ctx))
+		leaseIsGone := jobs.lease() == nil && time.Since(sentAt) > a.every.retryProof
+		if reflect.DeepEqual(report, sent) && !leaseIsGone {
 			continue
 		}
-		err := p.send(ctx, string(report))
+		err := p.send(ctx, report)
 		if err == nil {
-			sent = string(report)
+			sent = report
+			sentAt = time.Now()
 		} else if ctx.Err() == nil {
 			a.Log.Warn("the outcome of pre-pulling could not be reported", "cause", err)
 			pause.For(ctx, a.every.probe)
@@ -87,105 +95,145 @@ func (a *Agent) keepPulling(ctx context.Context) {
 	}
 }
 
-// work starts the pulls that are due, and says how each job stands.
-func (p *puller) work(ctx context.Context, n node, jobs []k8s.Job) k8s.PrePullReport {
+// work starts the pulls that are due, ends those that no job wants, and says how each job stands.
+func (p *puller) work(ctx context.Context, n node, assignments []*assignment) k8s.PrePullReport {
+	report := k8s.PrePullReport{Node: p.agent.Node, Jobs: map[string]k8s.Outcome{}, TakesTurns: true}
+	// The node may have been tainted after the agent came.
+	_, report.Tainted = placement.Of(p.pod.Spec).Untolerated(n.placement)
+	if s := p.agent.state(); s != proven {
+		report.Blocked = string(s)
+	}
+	if p.agent.spegelUp.Load() {
+		report.Spegel = p.agent.Hosts.Spegel.Address
+	}
+
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	report := k8s.PrePullReport{Node: p.agent.Node, Jobs: map[string]k8s.Outcome{}}
-	wanted := map[k8s.JobImage]*pull{}
-	// The node may have been tainted after the agent came.
-	_, repelled := placement.Of(p.pod.Spec).Untolerated(n.placement)
-	for _, job := range jobs {
-		selected := !repelled && labels.SelectorFromValidatedSet(job.NodeSelector).Matches(n.placement.Labels)
-		outcome := k8s.Outcome{Selected: selected, Failures: map[string]string{}}
-		for _, image := range job.Images {
-			if !outcome.Selected {
-				break
+	before := p.images
+	p.images = map[k8s.JobImage]*pull{}
+	for _, a := range assignments {
+		report.Jobs[a.job.ID] = k8s.Outcome{}
+		if report.Tainted || !labels.ValidatedSetSelector(a.job.NodeSelector).Matches(n.placement.Labels) {
+			continue
+		}
+		for _, image := range a.job.Images {
+			if p.images[image] == nil {
+				p.images[image] = cmp.Or(before[image], new(pull))
 			}
-			state := cmp.Or(wanted[image], p.images[image], new(pull))
-			wanted[image] = state
-			failure := p.start(ctx, job, image, state)
-			switch {
-			case failure != "" && len(outcome.Failures) < maxFailures:
-				outcome.Failures[image.Reference] = failure
-			case !state.tried:
-				outcome.Pending = 1 // A count would be a write for each image.
+			// Without the mirror, the node would go to the origin.
+			if report.Blocked == "" {
+				p.startIfDue(ctx, a, image)
 			}
 		}
-		report.Jobs[job.ID] = outcome
+		report.Jobs[a.job.ID] = p.outcomeOf(a, report.Blocked)
 	}
-	p.images = wanted
+	for image, state := range before {
+		if p.images[image] == nil && state.cancel != nil {
+			state.cancel()
+		}
+	}
 	return report
 }
 
-// start waits for the proof: without the mirror, every node would go to the origin at once.
-func (p *puller) start(ctx context.Context, job k8s.Job, image k8s.JobImage, state *pull) (failure string) {
-	if s := p.agent.state(); s != proven {
-		if !state.tried && s != starting {
-			return fmt.Sprintf("it was not pulled, since this node does not pull through the mirror (%s)", s)
+func (p *puller) outcomeOf(a *assignment, blocked string) k8s.Outcome {
+	outcome := k8s.Outcome{Selected: true, Failures: map[string]string{}}
+	downloaded := false
+	for _, image := range a.job.Images {
+		state := p.images[image]
+		failure := state.failure
+		if !state.tried && state.cancel == nil && blocked != "" && blocked != k8s.Starting {
+			failure = k8s.NotPulledSince(blocked)
 		}
-		return state.failure
+		switch {
+		case failure == "" && !state.tried:
+			outcome.Pending = 1 // A count would be a write for each image.
+		case failure != "" && len(outcome.Failures) < maxFailures:
+			outcome.Failures[image.Reference] = failure
+		}
+		downloaded = downloaded || state.downloaded.After(a.received)
 	}
-	if !state.running && time.Now().After(state.next) {
-		state.running = true
-		mayBeThere := state.tried && state.failure == ""
-		p.pulls.Go(func() {
-			err := background.Catch(func() error { return p.pull(ctx, job, image, mayBeThere) })
-			p.mu.Lock()
-			defer p.mu.Unlock()
-			*state = pull{tried: true, next: time.Now().Add(p.agent.every.recheck)}
-			if err != nil {
-				state.failure = fmt.Sprintf("%.500s", status.Convert(err).Message())
-				state.next = time.Now().Add(p.agent.every.retryPull)
-			}
-		})
+
+	if outcome.Pending == 0 && !a.ended {
+		a.ended = true
+		if downloaded && len(outcome.Failures) == 0 {
+			a.took = time.Since(a.received)
+		}
 	}
-	return state.failure
+	outcome.Took = a.took
+	return outcome
 }
 
-func (p *puller) pull(ctx context.Context, job k8s.Job, image k8s.JobImage, mayBeThere bool) error {
-	p.turns <- struct{}{}
-	defer func() { <-p.turns }()
-	ctx, cancel := context.WithTimeout(ctx, pullTimeout)
-	defer cancel()
-	spec := &cri.ImageSpec{Image: image.Reference}
-	if mayBeThere {
-		found, err := p.agent.runtime.ImageStatus(ctx, &cri.ImageStatusRequest{Image: spec})
-		if err != nil || found.GetImage() != nil {
+// startIfDue is called with p.mu held.
+func (p *puller) startIfDue(ctx context.Context, a *assignment, image k8s.JobImage) {
+	state := p.images[image]
+	if state.cancel != nil || time.Now().Before(state.next) {
+		return
+	}
+	order := order{job: a.job, image: image, wasThere: state.tried && state.failure == ""}
+	if !state.tried { // Later on, the turn's peer is another's.
+		order.turn = a.turn
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	state.cancel = cancel
+	p.pulls.Go(func() {
+		defer cancel()
+		var downloaded bool
+		err := background.Catch(func() (err error) {
+			downloaded, err = p.pullInSlot(ctx, a, order)
 			return err
+		})
+		p.finish(state, downloaded, err)
+	})
+}
+
+// pullInSlot waits among the job's images first, so that those of a later job need not queue behind all of them.
+func (p *puller) pullInSlot(ctx context.Context, a *assignment, o order) (downloaded bool, err error) {
+	for _, slots := range []*semaphore.Weighted{a.slots, p.slots} {
+		if err := slots.Acquire(ctx, 1); err != nil {
+			return false, err
 		}
+		defer slots.Release(1)
 	}
-	if !image.Private {
-		_, err := p.agent.runtime.PullImage(ctx, &cri.PullImageRequest{Image: spec})
-		return err
+	return p.agent.pull(ctx, o)
+}
+
+func (p *puller) finish(state *pull, downloaded bool, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !state.tried || err != nil || state.failure != "" {
+		defer p.due.Send()
 	}
-	ref, _ := oci.ParseReference(image.Reference) // The runtime refuses a malformed one.
-	keyring, err := p.agent.client.Keyring(ctx, job.Namespace, job.PullSecrets)
-	err = cmp.Or(err, errors.New("no pull secret of the list is for this image"))
-	for _, login := range keyring(ref.Repo) {
-		auth := &cri.AuthConfig{Username: login.Username, Password: login.Password}
-		_, err = p.agent.runtime.PullImage(ctx, &cri.PullImageRequest{Image: spec, Auth: auth})
-		if err == nil {
-			break
-		}
+	state.cancel = nil
+	state.tried = true
+	if err != nil {
+		state.failure = fmt.Sprintf("%.500s", status.Convert(err).Message())
+		delay := p.agent.every.retryPull << min(state.failures, maxRetryDoublings)
+		state.next = time.Now().Add(wait.Jitter(delay, retryJitter))
+		state.failures++
+		return
 	}
-	return err
+	state.failure = ""
+	state.failures = 0
+	state.next = time.Now().Add(p.agent.every.recheck)
+	if downloaded {
+		state.downloaded = time.Now()
+	}
 }
 
 // send keeps the report on a Lease that goes with the agent's pod.
-func (p *puller) send(ctx context.Context, report string) error {
+func (p *puller) send(ctx context.Context, report k8s.PrePullReport) error {
 	client := p.agent.client
-	annotations := map[string]string{k8s.ReportKey: report}
-	err := client.Patch(ctx, k8s.Leases, client.Namespace, p.agent.Pod, k8s.Set("/metadata/annotations", annotations))
+	err := client.Patch(ctx, k8s.Leases, client.Namespace, p.agent.Pod, k8s.SetAnnotation(k8s.ReportKey, report))
 	if !apierrors.IsNotFound(err) {
 		return err
 	}
+	content, _ := json.Marshal(report) // Strings always encode.
 	return k8s.Create(ctx, client, k8s.Leases, client.Namespace, metav1.PartialObjectMetadata{
 		TypeMeta: metav1.TypeMeta{APIVersion: k8s.Leases.GroupVersion().String(), Kind: "Lease"},
 		ObjectMeta: metav1.ObjectMeta{
 			Name:            p.agent.Pod,
 			Labels:          map[string]string{k8s.PrePullLabel: p.agent.PrePull},
-			Annotations:     annotations,
+			Annotations:     map[string]string{k8s.ReportKey: string(content)},
 			OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Pod", Name: p.agent.Pod, UID: p.pod.UID}},
 		},
 	})

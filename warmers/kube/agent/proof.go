@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"path"
+	"slices"
 	"strings"
 	"time"
 
@@ -107,7 +108,7 @@ func (a *Agent) prove(ctx context.Context, mirror string) condition {
 	answer := status.Convert(err).Message()
 	switch {
 	case strings.Contains(answer, http.StatusText(http.StatusTeapot)):
-		return condition{state: proven, message: name + " pulls through the mirror"}
+		return condition{state: proven, message: name + " pulls through the mirror" + a.lazyPullerCaveat(ctx)}
 	case strings.Contains(answer, path.Base(mirror)):
 		return condition{
 			state:   cannotBeUsed,
@@ -122,6 +123,27 @@ func (a *Agent) prove(ctx context.Context, mirror string) condition {
 		message: name + " does not use the mirror: " + a.configPath(ctx),
 		fix:     fmt.Sprintf("set config_path to exactly %q, and restart containerd", a.Dir),
 	}
+}
+
+// lazyPullers are snapshotters that download layers themselves, by settings of their own.
+var lazyPullers = []string{"soci", "stargz", "nydus", "overlaybd"}
+
+// lazyPullerCaveat says what the proof does not cover. The CRI names the snapshotter only in its folder.
+func (a *Agent) lazyPullerCaveat(ctx context.Context) string {
+	info, _ := a.runtime.ImageFsInfo(ctx, &cri.ImageFsInfoRequest{}) // Without an answer, nothing is known.
+	for _, filesystem := range info.GetImageFilesystems() {
+		folder := path.Base(filesystem.GetFsId().GetMountpoint())
+		i := slices.IndexFunc(lazyPullers, func(name string) bool { return strings.Contains(folder, name) })
+		if i < 0 {
+			continue
+		}
+		caveat := "the snapshotter " + lazyPullers[i] + " may download layers around the mirror"
+		const fix = "; name the mirror in the snapshotter's own settings"
+		// The proof ends before the Event is made.
+		a.warn(context.WithoutCancel(ctx), "LazyPuller", lazyPullers[i], caveat+fix)
+		return ", but " + caveat
+	}
+	return ""
 }
 
 // configPath says what is known of the setting. containerd 2 no longer states it.

@@ -44,6 +44,7 @@ func (a *Agent) report() k8s.NodeReport {
 	if e := a.entries.Load(); e != nil {
 		report.Registries = e.mirrored
 		report.Bypassing = e.bypassing
+		report.Spegel = a.spegelUp.Load()
 	}
 	return report
 }

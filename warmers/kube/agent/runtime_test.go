@@ -35,6 +35,10 @@ type fakeRuntime struct {
 	present   map[string]bool
 	failures  map[string]string
 	passwords map[string]string
+	// digests are those of the images that were there from the start.
+	digests map[string]string
+	// duringPull, if it is set, is called for each image but the probe.
+	duringPull func(ctx context.Context)
 }
 
 type runtimeSettings struct {
@@ -44,6 +48,8 @@ type runtimeSettings struct {
 	hidesConfig bool
 	// badProxy fails every request.
 	badProxy bool
+	// snapshots is the folder of the snapshotter.
+	snapshots string
 }
 
 func newFakeRuntime(configPath string) *fakeRuntime {
@@ -52,6 +58,7 @@ func newFakeRuntime(configPath string) *fakeRuntime {
 		present:   map[string]bool{},
 		failures:  map[string]string{},
 		passwords: map[string]string{},
+		digests:   map[string]string{},
 	}
 }
 
@@ -101,10 +108,20 @@ func (f *fakeRuntime) Status(context.Context, *cri.StatusRequest) (*cri.StatusRe
 	return &cri.StatusResponse{Info: map[string]string{"config": config}}, nil
 }
 
+func (f *fakeRuntime) ImageFsInfo(context.Context, *cri.ImageFsInfoRequest) (*cri.ImageFsInfoResponse, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	usage := &cri.FilesystemUsage{FsId: &cri.FilesystemIdentifier{Mountpoint: f.settings.snapshots}}
+	return &cri.ImageFsInfoResponse{ImageFilesystems: []*cri.FilesystemUsage{usage}}, nil
+}
+
 func (f *fakeRuntime) ImageStatus(_ context.Context, r *cri.ImageStatusRequest) (*cri.ImageStatusResponse, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.lookups++
+	if digest := f.digests[r.GetImage().GetImage()]; digest != "" {
+		return &cri.ImageStatusResponse{Image: &cri.Image{RepoDigests: []string{"name@" + digest}}}, nil
+	}
 	if !f.present[r.GetImage().GetImage()] {
 		return &cri.ImageStatusResponse{}, nil
 	}
@@ -112,9 +129,12 @@ func (f *fakeRuntime) ImageStatus(_ context.Context, r *cri.ImageStatusRequest) 
 }
 
 func (f *fakeRuntime) PullImage(ctx context.Context, r *cri.PullImageRequest) (*cri.PullImageResponse, error) {
+	image := r.GetImage().GetImage()
+	if f.duringPull != nil && !strings.HasPrefix(image, oci.ProbeHost) {
+		f.duringPull(ctx)
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	image := r.GetImage().GetImage()
 	if strings.HasPrefix(image, oci.ProbeHost) {
 		return nil, f.settings.pullProbe(ctx)
 	}
@@ -155,4 +175,14 @@ func (s runtimeSettings) pullProbe(ctx context.Context) error {
 	}
 	_ = response.Body.Close()
 	return fmt.Errorf("unexpected status from HEAD request to %s: %s", url, response.Status)
+}
+
+var hostTable = regexp.MustCompile(`(?m)^\[host\."([^"]+)"\]$`)
+
+// hostsIn gives the URLs that one of the agent's files names, in their order.
+func hostsIn(content []byte) (urls []string) {
+	for _, table := range hostTable.FindAllSubmatch(content, -1) {
+		urls = append(urls, string(table[1]))
+	}
+	return urls
 }

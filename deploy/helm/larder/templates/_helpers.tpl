@@ -66,7 +66,7 @@ labels: {{- include "larder.labels" (list (first .) (last .)) | nindent 2 }}
 {{- end }}
 
 {{- define "larder.prePulls" -}}
-{{ if and .Values.nodeAgent.enabled .Values.nodeAgent.prePull.namespaces }}true{{ end }}
+{{ if and .Values.nodeAgent.enabled (or .Values.nodeAgent.prePull.enabled .Values.nodeAgent.prePull.namespaces) }}true{{ end }}
 {{- end }}
 
 {{/* The file system needs the other tenth. */}}

@@ -13,8 +13,8 @@
 - {apiGroups: [""], resources: [namespaces], resourceNames: [{{ quote .Release.Namespace }}], verbs: [get]}
 {{- if include "larder.prePulls" . }}
 - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $name }}-pre-pull], verbs: [list, watch]}
-- {apiGroups: [""], resources: [pods], verbs: [get]}
-- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, patch]}
+- {apiGroups: [""], resources: [pods, configmaps], verbs: [get]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch, create, patch]}
 {{- end }}
 {{- end }}
 
@@ -22,6 +22,8 @@
 {{- define "larder.agentContainer" -}}
 {{- with first . }}
 {{- $agent := .Values.nodeAgent }}
+{{- /* An upgrade with --reuse-values has no defaults for values that the last chart lacked. */}}
+{{- $spegel := dig "spegel" "enabled" false $agent }}
 {{- $name := include "larder.name" . -}}
 {{ include "larder.image" . }}
 args:
@@ -46,6 +48,10 @@ args:
   {{- range $agent.except }}
   - {{ printf "--except=%s" . | quote }}
   {{- end }}
+  {{- if $spegel }}
+  {{- /* The brackets are for IPv6, and do no harm to IPv4. */}}
+  - "--spegel=[$(NODE_IP)]:{{ dig "spegel" "port" 30020 $agent }}"
+  {{- end }}
   {{- with $agent.startupTaint }}
   - {{ printf "--startup-taint=%s" . | quote }}
   - --startup-timeout={{ $agent.startupTimeout }}
@@ -57,6 +63,9 @@ args:
 env:
   - {name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
   - {name: POD, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+  {{- if $spegel }}
+  - {name: NODE_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
+  {{- end }}
 resources: {{ toJson $agent.resources }}
 {{ include "larder.confined" . }}
 volumeMounts:
@@ -85,7 +94,7 @@ metadata: {{- include "larder.metadata" (list . "-agent" "agent") | nindent 2 }}
 {{- end }}
 {{- if include "larder.prePulls" . }}
 ---
-# The mirror fills it.
+# It owns the ConfigMaps in which the mirror puts the jobs.
 apiVersion: v1
 kind: ConfigMap
 metadata: {{- include "larder.metadata" (list . "-pre-pull" "agent") | nindent 2 }}

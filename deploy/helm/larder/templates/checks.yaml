@@ -16,6 +16,8 @@
 {{- fail "nodes reach the mirror by its cluster IP, which the certificate must name: set service.clusterIP" }}
 {{- else if and $v.nodeAgent.enabled (not $v.nodeAgent.mirror) $tls (not (has $v.service.clusterIP $v.tls.ipAddresses)) (not $v.tls.existingSecret) }}
 {{- fail "nodes reach the mirror by its cluster IP: list service.clusterIP in tls.ipAddresses" }}
+{{- else if and (not $v.nodeAgent.enabled) (or $v.nodeAgent.prePull.enabled (dig "spegel" "enabled" false $v.nodeAgent)) }}
+{{- fail "nodeAgent.prePull.enabled and nodeAgent.spegel.enabled need nodeAgent.enabled" }}
 {{- else if contains "*" (join "," $v.secretNamespaces) }}
 {{- fail "secretNamespaces takes names, not patterns. To let Larder get any Secret of the cluster, set allSecretNamespaces" }}
 {{- else if and $v.allSecretNamespaces (eq $v.scope "namespace") }}

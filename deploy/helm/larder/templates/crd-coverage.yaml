@@ -69,6 +69,7 @@ spec:
         - {name: State, type: string, jsonPath: .report.state}
         - {name: Message, type: string, jsonPath: .report.message}
         - {name: Confirmed, type: date, priority: 1, jsonPath: .report.confirmed}
+        - {name: Spegel, type: boolean, priority: 1, jsonPath: .report.spegel}
         - {name: Fix, type: string, priority: 1, jsonPath: .report.fix}
       schema:
         openAPIV3Schema:
@@ -85,4 +86,5 @@ spec:
                 confirmed: {description: When the agent last wrote this. It does so every 5 minutes., type: string, format: date-time}
                 registries: {description: Those whose entry on the node names the mirror., type: array, items: {type: string}}
                 bypassing: {description: Those whose entry does not., type: array, items: {type: string}}
+                spegel: {description: Whether the node asks Spegel before the mirror., type: boolean}
 {{- end }}

@@ -77,8 +77,12 @@ spec:
                 prePull:
                   type: object
                   properties:
-                    nodes: {type: integer}
+                    nodes: {description: "The sum of done, pulling, waiting and failed.", type: integer}
                     done: {type: integer}
+                    pulling: {type: integer}
+                    waiting: {type: integer}
+                    failed: {type: integer}
+                    skipped: {description: Nodes that lack the images and are cordoned or not ready., type: integer}
                     failures:
                       type: array
                       items:

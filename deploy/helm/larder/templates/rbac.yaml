@@ -31,8 +31,9 @@
 {{- end }}
 {{- end }}
 {{- if include "larder.prePulls" . }}
-- {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $name }}-pre-pull], verbs: [list, watch, patch]}
-- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $name }}-pre-pull], verbs: [patch]}
+- {apiGroups: [""], resources: [configmaps], verbs: [list, watch, create, delete]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch, patch]}
 {{- end }}
 {{- end }}
 

@@ -32,7 +32,7 @@ const (
 	stateTainted     = "Tainted"
 	stateNoAgent     = "NoAgent"
 	stateSilent      = "Silent"
-	stateStarting    = "Starting"
+	stateStarting    = k8s.Starting
 )
 
 // Node is one of the cluster's.

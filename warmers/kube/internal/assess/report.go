@@ -46,6 +46,7 @@ func NewBuilder(nodes []NodeState, nodesUnseen bool) *Builder {
 			AtRisk: s.counts() && !s.usesMirror(),
 			Detail: s.Report.Message,
 			Fix:    s.Report.Fix,
+			Spegel: s.Report.Spegel,
 		})
 		if s.counts() {
 			b.report.Summary.Nodes++
