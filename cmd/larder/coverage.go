@@ -44,7 +44,27 @@ func describeCoverage(report coverage.Report) string {
 	}
 	describeRemedies(&out, nodes)
 	describeRemedies(&out, workloads)
+	describeSpegel(&out, report)
 	return out.String()
+}
+
+func describeSpegel(out *strings.Builder, report coverage.Report) {
+	var nodes int
+	for _, node := range report.Nodes {
+		if node.Spegel {
+			nodes++
+		}
+	}
+	if nodes > 0 {
+		fmt.Fprintf(out, "\n%d of %d nodes ask Spegel before the mirror\n", nodes, len(report.Nodes))
+	}
+	if len(report.SpegelFilters) == 0 {
+		return
+	}
+	fmt.Fprintln(out, "Spegel gives private images to any pod, unless spegel.registryFilters in its chart has:")
+	for _, filter := range report.SpegelFilters {
+		fmt.Fprintf(out, "  - '%s'\n", printable(filter))
+	}
 }
 
 func describeRemedies(out *strings.Builder, affected map[remedy][]string) {

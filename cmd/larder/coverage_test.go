@@ -41,6 +41,13 @@ func TestCoverageIsGroupedByItsFix(t *testing.T) {
 	require.Equal(t, exitBroken, verdictOfCoverage(report))
 }
 
+func TestCoverageGivesSpegelsFiltersAsTheyArePasted(t *testing.T) {
+	report := coverage.Report{Nodes: []coverage.Node{{Spegel: true}, {}}, SpegelFilters: []string{`^a\.test/app(:|$)`}}
+	text := describeCoverage(report)
+	require.Contains(t, text, "1 of 2 nodes ask Spegel before the mirror\n")
+	require.Contains(t, text, `  - '^a\.test/app(:|$)'`)
+}
+
 func TestDiscoveredListsShowAsOne(t *testing.T) {
 	list := func(source, name string, state warmers.State, reference string) warmers.Status {
 		image := warmers.ImageStatus{Result: preflight.Result{Reference: reference}, State: warmers.Warm}

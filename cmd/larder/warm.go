@@ -14,6 +14,7 @@ import (
 
 	"github.com/larder/larder/cmd/larder/internal/cluster"
 	"github.com/larder/larder/cmd/larder/internal/server"
+	"github.com/larder/larder/internal/prepull"
 	"github.com/larder/larder/warmers"
 	"github.com/larder/larder/warmers/api"
 	"github.com/larder/larder/warmers/imagelist"
@@ -29,6 +30,8 @@ type warmCommand struct {
 	output  *format
 	delete  bool
 	finder  *listFinder
+	// nodeSelector is as it was typed.
+	nodeSelector []string
 }
 
 func newWarm() *cobra.Command {
@@ -36,11 +39,14 @@ func newWarm() *cobra.Command {
 		Use:   "warm NAME REF|FILE|DIR|-...",
 		Short: "Send a warm list, and wait until it is ready or has failed",
 		Long: "Send a warm list, replacing any of that name, and wait until it is ready or has failed.\n" +
+			"With --pre-pull, also wait until the nodes have the images.\n" +
 			"With --delete and only a name, remove that list.\n\n" +
-			"Exit status: 0 ready; 1 an image is broken or does not fit; 2 wrong call or unreadable input; " +
+			"Exit status: 0 ready; 1 an image is broken, does not fit, or failed on a node; " +
+			"2 wrong call or unreadable input; " +
 			"3 inconclusive, or not finished in time.",
 		Example: "  helm template . | larder warm release -\n" +
 			"  larder warm base nginx:1.27 redis:7 --platform all\n" +
+			"  larder warm model ghcr.io/team/model:v3 --pre-pull --node-selector pool=gpu\n" +
 			"  larder warm --delete base",
 	}}
 	w.cmd.Args = w.checkArguments
@@ -53,6 +59,9 @@ func newWarm() *cobra.Command {
 	flags.StringSliceVar(&w.request.Credentials, "use-credentials", nil,
 		"`name` of credentials in the server's configuration (repeatable)")
 	flags.BoolVar(&w.request.Referrers, "referrers", false, "also warm signatures and other referrers")
+	flags.BoolVar(&w.request.PrePull, "pre-pull", false, "also put the images onto nodes, and wait until they have them")
+	flags.StringArrayVar(&w.nodeSelector, "node-selector", nil,
+		"`KEY=VALUE` label of the nodes to pre-pull onto (repeatable; default: all nodes)")
 	flags.DurationVar(&w.timeout, "timeout", 30*time.Minute,
 		"how long to wait; the server goes on warming after that; 0s for no limit")
 	flags.BoolVar(&w.strict, "strict", false, "also fail on an image that is held, but gone upstream")
@@ -97,6 +106,9 @@ func (w *warmCommand) sendList(client api.Client, name string, sources []string)
 	if _, err := warmers.APIKey(name); err != nil {
 		return err
 	}
+	if err := w.readNodeSelector(); err != nil {
+		return err
+	}
 	collectGarbageEarly()
 	if err := w.read(w.cmd, sources, true); err != nil {
 		return err
@@ -131,20 +143,42 @@ func (w *warmCommand) sendList(client api.Client, name string, sources []string)
 		return err
 	}
 	status, err = awaitList(ctx, w.cmd, client, status)
+	if w.request.PrePull && status.PrePull == nil {
+		status.PrePull = &warmers.PrePullStatus{State: prepull.Waiting, Detail: "this replica does not report on nodes"}
+	}
+	if err == nil && verdictOfList(status, w.strict) == nil {
+		status, err = awaitPrePull(ctx, w.cmd, client, status)
+	}
 	if err != nil {
 		return err
 	}
-
 	addSources(status, images)
 	status.Warnings = warnings
-	if status.State == warmers.Warming {
-		w.cmd.PrintErrln("larder: stopped waiting; the server goes on warming")
+	return w.report(status)
+}
+
+func (w *warmCommand) readNodeSelector() (err error) {
+	if len(w.nodeSelector) > 0 && !w.request.PrePull {
+		return errors.New("--node-selector needs --pre-pull")
 	}
+	w.request.NodeSelector, err = prepull.ParseNodeSelector(w.nodeSelector)
+	if err != nil {
+		return fmt.Errorf("--node-selector: %w", err)
+	}
+	return nil
+}
+
+func (w *warmCommand) report(status warmers.Status) error {
 	verdict := verdictOfList(status, w.strict)
-	if verdict != nil && status.State == warmers.Ready {
+	switch {
+	case status.State == warmers.Warming:
+		w.cmd.PrintErrln("larder: stopped waiting; the server goes on warming")
+	case verdict != nil && status.State == warmers.Ready:
 		defer w.cmd.PrintErrln("larder: every image is held, but not every one is valid as its upstream now has it")
+	case verdict == nil && mayYetSucceed(status.PrePull):
+		w.cmd.PrintErrln("larder: stopped waiting; the nodes go on pulling")
 	}
-	return cmp.Or(printList(w.cmd, status, w.output.chosen), verdict)
+	return cmp.Or(printList(w.cmd, status, w.output.chosen), verdict, verdictOfPrePull(status.PrePull))
 }
 
 // awaitList shows progress until the list has had its attempt, or ctx ends.
@@ -153,25 +187,37 @@ func awaitList(
 ) (warmers.Status, error) {
 	progress := newListProgress(cmd)
 	defer progress.finish()
-	// A long list's status is large, so it is asked for less often.
-	every := 250*time.Millisecond + time.Duration(len(status.Images))*200*time.Microsecond
-	for progress.show(status); status.State == warmers.Warming; progress.show(status) {
-		next, err := client.ListByKey(ctx, status.Key, every)
-		switch {
-		case ctx.Err() != nil:
-			return status, nil // The caller reports what is known so far.
-		case isFinal(err):
+	for progress.show(status); status.State == warmers.Warming && ctx.Err() == nil; progress.show(status) {
+		next, err := nextStatus(ctx, cmd, client, status)
+		if err != nil {
 			return status, err
-		case err != nil:
-			time.Sleep(every) // The list is durable, so a server that restarts takes it up again.
-		case next.Revision != status.Revision:
-			cmd.PrintErrf("larder: someone else has changed the list %q\n", status.Name)
-			return status, exitInconclusive
-		default:
-			status = next
 		}
+		status = next
 	}
 	return status, nil
+}
+
+// pollInterval is longer for a long list, whose status is large.
+func pollInterval(status warmers.Status) time.Duration {
+	return 250*time.Millisecond + time.Duration(len(status.Images))*200*time.Microsecond
+}
+
+// nextStatus asks for a list again. It returns the last status if ctx has ended, or a later try may succeed.
+func nextStatus(ctx context.Context, cmd *cobra.Command, client api.Client, last warmers.Status) (warmers.Status, error) {
+	next, err := client.ListByKey(ctx, last.Key, pollInterval(last))
+	switch {
+	case ctx.Err() != nil:
+		return last, nil //nolint:nilerr // The caller reports what is known so far.
+	case isFinal(err):
+		return last, err
+	case err != nil:
+		time.Sleep(pollInterval(last)) // The list is durable, so a server that restarts takes it up again.
+		return last, nil               //nolint:nilerr // The next call tries again.
+	case next.Revision != last.Revision:
+		cmd.PrintErrf("larder: someone else has changed the list %q\n", last.Name)
+		return last, exitInconclusive
+	}
+	return next, nil
 }
 
 // addSources puts back the files and lines, which the server was not sent.
@@ -217,7 +263,7 @@ func printList(cmd *cobra.Command, status warmers.Status, format string) error {
 			rows[i].Reference += " (" + strings.Join(image.Workloads, ", ") + ")"
 		}
 	}
-	footer := fmt.Sprintf("\nlist %s is %s\n", fullName(status.Key), describeState(status))
+	footer := fmt.Sprintf("\nlist %s is %s\n", fullName(status.Key), describeState(status)) + describePrePullOf(status)
 	return printText(cmd, imageTable([]string{"STATE", "VERDICT", "SIZE"}, rows)+footer)
 }
 

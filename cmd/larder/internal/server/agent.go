@@ -45,6 +45,7 @@ func (s *AgentSettings) AddFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&c.CAFile, "mirror-ca", "", "CA `file` of an https mirror, which is copied to the node")
 	flags.StringSliceVar(&c.Hosts.Except, "except", nil,
 		"upstream `NAME` to leave out, where * is anything (repeatable)")
+	flags.StringVar(&c.Hosts.Spegel.Address, "spegel", "", "`HOST:PORT` of this node's Spegel, to ask before the mirror")
 	flags.StringVar(&c.Dir, "hosts-dir", "/etc/containerd/certs.d", "containerd's config_path `folder`")
 	flags.StringVar(&c.Socket, "runtime-socket", "/run/containerd/containerd.sock",
 		"`path` of the runtime's CRI socket")

@@ -39,7 +39,7 @@ type clusterSettings struct {
 func addKubeconfigFlags(flags *pflag.FlagSet, kubeconfig, prePull *string) {
 	flags.StringVar(kubeconfig, "kubeconfig", "", "kubeconfig `file` (default: the pod's service account)")
 	flags.StringVar(prePull, "pre-pull-configmap", "",
-		"`name` of the ConfigMap through which node agents are told what to pull")
+		"`name` of the ConfigMap that turns pre-pulling on, and after which its jobs are named")
 }
 
 func (s *clusterSettings) addFlags(flags *pflag.FlagSet) {
@@ -60,7 +60,7 @@ func (s *clusterSettings) addFlags(flags *pflag.FlagSet) {
 	flags.DurationVar(&s.expiry, "discover-lapse", 72*time.Hour,
 		"how long a discovered image stays pinned after its last use")
 	flags.StringSliceVar(&c.PrePullNamespaces, "pre-pull-namespace", nil,
-		"`namespace` whose lists may be pre-pulled onto nodes (repeatable)")
+		"`namespace` whose lists and workloads may be pre-pulled onto nodes (repeatable)")
 	flags.BoolVar(&c.PrePullPrivate, "pre-pull-private", false,
 		"pre-pull private images too, which any pod on the node can then run")
 	flags.StringVar(&s.generatedSecret, "generated-secret", "",

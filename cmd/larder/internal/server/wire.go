@@ -174,6 +174,9 @@ func (s *Server) wireAdminAPI(_ context.Context, p *parts) error {
 	if p.controller != nil {
 		config.Coverage = p.controller.Coverage
 		config.WorkloadsOf = p.controller.WorkloadsOf
+		if p.controller.PrePulls() {
+			config.PrePullOf = p.controller.PrePullOf
+		}
 	}
 	if err := s.wireAccounts(p, &config); err != nil {
 		return err
