@@ -1,5 +1,6 @@
 CONFORMANCE := github.com/opencontainers/distribution-spec/conformance@v0.0.0-20260831232431-97274622c111
 APIDIFF := golang.org/x/exp/cmd/apidiff@v0.0.0-20261121134650-e1094eeca1b5
+SPEGEL := github.com/spegel-org/spegel@v0.8.1
 # The last release, whose exported Go names, stored data and replicas must keep working.
 RELEASED := 3c387d4
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
@@ -10,7 +11,7 @@ BUILDFLAGS := -trimpath -tags grpcnotrace -ldflags '$(LDFLAGS)'
 # Programs that the build made or CI installed come before the machine's own.
 TOOLS := PATH="$(CURDIR)/bin:$(CURDIR)/.tools/bin:$$PATH"
 
-.PHONY: build run demo test e2e e2e-programs e2e-cluster manifests soak dist bench microbench lint
+.PHONY: build run demo test e2e e2e-programs e2e-cluster e2e-rollout manifests soak dist bench bench-fleet microbench lint
 
 build: ## Build the static binary bin/larder
 	CGO_ENABLED=0 go build $(BUILDFLAGS) -o bin/larder ./cmd/larder
@@ -25,7 +26,7 @@ demo: build ## Warm a list, stop its upstream and pull, with no network
 test: ## Run the tests that need only Go; TESTFLAGS=-race adds the race detector
 	go test -parallel 16 -timeout 10m $(TESTFLAGS) ./...
 
-e2e: e2e-programs e2e-cluster ## Run the tests against real programs, as root
+e2e: e2e-programs e2e-cluster e2e-rollout ## Run the tests against real programs, as root
 
 e2e-programs: build .tools/bin/conformance .tools/bin/larder-released
 	$(TOOLS) go test -tags e2e -parallel 4 -count 1 -timeout 30m $(TESTFLAGS) ./e2e
@@ -33,10 +34,16 @@ e2e-programs: build .tools/bin/conformance .tools/bin/larder-released
 
 # Once on containerd 2, and once on the machine's own.
 CONTAINERDS ?= $(CURDIR)/.tools/containerd2 /usr/bin
-e2e-cluster: build .tools/bin/larder-released .tools/containerd2/containerd
+BED_PROGRAMS := build .tools/bin/larder-released .tools/bin/spegel .tools/containerd2/containerd
+IN_BED := go test -tags e2e -count 1 -exec $(CURDIR)/e2e/cluster/cluster.sh
+e2e-cluster: $(BED_PROGRAMS)
 	for dir in $(CONTAINERDS); do \
-	  $(TOOLS) CONTAINERD_BIN=$$dir go test -tags e2e -count 1 -timeout 30m -exec $(CURDIR)/e2e/cluster/cluster.sh $(TESTFLAGS) ./e2e/cluster || exit; \
+	  $(TOOLS) CONTAINERD_BIN=$$dir $(IN_BED) -timeout 30m $(TESTFLAGS) ./e2e/cluster || exit; \
 	done
+
+# Spegel needs containerd 2.
+e2e-rollout: $(BED_PROGRAMS)
+	$(TOOLS) CONTAINERD_BIN=$(CURDIR)/.tools/containerd2 $(IN_BED) -timeout 30m $(TESTFLAGS) ./e2e/rollout
 
 SOAK ?= 20m
 SEED ?= 1
@@ -68,6 +75,10 @@ manifests: ## Render the chart into deploy/manifests
 bench: build ## Measure Larder beside distribution and nginx; ARGS=-h lists the options
 	go run ./loadtest/internal/bench $(ARGS)
 
+bench-fleet: $(BED_PROGRAMS) ## Measure rollouts to 8 and 24 nodes with Spegel, as root; ARGS='-nodes 8 -rounds 1' is quicker
+	$(TOOLS) CONTAINERD_BIN=$(CURDIR)/.tools/containerd2 $(IN_BED) -timeout 90m -run '^$$' -bench Fleet -benchtime 1x \
+	  ./e2e/rollout $(ARGS)
+
 microbench: ## Run the Go benchmarks; BENCH selects some
 	go test -run '^$$' -bench '$(or $(BENCH),.)' -benchmem -timeout 60m -p 1 ./...
 
@@ -91,6 +102,9 @@ lint: .tools/bin/apidiff ## Run golangci-lint, go vet and apidiff, and check for
 
 .tools/bin/conformance:
 	GOBIN="$(CURDIR)/.tools/bin" go install $(CONFORMANCE)
+
+.tools/bin/spegel:
+	CGO_ENABLED=0 GOBIN="$(CURDIR)/.tools/bin" go install $(SPEGEL)
 
 .tools/containerd2/containerd:
 	CGO_ENABLED=0 GOBIN="$(CURDIR)/$(@D)" go install $(foreach program,containerd containerd-shim-runc-v2 ctr,github.com/containerd/containerd/v2/cmd/$(program)@v2.2.10)

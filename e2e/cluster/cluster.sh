@@ -4,6 +4,7 @@
 #
 #   cluster.sh COMMAND...          the command gets $BED, a folder, and may call:
 #   cluster.sh boot                start the control plane, on 10.200.0.1
+#   cluster.sh boot_api            start only its API server
 #   cluster.sh join nodeN          start a node, on 10.200.0.1N. Its files are in $BED/nodeN
 #   cluster.sh leave nodeN         end a node, and remove all that it had
 #   cluster.sh on nodeN COMMAND... run a command on a node
@@ -23,7 +24,7 @@ outside() {
   local missing=()
   for program in buildah busybox conntrack containerd ctr etcd go helm ip iptables kube-apiserver \
     kube-controller-manager kube-proxy kube-scheduler kubectl kubelet larder larder-released nsenter openssl pgrep \
-    redis-server runc unshare weed /usr/lib/cni/bridge; do
+    redis-server runc spegel tc unshare weed /usr/lib/cni/bridge; do
     command -v "$program" >/dev/null || missing+=("$program")
   done
   ((${#missing[@]} == 0)) || die "missing: ${missing[*]} (.ci/install and make e2e provide them)"
@@ -50,6 +51,7 @@ inside() {
   hostname bed
   isolate "$BED"
   printf '127.0.0.1 localhost\n%s upstream.test unmirrored.test\n10.96.0.50 mirror.test\n' $CONTROL_PLANE >"$BED/hosts"
+  printf '10.200.0.1%s spegel.test\n' 1 2 >>"$BED/hosts" # The nodes through which each Spegel finds the others.
   echo 'nameserver 127.0.0.1' >"$BED/resolv.conf"
   for file in hosts resolv.conf; do mount --bind "$BED/$file" "/etc/$file"; done
   ip link add bed0 type bridge
@@ -80,7 +82,7 @@ inside | inside_node)
   [ $$ = 1 ] || die "$1 works only within the namespaces"
   "$@"
   ;;
-boot | join | leave | on | restart)
+boot | boot_api | join | leave | on | restart)
   [ "$(hostname)" = bed ] || die "$1 works only within the namespaces"
   "$@"
   ;;

@@ -40,6 +40,7 @@ func TestProduction(t *testing.T) {
 		run  func(production)
 	}{
 		{"an upgrade and a change of config fail no pull", production.upgradeFailsNoPull},
+		{"what the last release pre-pulled goes on in waves", production.prePullingGoesOn},
 		{"a bad config spares the pods that run", production.badConfigSparesRunningPods},
 		{"a rotated secret pulls in an outage", production.rotatedSecretPullsInAnOutage},
 		{"a reader sees the status and cannot purge", production.readerCannotPurge},
@@ -79,7 +80,7 @@ tls: {existingSecret: tls}
 clientCredentials: true
 secretNamespaces: [shop]
 env: [{name: SSL_CERT_FILE, value: /secrets/upstream-ca/ca.crt}]
-nodeAgent: {enabled: true, caSecret: tls}`, bedIP, redisPort, bucket))
+nodeAgent: {enabled: true, caSecret: tls, prePull: {namespaces: [shop]}}`, bedIP, redisPort, bucket))
 	for _, n := range allNodes {
 		n.awaitAgent(t, "Proven")
 	}
@@ -122,6 +123,8 @@ func (p production) larder(kubeconfig string, args ...string) (string, int) {
 
 func (p production) upgradeFailsNoPull() {
 	t, only := p.t, push(p.t, "only")
+	p.shop.apply(warmList("base", "prePull: true,", push(t, "base").tagged))
+	p.shop.await("PrePulled", "warmlist/base")
 	p.shop.apply(warmList("only", "", only.tagged))
 	p.shop.await("Ready", "warmlist/only")
 	for _, part := range []string{"v1", string(only.digest), string(only.layer.Digest)} {
@@ -142,6 +145,22 @@ access: {readers: [{kind: User, name: reader}], admins: [{kind: User, name: oper
 		p.awaitRollout()
 	}
 	require.NotContains(t, p.kubectl("logs", "-l", "app.kubernetes.io/component=mirror", "--tail=-1"), "bad certificate")
+}
+
+func (p production) prePullingGoesOn() {
+	const progress = "jsonpath={.status.prePull.done} {.status.prePull.waiting}"
+	eventually(p.t, "3 0", p.shop.command("get", "warmlist", "base", "-o", progress)...)
+	p.shop.kubectl("delete", "warmlist", "base")
+
+	next := push(p.t, "pipeline")
+	out, code := p.larder(kubeconfigOf(p.t, "operator"),
+		"warm", "pipeline", next.tagged, "--pre-pull", "--node-selector", "kubernetes.io/hostname=node2")
+	require.Zero(p.t, code, out)
+	require.Contains(p.t, out, "1 of 1 nodes have the images")
+	require.Contains(p.t, node2.ctr(p.t, "images", "ls", "-q"), next.tagged)
+	require.NotContains(p.t, node3.ctr(p.t, "images", "ls", "-q"), next.tagged)
+	out, code = p.larder(kubeconfigOf(p.t, "operator"), "warm", "--delete", "pipeline")
+	require.Zero(p.t, code, out)
 }
 
 func (p production) badConfigSparesRunningPods() {

@@ -12,7 +12,7 @@ certificates() {
   openssl genrsa -out pki/accounts.key 2048
 }
 
-boot() {
+boot_api() {
   cd "$BED"
   certificates 2>log/openssl
   (umask 077 && cat >kubeconfig) <<END
@@ -33,6 +33,10 @@ END
     --service-account-key-file pki/accounts.key --service-account-signing-key-file pki/accounts.key \
     --service-account-issuer https://kubernetes.default.svc
   await kubectl get --raw /readyz
+}
+
+boot() {
+  boot_api
   run kube-controller-manager kube-controller-manager --kubeconfig kubeconfig --leader-elect=false --secure-port 0 \
     --service-account-private-key-file pki/accounts.key --root-ca-file pki/ca.crt --flex-volume-plugin-dir "$BED/flex"
   run kube-scheduler kube-scheduler --kubeconfig kubeconfig --leader-elect=false --secure-port 0
