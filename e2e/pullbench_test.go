@@ -3,18 +3,16 @@
 package e2e
 
 import (
-	"encoding/json"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/opencontainers/image-spec/specs-go"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 	"github.com/stretchr/testify/require"
 
+	"github.com/larder/larder/e2e/internal/images"
 	"github.com/larder/larder/internal/rig"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/registry/registrytest"
@@ -22,7 +20,7 @@ import (
 
 // BenchmarkContainerdPull times a real containerd that pulls and unpacks an image, directly and through Larder.
 func BenchmarkContainerdPull(b *testing.B) {
-	layers := packGoInstallation(b)
+	layers, size := packGoInstallation(b)
 	for _, link := range []struct {
 		name    string
 		options registrytest.Options
@@ -33,7 +31,7 @@ func BenchmarkContainerdPull(b *testing.B) {
 	} {
 		b.Run(link.name, func(b *testing.B) {
 			up := rig.Upstream(b, link.options)
-			size := putGzipImage(b, up, layers)
+			images.PushPacked(up, "app", "v1", v1.ImageConfig{}, layers)
 
 			var direct, cold, cached float64
 			for b.Loop() {
@@ -62,13 +60,8 @@ func timePull(b *testing.B, up *registrytest.Upstream, serverURL string) float64
 	})
 }
 
-type gzipLayer struct {
-	registrytest.Blob
-	unpacked oci.Digest
-}
-
-// packGoInstallation makes layers of real programs and source files.
-func packGoInstallation(b *testing.B) (layers []gzipLayer) {
+// packGoInstallation makes layers of real programs and source files. size is their compressed one.
+func packGoInstallation(b *testing.B) (layers []images.Packed, size int64) {
 	root := strings.TrimSpace(run(b, "go", "env", "GOROOT"))
 	for _, folder := range []string{"src", "pkg", "bin", "api", "lib"} {
 		archive := filepath.Join(b.TempDir(), "layer.tar")
@@ -78,30 +71,12 @@ func packGoInstallation(b *testing.B) (layers []gzipLayer) {
 		require.NoError(b, err)
 		compressed, err := os.ReadFile(archive + ".gz")
 		require.NoError(b, err)
-		layers = append(layers, gzipLayer{Blob: registrytest.BlobOf(compressed), unpacked: oci.DigestOf(plain)})
+		layers = append(layers, images.Packed{
+			Blob:      registrytest.BlobOf(compressed),
+			MediaType: v1.MediaTypeImageLayerGzip,
+			Unpacked:  oci.DigestOf(plain),
+		})
+		size += int64(len(compressed))
 	}
-	return layers
-}
-
-// putGzipImage makes the layers app:v1, and returns their compressed size.
-func putGzipImage(b *testing.B, up *registrytest.Upstream, layers []gzipLayer) (size int64) {
-	config := v1.Image{Platform: v1.Platform{OS: "linux", Architecture: runtime.GOARCH}, RootFS: v1.RootFS{Type: "layers"}}
-	manifest := v1.Manifest{Versioned: specs.Versioned{SchemaVersion: 2}, MediaType: oci.MediaTypeManifest}
-	for _, layer := range layers {
-		up.PutBlob("app", layer.Blob)
-		config.RootFS.DiffIDs = append(config.RootFS.DiffIDs, layer.unpacked)
-		descriptor := v1.Descriptor{MediaType: v1.MediaTypeImageLayerGzip, Digest: layer.Digest, Size: layer.Size}
-		manifest.Layers = append(manifest.Layers, descriptor)
-		size += layer.Size
-	}
-
-	configJSON, err := json.Marshal(config)
-	require.NoError(b, err)
-	configBlob := up.PutBlob("app", registrytest.BlobOf(configJSON))
-	manifest.Config = v1.Descriptor{MediaType: v1.MediaTypeImageConfig, Digest: configBlob.Digest, Size: configBlob.Size}
-
-	manifestJSON, err := json.Marshal(manifest)
-	require.NoError(b, err)
-	up.PutManifest("app", "v1", oci.Manifest{MediaType: oci.MediaTypeManifest, Body: manifestJSON})
-	return size
+	return layers, size
 }

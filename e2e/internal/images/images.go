@@ -27,10 +27,28 @@ func Layer(t testing.TB, name string, content []byte) []byte {
 	return layer.Bytes()
 }
 
-// Push puts an image for this machine's platform on an upstream. It returns its digest, and its last layer.
+// Packed is a layer as a registry has it.
+type Packed struct {
+	registrytest.Blob
+	MediaType string
+	// Unpacked is the digest of its tar archive.
+	Unpacked oci.Digest
+}
+
+// Push is PushPacked for plain tar archives. It also returns the last layer.
 func Push(
-	up *registrytest.Upstream, repo, tag string, settings v1.ImageConfig, layers ...[]byte,
+	up *registrytest.Upstream, repo, tag string, settings v1.ImageConfig, archives ...[]byte,
 ) (digest oci.Digest, last registrytest.Blob) {
+	var layers []Packed
+	for _, archive := range archives {
+		last = registrytest.BlobOf(archive)
+		layers = append(layers, Packed{Blob: last, MediaType: v1.MediaTypeImageLayer, Unpacked: last.Digest})
+	}
+	return PushPacked(up, repo, tag, settings, layers), last
+}
+
+// PushPacked puts an image for this machine's platform on an upstream, and returns its digest.
+func PushPacked(up *registrytest.Upstream, repo, tag string, settings v1.ImageConfig, layers []Packed) oci.Digest {
 	manifest := v1.Manifest{Versioned: specs.Versioned{SchemaVersion: 2}, MediaType: oci.MediaTypeManifest}
 	config := v1.Image{
 		Platform: v1.Platform{OS: "linux", Architecture: runtime.GOARCH},
@@ -38,13 +56,13 @@ func Push(
 		Config:   settings,
 	}
 	for _, layer := range layers {
-		last = up.PutBlob(repo, registrytest.BlobOf(layer))
+		up.PutBlob(repo, layer.Blob)
 		manifest.Layers = append(manifest.Layers, v1.Descriptor{
-			MediaType: v1.MediaTypeImageLayer,
-			Digest:    last.Digest,
-			Size:      last.Size,
+			MediaType: layer.MediaType,
+			Digest:    layer.Digest,
+			Size:      layer.Size,
 		})
-		config.RootFS.DiffIDs = append(config.RootFS.DiffIDs, last.Digest)
+		config.RootFS.DiffIDs = append(config.RootFS.DiffIDs, layer.Unpacked)
 	}
 	content, _ := json.Marshal(config)
 	configBlob := up.PutBlob(repo, registrytest.BlobOf(content))
@@ -54,5 +72,5 @@ func Push(
 		Size:      int64(len(content)),
 	}
 	content, _ = json.Marshal(manifest)
-	return up.PutManifest(repo, tag, oci.Manifest{MediaType: oci.MediaTypeManifest, Body: content}).Digest, last
+	return up.PutManifest(repo, tag, oci.Manifest{MediaType: oci.MediaTypeManifest, Body: content}).Digest
 }
