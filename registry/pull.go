@@ -59,7 +59,7 @@ func (p *pull) ReadFrom(source io.Reader) (n int64, err error) {
 	to, canRead := p.ResponseWriter.(io.ReaderFrom)
 	// net/http holds an unused 32 KiB buffer through each sendfile. If the connection
 	// ends with a body of known length, net/http need not see the bytes.
-	socket, isTCP := p.socket().(*net.TCPConn)
+	socket, isTCP := p.request.Context().Value(socketKey{}).(*net.TCPConn)
 	closing := p.Header().Get("Connection") == "close"
 	if isTCP && closing && p.Header()["Content-Length"] != nil {
 		to = socket
@@ -72,12 +72,6 @@ func (p *pull) ReadFrom(source io.Reader) (n int64, err error) {
 	}
 	p.sent += n
 	return n, err
-}
-
-// socket is the request's connection, or nil without [WithSocket].
-func (p *pull) socket() net.Conn {
-	socket, _ := p.request.Context().Value(socketKey{}).(net.Conn)
-	return socket
 }
 
 // Flush leaves a failure to the next write, or to the request's context.
