@@ -102,7 +102,7 @@ func (r *Follower) Close() error {
 func (f *Fill) removeFollower() {
 	f.mu.Lock()
 	f.followers.Add(-1)
-	if f.err == nil && f.entry == nil {
+	if f.checkUnderWay() == nil {
 		f.store.following.Add(-1)
 	}
 	f.mu.Unlock()
