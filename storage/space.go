@@ -140,9 +140,7 @@ func (s *Store) enlist(e *entry) {
 	case count.expiring == 0:
 		e.place = s.unpinned.PushFront(e)
 	}
-	if e.evictable() {
-		s.usage.evictable = s.usage.evictable.plus(e.room())
-	}
+	s.countEvictable(e)
 }
 
 func (s *Store) delist(e *entry) {
@@ -150,9 +148,7 @@ func (s *Store) delist(e *entry) {
 		s.usage.Pinned -= Footprint(e.Size)
 		s.usage.pinnedFiles--
 	}
-	if e.evictable() {
-		s.usage.evictable = s.usage.evictable.minus(e.room())
-	}
+	s.uncountEvictable(e)
 	if e.place != nil {
 		s.unpinned.Remove(e.place)
 		e.place = nil
@@ -161,11 +157,21 @@ func (s *Store) delist(e *entry) {
 
 // addReaders counts readers that come to e, or leave it.
 func (s *Store) addReaders(e *entry, delta int) {
-	if e.evictable() {
-		s.usage.evictable = s.usage.evictable.minus(e.room())
-	}
+	s.uncountEvictable(e)
 	e.readers += delta
+	s.countEvictable(e)
+}
+
+// countEvictable adds e's room to what can be evicted, if it can be.
+// uncountEvictable undoes that, and must be called before e's place or readers change.
+func (s *Store) countEvictable(e *entry) {
 	if e.evictable() {
 		s.usage.evictable = s.usage.evictable.plus(e.room())
+	}
+}
+
+func (s *Store) uncountEvictable(e *entry) {
+	if e.evictable() {
+		s.usage.evictable = s.usage.evictable.minus(e.room())
 	}
 }
