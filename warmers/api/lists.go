@@ -49,6 +49,10 @@ func (h handler) replyStatus(
 	if err != nil {
 		return err
 	}
+	return h.sendStatus(w, code, status)
+}
+
+func (h handler) sendStatus(w http.ResponseWriter, code int, status warmers.Status) error {
 	w.Header().Set("Etag", etagOf(status.Revision))
 	return reply(w, code, h.withCluster(status)[0])
 }
@@ -94,12 +98,10 @@ func (h handler) putList(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	status = h.withCluster(status)[0]
-	w.Header().Set("Etag", etagOf(status.Revision))
 	if created {
-		return reply(w, http.StatusCreated, status)
+		return h.sendStatus(w, http.StatusCreated, status)
 	}
-	return reply(w, http.StatusOK, status)
+	return h.sendStatus(w, http.StatusOK, status)
 }
 
 func (h handler) refreshList(w http.ResponseWriter, r *http.Request) error {
