@@ -128,6 +128,11 @@ func (ss *sharedStreams) start(ctx context.Context, b *Blob, key askedBy[content
 func (ss *sharedStreams) retire(s *sharedStream) {
 	ss.mu.Lock()
 	defer ss.mu.Unlock()
+	ss.unlist(s)
+}
+
+// unlist leaves a later stream of the same blob listed. The caller holds ss.mu.
+func (ss *sharedStreams) unlist(s *sharedStream) {
 	if ss.latest[s.key] == s {
 		delete(ss.latest, s.key)
 	}
@@ -143,9 +148,7 @@ func (ss *sharedStreams) leave(s *sharedStream, reader *fanout.Reader) {
 	}
 	s.end()
 	ss.running--
-	if ss.latest[s.key] == s {
-		delete(ss.latest, s.key)
-	}
+	ss.unlist(s)
 }
 
 // sharedReader is one client's part in a shared stream. If it is left behind, it goes on with a stream of its own.
