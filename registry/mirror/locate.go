@@ -31,8 +31,7 @@ func (h *recentHosts) note(repo oci.Repo) {
 	defer h.mu.Unlock()
 	hosts, _ := h.byName.Get(repo.Name)
 	if !slices.Contains(hosts, repo.Host) {
-		kept := hosts[max(0, len(hosts)+1-maxHostsOfAName):]
-		h.byName.Add(repo.Name, slices.Concat(kept, []string{repo.Host}))
+		h.byName.Add(repo.Name, bounded.Append(hosts, repo.Host, maxHostsOfAName))
 	}
 }
 

@@ -105,8 +105,7 @@ func (ri *recentImages) noteRead(r Repo, m oci.Manifest) {
 			ri.byLayer.Add(r.key(layer.digest), use)
 		}
 		others := slices.DeleteFunc(use.images, func(other *image) bool { return other.digest == i.digest })
-		use.images = others[max(0, len(others)+1-maxImagesOfALayer):]
-		use.images = append(use.images, i)
+		use.images = bounded.Append(others, i, maxImagesOfALayer)
 		use.lookedAt = time.Time{}
 	}
 }

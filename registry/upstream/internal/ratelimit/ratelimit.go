@@ -15,6 +15,7 @@ import (
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
+	"github.com/larder/larder/internal/bounded"
 	"github.com/larder/larder/internal/retry"
 	"github.com/larder/larder/registry/oci"
 )
@@ -163,8 +164,8 @@ func (l *Limiter) Refused(scope Scope, refusal Refusal) (*oci.Error, Scope) {
 	repos := slices.DeleteFunc(l.refused[scope.Kind], func(repo string) bool {
 		return repo == scope.Repo || l.backoff(Scope{Kind: scope.Kind, Repo: repo}) == nil
 	})
-	repos = append(repos, scope.Repo)
-	l.refused[scope.Kind] = repos[max(0, len(repos)-reposToWiden):]
+	repos = bounded.Append(repos, scope.Repo, reposToWiden)
+	l.refused[scope.Kind] = repos
 	if refusal.Wide {
 		l.strike(scope.Wide(), refusal.Wait, refusal.Cause)
 	} else if len(repos) >= reposToWiden {

@@ -1,6 +1,10 @@
 package waves
 
-import "time"
+import (
+	"time"
+
+	"github.com/larder/larder/internal/bounded"
+)
 
 const (
 	// firstPerZone nodes of each zone make the first wave.
@@ -54,7 +58,7 @@ func (p *pace) finish(node string, took time.Duration) {
 	if timing == nil || took == 0 {
 		return
 	}
-	p.recent = keepLast(recentPulls, p.recent, took)
+	p.recent = bounded.Append(p.recent, took, recentPulls)
 	if timing.concurrent > 0 {
 		p.window.note(took, timing.concurrent)
 	}

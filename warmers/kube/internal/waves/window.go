@@ -3,6 +3,8 @@ package waves
 import (
 	"slices"
 	"time"
+
+	"github.com/larder/larder/internal/bounded"
 )
 
 // window is how many nodes may pull at once. It widens while that costs little time, and narrows when
@@ -21,7 +23,7 @@ type window struct {
 // note takes in a finished pull, which began as one of so many.
 func (w *window) note(took time.Duration, concurrent int) {
 	if concurrent <= w.minSize || len(w.baseline) == 0 {
-		w.baseline = keepLast(w.minSize, w.baseline, took)
+		w.baseline = bounded.Append(w.baseline, took, w.minSize)
 	}
 	// On a full link, the time of a pull is in proportion to the number of pulls.
 	fits := int(w.slowdown*float64(concurrent)*float64(median(w.baseline))/float64(took) + 0.5)
@@ -30,11 +32,6 @@ func (w *window) note(took time.Duration, concurrent int) {
 	} else if fits < concurrent {
 		w.size = max(fits, w.size-1, w.minSize)
 	}
-}
-
-func keepLast(count int, times []time.Duration, latest time.Duration) []time.Duration {
-	times = append(times, latest)
-	return times[max(0, len(times)-count):]
 }
 
 // median is the lower one, if there are two.
