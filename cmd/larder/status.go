@@ -176,7 +176,18 @@ func describeServer(s api.ServerStatus) string {
 	}
 	space := fmt.Sprintf("\n%s of %s used, %s pinned\n",
 		bytesText(s.Space.Used), bytesText(s.Space.Limit), bytesText(s.Space.Pinned))
-	return table(rows) + describeFleet(s.Fleet) + space
+	return table(rows) + describePolicies(s.Policies) + describeFleet(s.Fleet) + space
+}
+
+func describePolicies(policies []api.Policy) string {
+	if len(policies) == 0 {
+		return ""
+	}
+	rows := [][]string{{"POLICY", "FOR", "SETTING"}}
+	for _, p := range policies {
+		rows = append(rows, []string{p.Kind, p.For, p.Setting})
+	}
+	return "\n" + table(rows)
 }
 
 func describeFleet(fleet *peers.Status) string {

@@ -109,7 +109,7 @@ func (g *Grants) age(repo oci.Repo, c upstream.Credential) (time.Duration, bool)
 
 // Screen refuses credentials that the upstream refuses for repo. Passing it grants nothing.
 func (g *Grants) Screen(ctx context.Context, repo oci.Repo, c upstream.Credential) error {
-	origin, err := g.config.Upstreams.Origin(repo.Host)
+	origin, err := g.config.Upstreams.OriginOf(repo)
 	if err != nil {
 		return err
 	}
@@ -168,7 +168,7 @@ func (g *Grants) inGrace(ctx context.Context, repo oci.Repo, c upstream.Credenti
 
 func (g *Grants) prove(ctx context.Context, s Subject, c upstream.Credential) error {
 	repo := s.Ref.Repo
-	origin, err := g.config.Upstreams.Origin(repo.Host)
+	origin, err := g.config.Upstreams.OriginOf(repo)
 	if err != nil {
 		return err
 	}

@@ -155,9 +155,9 @@ func (r Repo) TagName(tag string) storage.TagName {
 	return storage.TagName{Repo: r.name, Tag: tag, Private: r.private}
 }
 
-// Repo returns a repository, or an error of kind [oci.NotMirrored].
+// Repo returns a repository, or an error of kind [oci.NotMirrored], or one that wraps [upstream.ErrRule].
 func (m *Mirror) Repo(name oci.Repo) (Repo, error) {
-	origin, err := m.upstreams.Origin(name.Host)
+	origin, err := m.upstreams.OriginOf(name)
 	return Repo{mirror: m, origin: origin, name: name}, err
 }
 

@@ -76,6 +76,11 @@ type Upstream struct {
 	// CredentialsFor limits credentials to the repositories that match.
 	CredentialsFor []string `yaml:"credentials-for"`
 
+	// Allow, if set, limits the mirror to the repositories that match.
+	// Deny refuses those that match, even if they are allowed.
+	Allow []string `yaml:"allow"`
+	Deny  []string `yaml:"deny"`
+
 	MaxRequests int `yaml:"max-requests"`
 	// MaxBandwidth limits blob downloads, in bytes a second, such as "50MiB".
 	MaxBandwidth string `yaml:"max-bandwidth"`
@@ -142,6 +147,9 @@ func (u Upstream) validate() error {
 		return errors.New("max-requests cannot be negative")
 	}
 
+	if _, err := u.rules(); err != nil {
+		return err
+	}
 	for _, e := range append(u.endpoints(), u.common()) {
 		if err := e.validate(); err != nil {
 			return err

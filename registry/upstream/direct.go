@@ -14,7 +14,7 @@ type Direct struct {
 }
 
 func (d Direct) origin(repo oci.Repo) (*Origin, error) {
-	o, err := d.Set.Origin(repo.Host)
+	o, err := d.Set.OriginOf(repo)
 	if err != nil {
 		return nil, err
 	}

@@ -16,6 +16,7 @@ type ServerStatus struct {
 	Space     Space             `json:"space"`
 	Upstreams []upstream.Status `json:"upstreams"`
 	Fleet     *peers.Status     `json:"fleet,omitempty"`
+	Policies  []Policy          `json:"policies,omitempty"`
 }
 
 // Space is the use of the size limit, in bytes.
@@ -46,6 +47,7 @@ func (h handler) serverStatus() ServerStatus {
 		Version:   h.version,
 		Warnings:  h.warnings(),
 		Upstreams: h.upstreams.Statuses(),
+		Policies:  h.policies,
 		Space:     Space{Limit: usage.Limit, Used: usage.Used(), Pinned: usage.Pinned},
 	}
 	if h.fleet != nil {

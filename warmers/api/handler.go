@@ -37,6 +37,8 @@ type Config struct {
 	Activity *registry.Activity
 	Version  string
 	Access   Access
+	// Policies are shown in the status.
+	Policies []Policy
 	// Warnings says what is wrong with the server's surroundings.
 	Warnings func() []string
 	// Coverage is nil outside Kubernetes.
@@ -59,6 +61,7 @@ type handler struct {
 	activity    *registry.Activity
 	log         *slog.Logger
 	version     string
+	policies    []Policy
 	warnings    func() []string
 	coverage    func() coverage.Report
 	workloadsOf func(warmers.Key, string) []string
@@ -81,6 +84,7 @@ func newHandler(c Config) handler {
 		activity:    c.Activity,
 		log:         cmp.Or(c.Log, defaults.Log),
 		version:     c.Version,
+		policies:    c.Policies,
 		warnings:    c.Warnings,
 		coverage:    c.Coverage,
 		workloadsOf: c.WorkloadsOf,

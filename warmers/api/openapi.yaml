@@ -335,6 +335,13 @@ components:
         version: {type: string}
         space: {type: object, required: [limit, used, pinned], properties: {limit: *bytes, used: *bytes, pinned: *bytes}}
         warnings: *strings
+        policies:
+          type: array
+          description: The rules of the server's configuration, in words.
+          items:
+            type: object
+            required: [kind, for, setting]
+            properties: {kind: {type: string}, for: {type: string}, setting: {type: string}}
         fleet:
           type: object
           description: Present with Redis or an object store. Each is "ok", or says what is wrong.

@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"net/url"
@@ -11,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/larder/larder/registry/oci"
+	"github.com/larder/larder/registry/upstream"
 	"github.com/larder/larder/warmers"
 	"github.com/larder/larder/warmers/kube/internal/k8s"
 )
@@ -143,10 +145,20 @@ func (c *Controller) keepListed(wanted map[warmers.Key]warmers.Spec) {
 	}
 }
 
-func (c *Controller) mirrors(m mention) bool {
+func (c *Controller) mirrors(m mention) bool { return c.whyNotMirrored(m) == nil }
+
+func (c *Controller) whyNotMirrored(m mention) error {
 	ref, err := oci.ParseReference(m.Reference)
 	if err == nil {
 		_, err = c.Mirror.Repo(ref.Repo)
 	}
-	return err == nil
+	return err
+}
+
+// ruleAgainst gives the refusal of an image by one of the mirror's rules, or "".
+func (c *Controller) ruleAgainst(m mention) string {
+	if err := c.whyNotMirrored(m); errors.Is(err, upstream.ErrRule) {
+		return err.Error()
+	}
+	return ""
 }

@@ -55,6 +55,7 @@ func (c *Controller) imagesOf(
 			Invalid:        m.Invalid,
 			Unused:         m.unused,
 			NamesMirror:    m.namesMirror,
+			Refusal:        c.ruleAgainst(m),
 			Mirrored:       c.mirrors(m),
 			Selected:       p.selected,
 			SecretErr:      c.client.LastSecretError(p.namespace, p.secretNames()),

@@ -42,12 +42,14 @@ type finding struct {
 	unseen bool
 	// unchecked is set if Larder lacks what it would take to tell. The detail then says what.
 	unchecked bool
+	// forbidden is set if the mirror's own policy refuses it, whether or not a node could pull it.
+	forbidden bool
 	until     time.Time
 }
 
 // given takes back a denial if the workload's service account may have secrets that Larder could not learn of.
 func (f finding) given(w *workload, accountErr error) finding {
-	if f.Verdict == preflight.Denied && apierrors.IsForbidden(accountErr) {
+	if f.Verdict == preflight.Denied && !f.forbidden && apierrors.IsForbidden(accountErr) {
 		f.unchecked = true
 		f.Detail = "it needs a login, and " + unreadableAccount(w)
 	}
@@ -129,6 +131,9 @@ func (j *judge) check(image imageOf, m mention, dryRun bool) finding {
 		} else {
 			found, _ := newChecker(options, keyring).Check(ctx, m.Image, ref)
 			result = preflight.ResultOf(m.Image, found)
+			if isForbidden(found) {
+				return finding{Result: result, forbidden: true}
+			}
 			// With "all", any one platform's fault shows, and only a missing top manifest is every node's.
 			f.unseen = len(found.Manifests) == 0
 			excused = name == "all" && !f.unseen
@@ -148,4 +153,8 @@ func (j *judge) check(image imageOf, m mention, dryRun bool) finding {
 	}
 	j.known.Add(image, f)
 	return f
+}
+
+func isForbidden(found preflight.Image) bool {
+	return found.Failure != nil && errors.Is(found.Failure, upstream.ErrRule)
 }

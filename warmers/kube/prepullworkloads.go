@@ -78,6 +78,8 @@ func (c *Controller) statusForPrePull(g group, m mention, statuses map[warmers.K
 	switch {
 	case m.Invalid != "":
 		return failed(preflight.InvalidReference, m.Invalid)
+	case c.ruleAgainst(m) != "":
+		return failed(preflight.Denied, c.ruleAgainst(m))
 	case !c.mirrors(m):
 		return failed(preflight.NotMirrored, "its registry is not one of the mirror's upstreams")
 	case !listed && c.refused[key] != nil:

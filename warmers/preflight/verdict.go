@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/larder/larder/registry/oci"
+	"github.com/larder/larder/registry/upstream"
 )
 
 // Verdict is what the upstream says of an image.
@@ -65,6 +66,9 @@ func Explain(err error, what string, absent Verdict) *Failure {
 	}
 	if failure, ok := errors.AsType[*Failure](err); ok {
 		return &Failure{Verdict: failure.Verdict, Detail: what + " " + failure.Detail}
+	}
+	if errors.Is(err, upstream.ErrRule) {
+		return &Failure{Verdict: Denied, Detail: err.Error(), Cause: err}
 	}
 	failure := &Failure{Verdict: Unreachable, Detail: what + ": " + err.Error(), Cause: err}
 	kind := oci.KindOf(err)

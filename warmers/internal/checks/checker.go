@@ -2,6 +2,7 @@ package checks
 
 import (
 	"context"
+	"errors"
 	"sync"
 
 	"github.com/larder/larder/registry/oci"
@@ -54,7 +55,7 @@ func (c *Checker) Check(
 
 // mayBePrivate counts a missing manifest too, since some registries hide a private image behind 404.
 func mayBePrivate(found preflight.Image) bool {
-	if found.Failure == nil || len(found.Manifests) > 0 {
+	if found.Failure == nil || len(found.Manifests) > 0 || errors.Is(found.Failure, upstream.ErrRule) {
 		return false
 	}
 	return found.Failure.Verdict == preflight.Denied || found.Failure.Verdict == preflight.ManifestUnknown

@@ -49,6 +49,9 @@ func (s Service) NodeLogins(keyring upstream.Keyring, repo oci.Repo) []upstream.
 
 // Holds reports whether an image would pull with its upstream off, with no login or with the keyring.
 func (s Service) Holds(ctx context.Context, ref oci.Reference, options preflight.Options, keyring upstream.Keyring) bool {
+	if _, err := s.Mirror.Repo(ref.Repo); err != nil {
+		return false // What is cached is not served.
+	}
 	return slices.ContainsFunc(s.NodeLogins(keyring, ref.Repo), func(logins upstream.Logins) bool {
 		cache := s.Mirror.As(logins).Held()
 		return preflight.NewChecker(cache, options).Walk(ctx, ref).Failure == nil

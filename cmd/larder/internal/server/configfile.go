@@ -181,7 +181,7 @@ func addEntries[T validator](c *configFile, section string, list *yaml.Node, to 
 			return err
 		}
 		if err := u.Validate(); err != nil {
-			return c.errorAt(entry, err)
+			return c.errorAt(yamldoc.Blame(entry, err), err)
 		}
 		if slices.ContainsFunc(*to, func(other T) bool { return nameOf(other) == nameOf(u) }) {
 			return c.errorAt(entry, fmt.Errorf("%q is given twice", nameOf(u)))

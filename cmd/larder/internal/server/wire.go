@@ -169,6 +169,7 @@ func (s *Server) wireAdminAPI(_ context.Context, p *parts) error {
 		Activity:  p.activity,
 		Version:   Version(),
 		Access:    s.adminAccess(p),
+		Policies:  s.settings.policies(),
 		Warnings:  func() []string { return s.warnings(p) },
 	}
 	if p.controller != nil {

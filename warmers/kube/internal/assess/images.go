@@ -23,6 +23,8 @@ type Image struct {
 	Unused bool
 	// NamesMirror is set if the workload pulls it by the mirror's own name.
 	NamesMirror bool
+	// Refusal names the allow or deny rule that keeps it out of the mirror, if one does.
+	Refusal string
 	// Mirrored is set if its registry is an upstream, and Selected if discovery takes its workload in.
 	Mirrored, Selected bool
 	// Status is zero unless a list has the image. ListErr may then say why.
@@ -63,6 +65,8 @@ func (i Image) risk(namespace string) coverage.Risk {
 	case i.SecretErr != nil && i.SecretErr.Malformed():
 		return because(coverage.SecretNotReadable, i.SecretErr.Error(),
 			"mend the secret: the kubelet fails every pull with it")
+	case i.Refusal != "":
+		return because(coverage.RefusedByRule, i.Refusal, "use another image, or change the rule in config.upstreams")
 	case !i.Mirrored:
 		return because(coverage.RegistryNotMirrored, i.registry()+" is not an upstream",
 			"add "+i.registry()+" to config.upstream")

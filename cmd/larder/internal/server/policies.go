@@ -1,0 +1,21 @@
+package server
+
+import (
+	"strings"
+
+	"github.com/larder/larder/warmers/api"
+)
+
+// policies describes the rules of the configuration, for the status.
+func (s *Settings) policies() (all []api.Policy) {
+	add := func(kind, scope, setting string) {
+		if setting != "" {
+			all = append(all, api.Policy{Kind: kind, For: scope, Setting: setting})
+		}
+	}
+	for _, u := range s.upstreams {
+		add("allow", u.Name, strings.Join(u.Allow, ", "))
+		add("deny", u.Name, strings.Join(u.Deny, ", "))
+	}
+	return all
+}

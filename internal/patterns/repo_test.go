@@ -1,0 +1,43 @@
+package patterns
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/larder/larder/registry/oci"
+)
+
+func repoOf(t *testing.T, name string) oci.Repo {
+	ref, err := oci.ParseReference(name)
+	require.NoError(t, err)
+	return ref.Repo
+}
+
+func TestNamesMatchAsImagesAreWritten(t *testing.T) {
+	for _, test := range []struct {
+		host, pattern, repo string
+		matches             bool
+	}{
+		{"docker.io", "nginx", "nginx", true},
+		{"index.docker.io", "library/*", "nginx", true},
+		{"docker.io", "nginx", "bitnami/nginx", false},
+		{"docker.io", "*", "bitnami/nginx", true},
+		{"quay.io", "team/*", "quay.io/team/a/b", true},
+		{"quay.io", "team/*", "quay.io/team", false},
+		{"quay.io", "team/*", "quay.io/teams/a", false},
+		{"quay.io", "app", "quay.io/app", true},
+		{"*.pkg.dev", "*/app", "eu.pkg.dev/team/app", true},
+	} {
+		pattern, err := ParseName(test.host, test.pattern)
+		require.NoError(t, err)
+		require.Equal(t, test.matches, pattern.Matches(repoOf(t, test.repo)), "%+v", test)
+	}
+}
+
+func TestNameThatCouldNeverMatchIsRefused(t *testing.T) {
+	for _, name := range []string{"", "Team/*", "app:v1", "team/", "app?", "[ab]", "^team", "a b", "quay.io/team/*"} {
+		_, err := ParseName("quay.io", name)
+		require.Error(t, err, name)
+	}
+}
