@@ -88,6 +88,14 @@ func table(rows [][]string) string {
 	return out.String()
 }
 
+// section is a table after an empty line, or nothing if it has only its heading.
+func section(rows [][]string) string {
+	if len(rows) == 1 {
+		return ""
+	}
+	return "\n" + table(rows)
+}
+
 func bytesText(n int64) string { return humanize.IBytes(uint64(n)) }
 
 func sizeText(n int64) string {

@@ -176,18 +176,25 @@ func describeServer(s api.ServerStatus) string {
 	}
 	space := fmt.Sprintf("\n%s of %s used, %s pinned\n",
 		bytesText(s.Space.Used), bytesText(s.Space.Limit), bytesText(s.Space.Pinned))
-	return table(rows) + describePolicies(s.Policies) + describeFleet(s.Fleet) + space
+	return table(rows) + describeLogins(s.Upstreams) + describePolicies(s.Policies) + describeFleet(s.Fleet) + space
+}
+
+func describeLogins(upstreams []upstream.Status) string {
+	rows := [][]string{{"CLOUD LOGIN", "CLOUD", "TOKEN ENDS", "PROBLEM"}}
+	for _, u := range upstreams {
+		if u.Login != nil {
+			rows = append(rows, []string{u.Name, u.Login.Cloud, timeText(u.Login.ValidUntil), cmp.Or(u.Login.Problem, "-")})
+		}
+	}
+	return section(rows)
 }
 
 func describePolicies(policies []api.Policy) string {
-	if len(policies) == 0 {
-		return ""
-	}
 	rows := [][]string{{"POLICY", "FOR", "SETTING"}}
 	for _, p := range policies {
 		rows = append(rows, []string{p.Kind, p.For, p.Setting})
 	}
-	return "\n" + table(rows)
+	return section(rows)
 }
 
 func describeFleet(fleet *peers.Status) string {

@@ -73,6 +73,8 @@ type Upstream struct {
 	PasswordFile string `yaml:"password-file"`
 	// CredentialProvider is a kubelet credential provider plugin, with its arguments.
 	CredentialProvider []string `yaml:"credential-provider"`
+	// Credentials, if it is "ecr", "gar" or "acr", logs in with the identity that the process has in that cloud.
+	Credentials string `yaml:"credentials"`
 	// CredentialsFor limits credentials to the repositories that match.
 	CredentialsFor []string `yaml:"credentials-for"`
 
@@ -156,10 +158,13 @@ func (u Upstream) validate() error {
 		}
 	}
 	if u.wildcard() {
-		return nil
+		return u.validateWildcardCloud()
 	}
-	_, err := u.addresses(u.Name)
-	return err
+	addresses, err := u.addresses(u.Name)
+	if err != nil {
+		return err
+	}
+	return u.validateClouds(addresses)
 }
 
 func (u Upstream) maxRequests() int { return cmp.Or(u.MaxRequests, defaultMaxRequests) }

@@ -5,12 +5,14 @@ import (
 	"crypto/hmac"
 	"crypto/rand"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/ryanuber/go-glob"
 
 	"github.com/larder/larder/registry/oci"
+	"github.com/larder/larder/registry/upstream/internal/cloud"
 	"github.com/larder/larder/registry/upstream/internal/credentials"
 )
 
@@ -19,6 +21,8 @@ type Credential struct {
 	Username, Password, IdentityToken string
 
 	registryToken string
+	// cloud is set if the password is that cloud's token.
+	cloud cloud.Name
 }
 
 // Fingerprint tells credentials apart within this process, and reveals nothing of them.
@@ -49,7 +53,7 @@ func credentialOf(c credentials.Credential) Credential {
 
 // newCredentials chooses where the mirror's own login for the endpoint comes from.
 // A login under the upstream's name is for the registry itself, and goes to no mirror of it.
-func (e *endpoint) newCredentials(settings EndpointConfig, isHome bool) *credentials.Cache {
+func (e *endpoint) newCredentials(settings endpointTemplate, isHome bool) *credentials.Cache {
 	names := []credentials.Name{{Host: e.api.Host, Prefix: e.repoPrefix}}
 	if isHome {
 		names = slices.Compact(append(names, credentials.Name{Host: e.upstream.name}))
@@ -58,6 +62,8 @@ func (e *endpoint) newCredentials(settings EndpointConfig, isHome bool) *credent
 	var from credentials.Source
 	var file string
 	switch {
+	case e.cloud != "":
+		from = e.cloudSource(settings)
 	case settings.PasswordFile != "":
 		file = settings.PasswordFile
 		from = credentials.PasswordFile{Username: settings.Username, Path: file}
@@ -73,6 +79,10 @@ func (e *endpoint) newCredentials(settings EndpointConfig, isHome bool) *credent
 
 	return credentials.NewCache(from, file, e.set.owner, func(ctx context.Context, err error) {
 		e.set.metrics.countRejectedLogin(ctx, e.upstream)
+		if errors.Is(err, credentials.ErrNotRenewed) {
+			e.log.Warn("going on with the present token", "cause", err)
+			return
+		}
 		e.log.Error("no usable credentials; trying anonymously", "cause", err)
 	})
 }
@@ -90,7 +100,11 @@ func (e *endpoint) ownCredential(ctx context.Context, repo string, again bool) (
 	if err != nil && ctx.Err() == nil {
 		err = oci.Errorf(oci.LoginRejected, "cannot load the credentials for %s: %w", e.upstream.name, err)
 	}
-	return credentialOf(found), err
+	own := credentialOf(found)
+	if own != anonymous {
+		own.cloud = e.cloud
+	}
+	return own, err
 }
 
 func (u *upstream) usesCredentialsFor(repo string) bool {

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/larder/larder/internal/bounded"
+	"github.com/larder/larder/registry/upstream/internal/cloud"
 	"github.com/larder/larder/registry/upstream/internal/credentials"
 	"github.com/larder/larder/registry/upstream/internal/outbound"
 	"github.com/larder/larder/registry/upstream/internal/ratelimit"
@@ -27,6 +28,7 @@ type endpoint struct {
 	network     *outbound.Client
 	capacity    *capacity
 	credentials *credentials.Cache // nil if the mirror has no login here
+	cloud       cloud.Name         // empty unless that login is a cloud's
 	logins      *logins
 	limiters    *lru.Cache[Credential, *ratelimit.Limiter] // for the logins that have had a 429
 	health      health
@@ -89,6 +91,7 @@ func newEndpoint(u *upstream, at address, own endpointTemplate, t template, isHo
 	if len(t.endpoints) > 1 {
 		e.log = e.log.With("url", at.apiURL())
 	}
-	e.credentials = e.newCredentials(own.EndpointConfig, isHome)
+	e.cloud = e.cloudOf(own.EndpointConfig)
+	e.credentials = e.newCredentials(own, isHome)
 	return e
 }

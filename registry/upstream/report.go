@@ -16,6 +16,8 @@ type Status struct {
 	LastAnswer time.Time `json:"lastAnswer,omitzero"`
 	RetryAt    time.Time `json:"retryAt,omitzero"`
 	Quota      *Quota    `json:"quota,omitempty"`
+	// Login is set for a cloud login.
+	Login *CloudLogin `json:"login,omitempty"`
 }
 
 // Statuses reports on each endpoint, from memory. An upstream with several URLs has one for each, in their order.
@@ -38,6 +40,7 @@ func (e *endpoint) status() Status {
 		Health:     "ok",
 		LastAnswer: e.health.lastAnswer,
 		Quota:      e.quota.current(),
+		Login:      e.cloudLogin(),
 	}
 	if err := e.health.failure; err != nil {
 		status.Health = string(oci.KindOf(err))

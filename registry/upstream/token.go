@@ -57,6 +57,10 @@ func (e *endpoint) authorization(
 	if err != nil {
 		return token{}, oci.Errorf(oci.Unreachable, "%s names an unusable token service: %w", r.url.Host, err)
 	}
+	if c.cloud != "" && !c.cloud.Owns(realm) {
+		return token{}, oci.Errorf(oci.LoginRejected, "%s names a token service elsewhere: %w",
+			r.url.Host, c.cloud.ErrNotOwn(realm.Scheme+"://"+realm.Host))
+	}
 	service := tokenService{endpoint: e, realm: realm, service: asked.Service}
 	return e.logins.fetches.Join(ctx, e.set.owner, key, func(ctx context.Context) (token, error) {
 		t, err := service.logIn(ctx, c, asked.Scope)

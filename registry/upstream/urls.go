@@ -14,6 +14,7 @@ import (
 
 	"github.com/larder/larder/internal/text"
 	"github.com/larder/larder/registry/oci"
+	"github.com/larder/larder/registry/upstream/internal/cloud"
 )
 
 // EndpointConfig is one of an upstream's URLs. Its fields mean what those of [Upstream] do.
@@ -28,6 +29,7 @@ type EndpointConfig struct {
 	Username           string   `yaml:"username"`
 	PasswordFile       string   `yaml:"password-file"`
 	CredentialProvider []string `yaml:"credential-provider"`
+	Credentials        string   `yaml:"credentials"`
 }
 
 // common returns the endpoint settings that are given in the upstream's own fields.
@@ -40,6 +42,7 @@ func (u Upstream) common() EndpointConfig {
 		Username:           u.Username,
 		PasswordFile:       u.PasswordFile,
 		CredentialProvider: u.CredentialProvider,
+		Credentials:        u.Credentials,
 	}
 }
 
@@ -59,13 +62,14 @@ func (u Upstream) endpoints() []EndpointConfig {
 			e.Username = u.Username
 			e.PasswordFile = u.PasswordFile
 			e.CredentialProvider = u.CredentialProvider
+			e.Credentials = u.Credentials
 		}
 	}
 	return all
 }
 
 func (e EndpointConfig) hasLogin() bool {
-	return e.Username != "" || e.PasswordFile != "" || len(e.CredentialProvider) > 0
+	return e.Username != "" || e.PasswordFile != "" || len(e.CredentialProvider) > 0 || e.Credentials != ""
 }
 
 func (e EndpointConfig) validate() error {
@@ -76,8 +80,12 @@ func (e EndpointConfig) validate() error {
 		return errors.New("username and password-file go together")
 	case e.Username != "" && len(e.CredentialProvider) > 0:
 		return errors.New("give a username or a credential-provider, not both")
+	case e.Credentials == "":
+		return nil
+	case e.Username != "" || len(e.CredentialProvider) > 0:
+		return cloudError(errors.New("a cloud login takes the place of a username and of a credential-provider"))
 	}
-	return nil
+	return cloudError(cloud.Name(e.Credentials).Validate())
 }
 
 // address is where a registry's API is.

@@ -363,6 +363,14 @@ components:
               detail: {type: string}
               lastAnswer: *time
               retryAt: *time
+              login:
+                type: object
+                description: Present for a cloud login.
+                required: [cloud]
+                properties:
+                  cloud: {type: string, enum: [ecr, gar, acr]}
+                  validUntil: *time
+                  problem: {type: string, description: Why the last login or renewal failed.}
               quota: {type: object, properties: {limit: {type: integer}, remaining: {type: integer}}}
     Overview:
       type: object

@@ -14,6 +14,10 @@ func (s *Settings) policies() (all []api.Policy) {
 		}
 	}
 	for _, u := range s.upstreams {
+		add("credentials", u.Name, u.Credentials)
+		for _, e := range u.URLs {
+			add("credentials", u.Name+" at "+e.URL, e.Credentials)
+		}
 		add("allow", u.Name, strings.Join(u.Allow, ", "))
 		add("deny", u.Name, strings.Join(u.Deny, ", "))
 	}

@@ -32,6 +32,8 @@ type Answer struct {
 	For func(repo string) Credential
 	// Life is how long the answer may be used.
 	Life time.Duration
+	// ValidUntil, if it is past the end of Life, is how long the answer still stands while it is being renewed.
+	ValidUntil time.Time
 	// OneRepo is set if the answer holds only for the repository that was asked for.
 	OneRepo bool
 }
