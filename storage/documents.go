@@ -2,6 +2,8 @@ package storage
 
 import (
 	"bytes"
+	"maps"
+	"slices"
 
 	bolt "go.etcd.io/bbolt"
 )
@@ -24,19 +26,42 @@ func (s *Store) SaveDocument(kind, key string, content []byte) error {
 		room += Footprint(int64(len(content)))
 		files = 1
 	}
+	save := func() error { return s.update(room, d.write) }
+	if backedUp {
+		return s.saveWithRoom(room, files, func() error { return s.writeWithBackup(d, save) })
+	}
+	return s.saveWithRoom(room, files, save)
+}
+
+// SaveDocuments is [Store.SaveDocument] for many documents, by key, in one write. It makes no backups.
+func (s *Store) SaveDocuments(kind string, contents map[string][]byte) error {
+	s.saving.Lock()
+	defer s.saving.Unlock()
+
+	var room int64
+	for key, content := range contents {
+		room += 2 * int64(len(key)+len(content))
+	}
+	writeAll := func(tx *bolt.Tx) error {
+		// bbolt splits its pages only at the commit, so keys out of order would cost quadratic time.
+		for _, key := range slices.Sorted(maps.Keys(contents)) {
+			if err := (document{kind: kind, key: key, content: contents[key]}).write(tx); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	return s.saveWithRoom(room, 0, func() error { return s.update(room, writeAll) })
+}
+
+// saveWithRoom runs a write to the records that may need so many bytes and files. The caller holds s.saving.
+func (s *Store) saveWithRoom(room, files int64, save func() error) error {
 	release := s.reserveForRecords(room, files)
 	defer release()
 	if s.Usage().ReadOnly {
 		return errReadOnly()
 	}
-
-	save := func() error { return s.update(room, d.write) }
-	var err error
-	if backedUp {
-		err = s.writeWithBackup(d, save)
-	} else {
-		err = save()
-	}
+	err := save()
 	s.countRecords()
 	if err != nil {
 		return s.diskFault(err)
