@@ -12,10 +12,8 @@ import (
 	"testing"
 	"time"
 
-	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 	"github.com/stretchr/testify/require"
 
-	"github.com/larder/larder/e2e/internal/images"
 	"github.com/larder/larder/internal/cloudtest"
 	"github.com/larder/larder/internal/rig"
 )
@@ -44,7 +42,7 @@ func TestContainerdPullsFromECRAcrossTheExpiryOfTokens(t *testing.T) {
 	for i := 0; ecr.Issued.Load() < 3 || time.Since(began) < 2*tokenLife; i++ {
 		require.Less(t, time.Since(began), time.Minute)
 		tag := fmt.Sprint("v", i)
-		images.Push(ecr.Registry, cloudtest.Repo, tag, v1.ImageConfig{}, images.Layer(t, tag, []byte(tag)))
+		pushUnique(t, ecr.Registry, cloudtest.Repo, tag)
 		out, err := node.pull(ecr.Host + "/" + cloudtest.Repo + ":" + tag)
 		require.NoError(t, err, out)
 	}

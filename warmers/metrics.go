@@ -42,7 +42,16 @@ func (w *Warmer) observe() error {
 		g.report(observer, w.declaredFirst())
 		return nil
 	}, g.state, g.images, g.problem, g.sourceError)
-	return errors.Join(append(errs, err)...)
+	return errors.Join(append(errs, err, w.observeTags())...)
+}
+
+func (w *Warmer) observeTags() error {
+	set := observe.From(w.Meter, func() *Warmer { return w })
+	set.Counter("larder_listed_tag_moves", "Times that a tag on a warm list was seen to move.",
+		func(w *Warmer) int64 { return w.reconciler.TagMoves() })
+	set.Gauge("larder_tag_moves_held", "Tags whose last move is being held back by tag-delay.",
+		func(w *Warmer) int64 { return int64(len(w.Moves.Held())) })
+	return set.Err()
 }
 
 // declaredFirst orders the lists so that those which alerts rest on get the series for problems.

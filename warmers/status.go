@@ -3,6 +3,7 @@ package warmers
 import (
 	"time"
 
+	"github.com/larder/larder/internal/moves"
 	"github.com/larder/larder/internal/prepull"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/warmers/imagelist"
@@ -57,6 +58,8 @@ type ImageStatus struct {
 	Private bool  `json:"private,omitempty"`
 	Size    int64 `json:"size,omitempty"`
 	Fetched int64 `json:"fetched,omitempty"`
+	// LastMove is set if the image's tag has been seen to move.
+	LastMove *moves.Move `json:"lastMove,omitempty"`
 	// Workloads are the first of those that use a discovered image. Only the API sets them.
 	Workloads []string `json:"workloads,omitempty"`
 }
@@ -104,5 +107,6 @@ func publicImageStatus(image lists.ImageStatus) ImageStatus {
 		Private:    image.Private,
 		Size:       image.Size,
 		Fetched:    image.Fetched,
+		LastMove:   image.LastMove,
 	}
 }

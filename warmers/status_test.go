@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/larder/larder/internal/moves"
 	"github.com/larder/larder/warmers/imagelist"
 	"github.com/larder/larder/warmers/internal/lists"
 	"github.com/larder/larder/warmers/preflight"
@@ -22,6 +23,7 @@ func TestPublicStatusCarriesEveryField(t *testing.T) {
 		Private:    true,
 		Size:       1,
 		Fetched:    2,
+		LastMove:   &moves.Move{To: "sha256:moved"},
 	}
 	status := lists.Status{
 		Key:          lists.Key{Source: lists.FromFile, Namespace: "folder", Name: "apps"},

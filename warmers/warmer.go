@@ -14,6 +14,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 
 	"github.com/larder/larder/internal/background"
+	"github.com/larder/larder/internal/moves"
 	"github.com/larder/larder/internal/pause"
 	"github.com/larder/larder/registry/access"
 	"github.com/larder/larder/registry/mirror"
@@ -42,6 +43,8 @@ type Config struct {
 	Grants *access.Grants
 	// Fleet is nil with no replicas and no object store.
 	Fleet *peers.Fleet
+	// Moves is the mirror's. Without it, no tag has a history.
+	Moves *moves.Tracker
 	// Platforms apply to lists that name none. Empty means all.
 	Platforms []oci.Platform
 	// TagTTL is how long a check of an image also serves for a list that newly names it.
@@ -70,6 +73,8 @@ type Warmer struct {
 	ctx   context.Context
 	stop  context.CancelFunc
 	loops background.Group
+	// ownsMoves is set if Moves is a stand-in that New has opened.
+	ownsMoves bool
 
 	lists      *lists.Store
 	editor     lists.Editor
@@ -87,7 +92,11 @@ func New(c Config) (*Warmer, error) {
 	if err := w.openLists(); err != nil {
 		return nil, err
 	}
+	if err := w.openMoves(); err != nil {
+		return nil, err
+	}
 	if err := w.startWarming(); err != nil {
+		w.closeMoves()
 		return nil, err
 	}
 	w.ctx, w.stop = context.WithCancel(context.Background())
@@ -97,7 +106,13 @@ func New(c Config) (*Warmer, error) {
 	}
 
 	w.lists.OnChange(w.reconciler.Apply)
-	w.replicas.Start(replica.Local{Images: w.reconciler, Purge: w.catalog.PurgeHere})
+	w.Moves.OnChange(w.reconciler.NoteChange)
+	w.replicas.Start(replica.Local{
+		Images:       w.reconciler,
+		Purge:        w.catalog.PurgeHere,
+		RefreshTag:   w.refreshTagHere,
+		TagHistories: w.Moves.Records,
+	})
 	watcher := files.NewWatcher(c.Files, w.editor, c.Log)
 	watcher.Scan(w.ctx)
 	w.loops.GoRestarting(w.ctx, func() { watcher.Run(w.ctx) })
@@ -142,6 +157,7 @@ func (w *Warmer) startWarming() (err error) {
 		Pins:      pins,
 		Publisher: w.publisher,
 		Replicas:  w.replicas,
+		Moves:     w.Moves,
 		Keyring:   w.keyringOf,
 		Platforms: w.Platforms,
 		TagTTL:    w.TagTTL,
@@ -160,6 +176,7 @@ func (w *Warmer) startWarming() (err error) {
 		Lists:            w.lists,
 		Pins:             pins,
 		Replicas:         w.replicas,
+		Moves:            w.Moves,
 		Fleet:            w.Fleet,
 		DefaultPlatforms: w.reconciler.DefaultPlatforms,
 	}
@@ -190,6 +207,7 @@ func (w *Warmer) Close() {
 	w.replicas.Close()
 	w.reconciler.Close()
 	w.publisher.Close()
+	w.closeMoves()
 }
 
 // CheckDocument decodes the stored documents without which [New] fails. It is for [storage.Options],

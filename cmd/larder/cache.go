@@ -18,10 +18,11 @@ func newCache() *cobra.Command {
 		Short: "Look into a server's cache, and carry images in and out",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return fmt.Errorf("usage: %s ls|rm|verify|export|import", cmd.CommandPath())
+			return fmt.Errorf("usage: %s ls|rm|verify|export|import|history|accept", cmd.CommandPath())
 		},
 	}
 	cmd.AddCommand(newCacheList(), newCacheRemove(), newCacheVerify(), newCacheExport(), newCacheImport())
+	cmd.AddCommand(newCacheHistory(), newCacheAccept())
 	return cmd
 }
 

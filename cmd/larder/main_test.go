@@ -8,6 +8,8 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 	"github.com/stretchr/testify/require"
+
+	"github.com/larder/larder/cmd/larder/internal/server"
 )
 
 // TestMain puts this test binary on the PATH under both of its names.
@@ -47,6 +49,6 @@ func TestChartKnowsExactlyTheServersKeys(t *testing.T) {
 		}
 	}
 	require.NoError(t, json.Unmarshal(content, &schema))
-	keys := append(settingNames(newServe()), "upstreams", "credentials")
+	keys := append(settingNames(newServe()), server.SectionNames...)
 	require.ElementsMatch(t, keys, schema.Properties.Config.PropertyNames.Enum)
 }

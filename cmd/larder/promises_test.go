@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"sigs.k8s.io/yaml"
 
+	"github.com/larder/larder/internal/moves"
 	"github.com/larder/larder/internal/rig"
 	"github.com/larder/larder/registry/registrytest"
 	"github.com/larder/larder/registry/upstream"
@@ -106,6 +107,7 @@ func sectionKeys() []string {
 	return slices.Concat(
 		yamlKeys("upstreams", reflect.TypeFor[upstream.Upstream]()),
 		yamlKeys("credentials", reflect.TypeFor[upstream.NamedCredential]()),
+		yamlKeys("tag-delay", reflect.TypeFor[moves.Rule]()),
 	)
 }
 

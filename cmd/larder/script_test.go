@@ -134,7 +134,14 @@ func serve(ts *testscript.TestScript, _ bool, args []string) {
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	settings.AddFlags(flags)
 	command := rig.ServeCommand(ts.MkAbs(rand.Text()), "--upstream="+ts.Getenv("LARDER_UPSTREAM"))
+	config := flags.String(server.ConfigFlag, "", "")
 	ts.Check(flags.Parse(append(command[2:], args...)))
+	if *config != "" {
+		*config = ts.MkAbs(*config)
+		sections, err := server.Resolve(flags, nil)
+		ts.Check(err)
+		settings.Sections = sections
+	}
 	if settings.AdminTokenFile != "" {
 		settings.AdminTokenFile = ts.MkAbs(settings.AdminTokenFile)
 	}

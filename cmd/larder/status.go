@@ -176,7 +176,8 @@ func describeServer(s api.ServerStatus) string {
 	}
 	space := fmt.Sprintf("\n%s of %s used, %s pinned\n",
 		bytesText(s.Space.Used), bytesText(s.Space.Limit), bytesText(s.Space.Pinned))
-	return table(rows) + describeLogins(s.Upstreams) + describePolicies(s.Policies) + describeFleet(s.Fleet) + space
+	policies := describePolicies(s.Policies) + describeHeldMoves(s.HeldMoves)
+	return table(rows) + describeLogins(s.Upstreams) + policies + describeFleet(s.Fleet) + space
 }
 
 func describeLogins(upstreams []upstream.Status) string {

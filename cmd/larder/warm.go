@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -259,6 +260,9 @@ func printList(cmd *cobra.Command, status warmers.Status, format string) error {
 	for i, image := range status.Images {
 		cells := []string{string(image.State), cmp.Or(string(image.Verdict), "-"), sizeText(image.Size)}
 		rows[i] = tableRow{Result: image.Result, cells: cells}
+		if move := image.LastMove; move != nil && move.Held {
+			rows[i].Warnings = append(slices.Clip(image.Warnings), move.String())
+		}
 		if len(image.Workloads) > 0 {
 			rows[i].Reference += " (" + strings.Join(image.Workloads, ", ") + ")"
 		}

@@ -2,11 +2,14 @@
 package patterns
 
 import (
+	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/ryanuber/go-glob"
 
+	"github.com/larder/larder/internal/yamldoc"
 	"github.com/larder/larder/registry/oci"
 )
 
@@ -40,3 +43,42 @@ func (p Repo) Matches(repo oci.Repo) bool {
 
 // Name is the pattern without its host.
 func (p Repo) Name() string { return p.name }
+
+// ParseRepo reads a pattern for repositories of any upstream, such as ghcr.io/team/*. "*" alone matches all.
+func ParseRepo(text string) (Repo, error) {
+	if text == "*" {
+		return Repo{host: "*", name: "*"}, nil
+	}
+	host, name, hasName := strings.Cut(text, "/")
+	isHost := oci.LooksLikeHost(host) || host == "*"
+	if !hasName || !isHost || !oci.ValidHost(withoutWildcards(host)) {
+		return Repo{}, fmt.Errorf("%.300q needs a registry and then a name, as in docker.io/library/* or ghcr.io/team/app",
+			text)
+	}
+	return ParseName(host, name)
+}
+
+// Repos is a list of patterns, of which any one may match.
+type Repos []Repo
+
+// ParseRepos reads the value of a rule's "repositories", which cannot be empty.
+func ParseRepos(texts []string) (Repos, error) {
+	const key = "repositories"
+	if len(texts) == 0 {
+		return nil, &yamldoc.FieldError{Key: key, Err: errors.New(`name some, such as [ghcr.io/team/*], or ["*"] for all`)}
+	}
+	var all Repos
+	for i, text := range texts {
+		pattern, err := ParseRepo(text)
+		if err != nil {
+			return nil, &yamldoc.FieldError{Key: key, Index: i, Err: err}
+		}
+		all = append(all, pattern)
+	}
+	return all, nil
+}
+
+// Match reports whether any of the patterns takes in repo.
+func (all Repos) Match(repo oci.Repo) bool {
+	return slices.ContainsFunc(all, func(p Repo) bool { return p.Matches(repo) })
+}

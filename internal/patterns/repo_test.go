@@ -41,3 +41,23 @@ func TestNameThatCouldNeverMatchIsRefused(t *testing.T) {
 		require.Error(t, err, name)
 	}
 }
+
+func TestWildcardStaysWithinTheHostOrTheName(t *testing.T) {
+	for pattern, repos := range map[string]map[string]bool{
+		"*":                 {"nginx": true, "quay.io/a/b": true},
+		"docker.io/nginx":   {"nginx": true, "quay.io/nginx": false},
+		"*.example.com/app": {"a.example.com/app": true, "other.io/a.example.com/app": false},
+		"*/team/*":          {"quay.io/team/a": true, "quay.io/x/team/a": false},
+		"localhost:5000/*":  {"localhost:5000/a": true, "localhost/a": false},
+	} {
+		parsed, err := ParseRepo(pattern)
+		require.NoError(t, err)
+		for repo, matches := range repos {
+			require.Equal(t, matches, parsed.Matches(repoOf(t, repo)), "%s and %s", pattern, repo)
+		}
+	}
+	for _, pattern := range []string{"", "nginx", "library/*", "quay.io", "quay.io*", "https://quay.io/*", "quay.io/a:v1"} {
+		_, err := ParseRepo(pattern)
+		require.Error(t, err, pattern)
+	}
+}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/larder/larder/internal/moves"
 	"github.com/larder/larder/registry"
 	"github.com/larder/larder/registry/mirror"
 	"github.com/larder/larder/registry/oci"
@@ -32,6 +33,7 @@ type Options struct {
 	PrefetchLimit    int64 // 1 GiB if 0; see NoPrefetch
 	TagTTL           time.Duration
 	MaxBlobResponses int
+	TagDelays        []moves.Rule
 	// Configure may change the upstreams, whose first entry is Host.
 	Configure func(*upstream.Config)
 
@@ -47,6 +49,7 @@ type Rig struct {
 	Log       *slog.Logger
 	Store     *storage.Store
 	Upstreams *upstream.Set
+	Moves     *moves.Tracker
 	Mirror    *mirror.Mirror
 
 	options Options
@@ -113,7 +116,10 @@ func (r *Rig) start(t testing.TB) {
 	require.NoError(t, err)
 	r.Store, err = storage.Open(r.Dir, cmp.Or(r.options.MaxSize, 1<<30), r.Log)
 	require.NoError(t, err)
+	r.Moves, err = moves.Open(moves.Config{Rules: r.options.TagDelays, Store: r.Store, Log: r.Log})
+	require.NoError(t, err)
 	r.Mirror = mirror.New(mirror.Config{
+		Moves:         r.Moves,
 		Store:         r.Store,
 		Upstreams:     r.Upstreams,
 		TagTTL:        r.options.TagTTL,
@@ -133,6 +139,7 @@ func (r *Rig) start(t testing.TB) {
 		server.CloseClientConnections()
 		server.Close()
 		r.Mirror.Close()
+		r.Moves.Close()
 		r.Upstreams.Close()
 		require.NoError(t, r.Store.Close())
 	}

@@ -97,6 +97,7 @@ func (r Repo) holdManifest(m oci.Manifest, h storage.Holding) {
 	}
 	store := r.mirror.store
 	defer r.mirror.fleet.Keep(m.Digest, h)
+	defer r.growPins(m.Digest)
 	r.mirror.noteLinks(r.key(m.Digest), linksOf(m.Body))
 	if _, intact := r.mirror.manifestBody(r.key(m.Digest)); intact && store.Hold(m.Digest, h) {
 		return

@@ -11,6 +11,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 
 	"github.com/larder/larder/internal/bounded"
+	"github.com/larder/larder/internal/moves"
 	"github.com/larder/larder/registry/internal/flight"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/registry/upstream"
@@ -32,7 +33,9 @@ type Config struct {
 	Store     *storage.Store
 	Upstreams *upstream.Set
 	// Fleet is nil for a mirror with no replicas and no object store.
-	Fleet  Fleet
+	Fleet Fleet
+	// Moves, if set, keeps the history of tags, and may hold their moves back.
+	Moves  *moves.Tracker
 	TagTTL time.Duration
 	// PrefetchLimit is the most bytes of one image that are fetched before a client asks for them. 0 turns that off.
 	PrefetchLimit int64
@@ -47,7 +50,8 @@ type Mirror struct {
 	store     *storage.Store
 	upstreams *upstream.Set
 	fleet     Fleet
-	hasFleet  bool // false if fleet is the stand-in for none
+	hasFleet  bool           // false if fleet is the stand-in for none
+	moves     *moves.Tracker // may be nil
 	tagTTL    time.Duration
 	log       *slog.Logger
 	owner     *flight.Owner
@@ -59,6 +63,7 @@ type Mirror struct {
 	offers    *lru.Cache[contentKey, offer]
 	slowUntil *lru.Cache[oci.Repo, time.Time]
 
+	awaited         *awaitedManifests
 	recentHosts     *recentHosts
 	prefetcher      *prefetcher
 	transfers       transfers
@@ -101,6 +106,7 @@ func New(c Config) *Mirror {
 		hasFleet:  hasFleet,
 		store:     c.Store,
 		upstreams: c.Upstreams,
+		moves:     c.Moves,
 		tagTTL:    c.TagTTL,
 		log:       cmp.Or(c.Log, slog.New(slog.DiscardHandler)),
 		owner:     flight.NewOwner(),
@@ -111,6 +117,7 @@ func New(c Config) *Mirror {
 		offers:    bounded.NewLRU[contentKey, offer](maxOffers),
 		slowUntil: bounded.NewLRU[oci.Repo, time.Time](1024),
 
+		awaited:     newAwaitedManifests(),
 		recentHosts: newRecentHosts(),
 		prefetcher:  newPrefetcher(c.PrefetchLimit, c.Meter),
 	}

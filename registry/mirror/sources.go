@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"io"
+	"time"
 
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/registry/upstream"
@@ -40,15 +41,37 @@ func (v View) Confirmed() Confirmed {
 	return Confirmed{Direct: upstream.Direct{Set: v.mirror.upstreams, Logins: v.logins}, View: v}
 }
 
-// Manifest confirms a manifest, and keeps it.
+// Resolve gives the digest that the mirror serves for a tag. That is the upstream's, unless its move is held back.
+func (c Confirmed) Resolve(ctx context.Context, ref oci.Reference) (oci.Digest, error) {
+	r, err := c.Repo(ref.Repo)
+	if err != nil {
+		return "", err
+	}
+	asked := time.Now()
+	d, err := r.origin.Resolve(ctx, ref)
+	if err != nil || d == "" || ref.Digest != "" {
+		return d, err
+	}
+	return r.digestToServe(ctx, ref.Tag, d, asked), nil
+}
+
+// Manifest confirms a manifest, and keeps it. For a tag it is the one that Resolve names.
 func (c Confirmed) Manifest(ctx context.Context, ref oci.Reference) (oci.Manifest, error) {
 	r, err := c.Repo(ref.Repo)
 	if err != nil {
 		return oci.Manifest{}, err
 	}
 	r.checkFile(ref.Digest)
+	asked := time.Now()
 	// Even for a cold manifest, the HEAD tells how much quota is left.
-	return r.askForManifest(ctx, ref, true, r.origin.SparingManifest)
+	m, err := r.askForManifest(ctx, ref, true, r.origin.SparingManifest)
+	if err != nil || ref.Digest != "" {
+		return m, err
+	}
+	if served := r.digestToServe(ctx, ref.Tag, m.Digest, asked); served != m.Digest {
+		return c.Manifest(ctx, oci.Reference{Repo: ref.Repo, Digest: served})
+	}
+	return m, nil
 }
 
 // ReadBlob confirms a small blob, and keeps it if there is room.

@@ -78,6 +78,23 @@ func (r Repo) mutable(ctx context.Context, tag string, ask askTag) (oci.Manifest
 	return m, Miss, err
 }
 
+// ExpireTag ends the trust in a tag and in the repository's list of tags. If the tag is cached
+// for all clients, it is checked in the background. Otherwise that is left to its next pull.
+func (r Repo) ExpireTag(ctx context.Context, tag string) {
+	for _, private := range []bool{false, true} {
+		r.mirror.tagChecks.Remove(storage.TagName{Repo: r.name, Tag: tag, Private: private})
+		key := listKey{repo: r.name, private: private}
+		if last, known := r.mirror.tagLists.Peek(key); known {
+			r.mirror.tagLists.Add(key, tagList{tags: last.tags}) // It still serves in an outage.
+		}
+	}
+	if r.mirror.store.Tag(r.TagName(tag)).Latest != "" {
+		r.mirror.owner.Go(ctx, func(ctx context.Context) {
+			_, _, _ = r.Tagged(ctx, tag) // After a failure, the next pull asks again.
+		})
+	}
+}
+
 // pinnedOr passes on an upstream's refusal, unless a pin keeps the tag alive.
 func (r Repo) pinnedOr(record storage.Tag, outcome Outcome, refusal error) (oci.Manifest, Outcome, error) {
 	if m, ok := r.heldManifest(record.Whole); ok {
@@ -87,7 +104,12 @@ func (r Repo) pinnedOr(record storage.Tag, outcome Outcome, refusal error) (oci.
 }
 
 func (r Repo) revalidate(ctx context.Context, name storage.TagName, ask askTag, known bool) (oci.Manifest, error) {
+	began := time.Now()
 	m, trust, err := r.askOnce(ctx, name, ask, known)
+	if err == nil {
+		age := r.mirror.tagTTL - trust // of another replica's answer
+		m, err = r.manifestToServe(ctx, name.Tag, m, began.Add(-age))
+	}
 	check := tagCheck{trustedUntil: time.Now().Add(trust)}
 	// A client that has just lost its access must not take the tag from the others.
 	if oci.Refused(err) && !r.private {

@@ -3,6 +3,7 @@ package api
 import (
 	"net/http"
 
+	"github.com/larder/larder/internal/moves"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/registry/peers"
 	"github.com/larder/larder/registry/upstream"
@@ -17,6 +18,8 @@ type ServerStatus struct {
 	Upstreams []upstream.Status `json:"upstreams"`
 	Fleet     *peers.Status     `json:"fleet,omitempty"`
 	Policies  []Policy          `json:"policies,omitempty"`
+	// HeldMoves are the first of the tags whose last move is being held back.
+	HeldMoves []moves.Tag `json:"heldMoves,omitempty"`
 }
 
 // Space is the use of the size limit, in bytes.
@@ -48,6 +51,7 @@ func (h handler) serverStatus() ServerStatus {
 		Warnings:  h.warnings(),
 		Upstreams: h.upstreams.Statuses(),
 		Policies:  h.policies,
+		HeldMoves: first(h.tags.HeldMoves()),
 		Space:     Space{Limit: usage.Limit, Used: usage.Used(), Pinned: usage.Pinned},
 	}
 	if h.fleet != nil {

@@ -5,6 +5,7 @@ import (
 	"net/http"
 
 	"github.com/larder/larder/registry/oci"
+	"github.com/larder/larder/storage"
 	"github.com/larder/larder/warmers/preflight"
 )
 
@@ -28,8 +29,12 @@ func (h handler) check(w http.ResponseWriter, r *http.Request) error {
 	checker := h.checks.NewChecker(options, logins.Keyring())
 	results := make([]preflight.Result, len(images))
 	preflight.EachByHost(images, func(i int, ref oci.Reference) {
-		found, _ := checker.Check(r.Context(), images[i], ref)
+		found, used := checker.Check(r.Context(), images[i], ref)
 		results[i] = preflight.ResultOf(images[i], found)
+		move := h.tags.LastMove(storage.TagName{Repo: ref.Repo, Tag: ref.Tag, Private: used != nil})
+		if move != nil && move.Held && ref.Digest == "" {
+			results[i].Warnings = append(results[i].Warnings, move.String())
+		}
 		// If the upstream has answered, what counts is the image that it has now.
 		ref.Digest = cmp.Or(found.Digest, ref.Digest)
 		results[i].Held = new(images[i].Invalid == "" && h.checks.Holds(r.Context(), ref, options, logins.Keyring()))

@@ -130,6 +130,16 @@ func (c Client) Purge(ctx context.Context, reference string) (Purged, error) {
 	return call[Purged](ctx, c, http.MethodDelete, "cache/images?reference="+url.QueryEscape(reference), nil)
 }
 
+// TagHistory returns the history of a tag, or of a repository's tags. With "" it gives all the tags that have moved.
+func (c Client) TagHistory(ctx context.Context, reference string) (TagHistory, error) {
+	return call[TagHistory](ctx, c, http.MethodGet, "cache/tags?reference="+url.QueryEscape(reference), nil)
+}
+
+// AcceptMove has the server follow a tag's held move now.
+func (c Client) AcceptMove(ctx context.Context, reference string) (TagHistory, error) {
+	return call[TagHistory](ctx, c, http.MethodPost, "cache/tags/accept?reference="+url.QueryEscape(reference), nil)
+}
+
 // Verify has the server hash its whole store.
 func (c Client) Verify(ctx context.Context) (storage.Verification, error) {
 	return call[storage.Verification](ctx, c, http.MethodPost, "cache/verify", nil)

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/larder/larder/internal/coverage"
+	"github.com/larder/larder/internal/moves"
 	"github.com/larder/larder/registry"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/registry/peers"
@@ -53,6 +54,7 @@ type handler struct {
 	lists  listService
 	cache  cacheService
 	checks checkService
+	tags   tagService
 	bodies bodyQueue
 
 	store       *storage.Store
@@ -77,6 +79,7 @@ func newHandler(c Config) handler {
 		lists:       c.Warmer,
 		cache:       c.Warmer,
 		checks:      c.Warmer,
+		tags:        c.Warmer,
 		bodies:      newBodyQueue(),
 		store:       cmp.Or(c.Store, defaults.Store),
 		upstreams:   cmp.Or(c.Upstreams, defaults.Upstreams),
@@ -115,6 +118,8 @@ func (h handler) routes() []route {
 		{http.MethodDelete, "cache/images", h.purgeImage},
 		{http.MethodGet, "cache/export", h.exportImage},
 		{http.MethodPost, "cache/verify", h.verify},
+		{http.MethodGet, "cache/tags", h.getTagHistory},
+		{http.MethodPost, "cache/tags/accept", h.acceptMove},
 	}
 }
 
@@ -181,6 +186,7 @@ func statusOf(err error) int {
 		errors.Is(err, lists.ErrAmbiguous),
 		errors.Is(err, catalog.ErrNotExportable),
 		errors.Is(err, warmers.ErrPinned),
+		errors.Is(err, moves.ErrNothingToAccept),
 		errors.Is(err, warmers.ErrNotReady):
 		return http.StatusConflict
 	case kind == oci.Invalid:

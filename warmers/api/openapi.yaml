@@ -157,6 +157,22 @@ paths:
                 required: [files, bytes, damaged]
                 properties: {files: {type: integer}, bytes: *bytes, damaged: &strings {type: array, items: {type: string}}}
         default: *problem
+  /cache/tags:
+    get:
+      operationId: getTagHistory
+      summary: The digests that tags have had, as all replicas have seen them
+      parameters: [{name: reference, in: query, description: A tag or a repository. By default all tags that have moved., schema: {type: string}}]
+      responses:
+        "200": &history {description: The tags., content: {application/json: {schema: {$ref: "#/components/schemas/TagHistory"}}}}
+        default: *problem
+  /cache/tags/accept:
+    post:
+      operationId: acceptMove
+      summary: Follow a move that tag-delay is holding back
+      parameters: [{name: reference, in: query, required: true, description: "NAME:TAG, or NAME:TAG@DIGEST to accept only that digest.", schema: {type: string}}]
+      responses:
+        "200": *history
+        default: *problem
 components:
   securitySchemes:
     token: {type: http, scheme: bearer}
@@ -239,6 +255,7 @@ components:
         private: {type: boolean, description: What is held goes only to clients with credentials.}
         size: *bytes
         fetched: *bytes
+        lastMove: {$ref: "#/components/schemas/Move"}
         workloads: {type: array, description: The first ten that use a discovered image., items: {type: string}}
     Coverage:
       type: object
@@ -328,6 +345,38 @@ components:
       type: object
       required: [reference, digest, size, lastUse, whole, pinned]
       properties: {reference: {type: string}, digest: {type: string}, size: *bytes, lastUse: *time, whole: {type: boolean}, pinned: {type: boolean}}
+    Move:
+      type: object
+      required: [from, to, seen]
+      properties:
+        from: {type: string}
+        to: {type: string}
+        seen: *time
+        held: {type: boolean, description: Clients still get the former digest.}
+        heldUntil: {type: string, format: date-time, description: Absent for a frozen tag.}
+    Tag:
+      type: object
+      required: [reference, serving, versions]
+      properties:
+        reference: {type: string}
+        private: {type: boolean, description: It is the tag as clients with credentials see it.}
+        serving: {type: string}
+        lastMove: {$ref: "#/components/schemas/Move"}
+        versions:
+          type: array
+          description: The last ten, oldest first.
+          items:
+            type: object
+            required: [digest]
+            properties:
+              digest: {type: string}
+              firstSeen: {type: string, format: date-time, description: Absent if it was cached before the history began.}
+              followed: {type: string, format: date-time, description: When the mirror followed the move to it.}
+    TagHistory:
+      type: object
+      required: [tags]
+      properties:
+        tags: &tags {type: array, items: {$ref: "#/components/schemas/Tag"}}
     ServerStatus:
       type: object
       required: [version, space, upstreams]
@@ -335,6 +384,7 @@ components:
         version: {type: string}
         space: {type: object, required: [limit, used, pinned], properties: {limit: *bytes, used: *bytes, pinned: *bytes}}
         warnings: *strings
+        heldMoves: {<<: *tags, description: The first 50 tags whose last move is being held back.}
         policies:
           type: array
           description: The rules of the server's configuration, in words.

@@ -5,6 +5,7 @@ import (
 	"io"
 	"time"
 
+	"github.com/larder/larder/internal/moves"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/registry/upstream"
 	"github.com/larder/larder/storage"
@@ -38,4 +39,12 @@ type checkService interface {
 	DefaultPlatforms() []oci.Platform
 	NewChecker(options preflight.Options, keyring upstream.Keyring) *warmers.Checker
 	Holds(ctx context.Context, ref oci.Reference, options preflight.Options, keyring upstream.Keyring) bool
+}
+
+// tagService is what the routes for the history of tags need of it.
+type tagService interface {
+	TagHistory(ctx context.Context, of oci.Reference) []moves.Tag
+	HeldMoves() []moves.Tag
+	LastMove(tag storage.TagName) *moves.Move
+	AcceptMove(ctx context.Context, ref oci.Reference) error
 }

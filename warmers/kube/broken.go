@@ -35,6 +35,9 @@ func (c *Controller) reportOnWorkloads(statuses map[warmers.Key]warmers.Status, 
 		s, _ := imageStatus(statuses[image.key(warmers.FromCluster)], image.reference)
 		for _, u := range users {
 			c.announceRecovery(u.by, s)
+			if writes && !u.unused {
+				c.announceMove(u.by, s)
+			}
 		}
 		if !isBroken(s) {
 			continue

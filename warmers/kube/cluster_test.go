@@ -86,6 +86,7 @@ func (c *cluster) prepare(config Config) {
 		Store:     c.rig.Store,
 		Upstreams: c.rig.Upstreams,
 		Grants:    served,
+		Moves:     c.rig.Moves,
 		Platforms: []oci.Platform{{OS: "linux", Architecture: "amd64"}},
 		Budget:    c.budget,
 		Lapse:     time.Hour,

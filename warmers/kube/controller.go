@@ -343,6 +343,7 @@ func (c *Controller) report(writes bool) {
 	if writes {
 		c.reportOnDeclarations(declarations, statuses, plan)
 		c.announceWorkloadPrePulls(plan)
+		c.announceOtherMoves(statuses)
 	}
 	c.assess(statuses, plan)
 }

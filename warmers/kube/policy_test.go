@@ -8,6 +8,7 @@ import (
 	"github.com/larder/larder/internal/coverage"
 	"github.com/larder/larder/internal/rig"
 	"github.com/larder/larder/registry/upstream"
+	"github.com/larder/larder/warmers"
 )
 
 func TestWebhookEnforcesARuleEvenForACachedImage(t *testing.T) {
@@ -31,4 +32,23 @@ func TestWebhookEnforcesARuleEvenForACachedImage(t *testing.T) {
 
 	c.api.Apply(banned)
 	require.Contains(t, c.awaitRisk("web", coverage.RefusedByRule).Risks[0].Detail, rule)
+}
+
+func TestMovedTagGivesAnEventToEachListAndWorkload(t *testing.T) {
+	c := newCluster(t)
+	c.applyOwn("StatefulSet", "larder", "", pod("up.test/app:v3"))
+	c.applyWarmList("base", "images: [up.test/app:v1]")
+	c.api.Apply(deployment("web", pod("up.test/app:v1")))
+	c.start(Config{Discover: true, Install: "larder"})
+	key, err := warmers.APIKey("ci")
+	require.NoError(t, err)
+	_, _, err = c.warmer.Put(key, warmers.Spec{Images: listOf([]string{"up.test/app:v1"})}, nil)
+	require.NoError(t, err)
+	c.awaitCondition("base", "Ready", "Warm")
+
+	moved := c.up.AddImage("app", "v1", 100)
+	c.rig.Pull("app", "v1", moved)
+	for _, object := range []string{"base", "web", "larder"} {
+		require.Regexp(t, "up.test/app:v1: the tag moved from .* to "+string(moved.Digest), c.api.AwaitEvent(object, "TagMoved"))
+	}
 }

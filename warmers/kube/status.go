@@ -58,6 +58,7 @@ func (c *Controller) reportOnDeclarations(all []declaration, statuses map[warmer
 		c.resumeIncidents(d)
 		for _, image := range list.Images {
 			c.announceRecovery(d.object, image)
+			c.announceMove(d.object, image)
 		}
 		c.recordEvents(d, list.Revision, status)
 	}

@@ -6,6 +6,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/larder/larder/internal/moves"
 	"github.com/larder/larder/registry/mirror"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/registry/peers"
@@ -22,6 +23,7 @@ type Catalog struct {
 	Lists    *lists.Store
 	Pins     *pinning.Pins
 	Replicas replica.Set
+	Moves    *moves.Tracker
 	// Fleet is nil with no replicas and no object store.
 	Fleet *peers.Fleet
 	// DefaultPlatforms gives those that an image needs to count as complete. Empty means all of its own.

@@ -106,6 +106,7 @@ func (c *Catalog) unpin(image oci.Reference) error {
 func (c *Catalog) forgetTag(ctx context.Context, image oci.Reference) {
 	c.Store.SetTag(storage.TagName{Repo: image.Repo, Tag: image.Tag}, "")
 	c.Store.SetTag(storage.TagName{Repo: image.Repo, Tag: image.Tag, Private: true}, "")
+	c.Moves.Unpin(image.Repo, image.Tag)
 	if c.Fleet != nil {
 		c.Fleet.ForgetTag(ctx, image.Repo, image.Tag)
 	}

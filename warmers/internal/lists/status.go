@@ -3,6 +3,7 @@ package lists
 import (
 	"time"
 
+	"github.com/larder/larder/internal/moves"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/warmers/imagelist"
 	"github.com/larder/larder/warmers/preflight"
@@ -46,4 +47,5 @@ type ImageStatus struct {
 	Private    bool
 	Size       int64
 	Fetched    int64
+	LastMove   *moves.Move
 }

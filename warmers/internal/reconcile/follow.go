@@ -82,6 +82,7 @@ func (f *following) ask(question replica.Question) (answered bool) {
 	replicas := a.reconciler.config.Replicas
 	answer, err := replicas.AskLeader(a.ctx, f.leader, question)
 	f.answer = answer
+	a.reconciler.config.Moves.Merge(answer.History.Tag, answer.History.Versions)
 	// An edit may have dropped the image at the leader. Here it then ends this attempt, and spares the upstream.
 	if err == nil && answer.Attempt == 0 && a.list.Source == lists.FromAPI {
 		_ = replicas.CatchUp(a.reconciler.ctx) // Without Redis, the attempt goes on.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/larder/larder/internal/moves"
 	"github.com/larder/larder/storage/shared"
 	"github.com/larder/larder/warmers/internal/lists"
 	"github.com/larder/larder/warmers/internal/replica"
@@ -50,6 +51,7 @@ func (r *Reconciler) answerNow(question replica.Question) (answer replica.Answer
 	answer.Done = true
 	answer.Result = img.outcome.verdict
 	answer.NextIn = time.Until(img.due)
+	answer.History = moves.Record{Tag: img.tag(), Versions: r.config.Moves.History(img.tag())}
 	if version := img.pins.Version(); img.isWarm() && version.Pin.Root == img.outcome.status.HeldDigest {
 		answer.Pin = version.Pin
 	}

@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/util/workqueue"
 
 	"github.com/larder/larder/internal/background"
+	"github.com/larder/larder/internal/moves"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/registry/upstream"
 	"github.com/larder/larder/storage"
@@ -43,6 +44,7 @@ type Config struct {
 	Pins      *pinning.Pins
 	Publisher *pinning.Publisher
 	Replicas  replica.Set
+	Moves     *moves.Tracker
 	// Keyring reads a list's credentials. With an error, it still gives those that it could read.
 	Keyring func(context.Context, lists.Record) (upstream.Keyring, error)
 	// Platforms apply to lists that name none. Empty means all.
@@ -79,6 +81,8 @@ type Reconciler struct {
 	nodePlatforms []oci.Platform
 	// requests counts the requests for checks, and changes counts all that shows in a status.
 	requests, changes int64
+	// tagMoves counts the moves of listed tags.
+	tagMoves int64
 	// audited is the value of Pins.Changes at the last audit.
 	audited int64
 	// repaired is the value of Pins.ObjectStoreChanges that every image's last or next attempt has seen.

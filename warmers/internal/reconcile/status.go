@@ -144,6 +144,7 @@ func (r *Reconciler) statusOf(s *selection) lists.Status {
 	for i, m := range s.members {
 		status.Images[i] = r.imageStatusOf(m)
 		status.Images[i].Sources = list.Images[i].Sources
+		status.Images[i].LastMove = r.config.Moves.LastMove(m.image.tag())
 	}
 	return status
 }

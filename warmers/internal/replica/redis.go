@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/larder/larder/internal/background"
+	"github.com/larder/larder/internal/moves"
 	"github.com/larder/larder/internal/pause"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/registry/peers"
@@ -26,12 +27,14 @@ const (
 	reportTimeout = 30 * time.Second
 )
 
-// The calls between replicas. Those of earlier releases lack the last two.
+// The calls between replicas. Those of earlier releases have only the first two.
 var (
-	reportCall  = peers.Call[lists.Key, report]("report")
-	refreshCall = peers.Call[refresh, refreshReply]("restart")
-	imageCall   = peers.Call[Question, Answer]("image")
-	editedCall  = peers.Call[struct{}, struct{}]("edited")
+	reportCall     = peers.Call[lists.Key, report]("report")
+	refreshCall    = peers.Call[refresh, refreshReply]("restart")
+	imageCall      = peers.Call[Question, Answer]("image")
+	editedCall     = peers.Call[struct{}, struct{}]("edited")
+	refreshTagCall = peers.Call[TagRequest, struct{}]("refresh-tag")
+	historiesCall  = peers.Call[oci.Reference, []moves.Record]("tag-histories")
 )
 
 type report struct {
@@ -91,6 +94,13 @@ func (s *redisSet) Start(local Local) {
 	peers.Answer(s.fleet, editedCall, func(ctx context.Context, _ struct{}) (struct{}, error) {
 		s.catchUpBriefly(ctx)
 		return struct{}{}, nil
+	})
+	peers.Answer(s.fleet, refreshTagCall, func(ctx context.Context, request TagRequest) (struct{}, error) {
+		local.RefreshTag(ctx, request)
+		return struct{}{}, nil
+	})
+	peers.Answer(s.fleet, historiesCall, func(_ context.Context, of oci.Reference) ([]moves.Record, error) {
+		return local.TagHistories(of), nil
 	})
 
 	// Each has a loop of its own, so that a frozen peer or a long purge delays no list.
@@ -189,6 +199,17 @@ func (s *redisSet) Refresh(ctx context.Context, list lists.Key, request string) 
 		})
 	}
 	calls.Wait()
+}
+
+func (s *redisSet) RefreshTag(ctx context.Context, request TagRequest) {
+	refreshTagCall.AskAll(ctx, s.fleet, callTimeout, request)
+}
+
+func (s *redisSet) TagHistories(ctx context.Context, of oci.Reference) (all []moves.Record) {
+	for _, theirs := range historiesCall.AskAll(ctx, s.fleet, callTimeout, of) {
+		all = append(all, theirs...)
+	}
+	return all
 }
 
 func (s *redisSet) Purge(ctx context.Context, image oci.Reference) (int64, bool) {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/larder/larder/internal/moves"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/storage"
 	"github.com/larder/larder/storage/shared"
@@ -32,6 +33,10 @@ type Set interface {
 
 	// Refresh passes on a request to check a list's images again.
 	Refresh(ctx context.Context, list lists.Key, request string)
+	// RefreshTag passes on a request to ask the upstream about a tag now.
+	RefreshTag(ctx context.Context, request TagRequest)
+	// TagHistories returns what the peers have seen of some tags. See [moves.Tracker.Records].
+	TagHistories(ctx context.Context, of oci.Reference) []moves.Record
 	// Purge passes on a purge. It returns the bytes freed elsewhere, and whether any peer had the image.
 	Purge(ctx context.Context, image oci.Reference) (freed int64, found bool)
 
@@ -48,6 +53,16 @@ type Local struct {
 	Images Images
 	// Purge removes an image from this replica's disk and from the object store.
 	Purge func(ctx context.Context, image oci.Reference) (freed int64, err error)
+	// RefreshTag must not wait for the upstream.
+	RefreshTag   func(ctx context.Context, request TagRequest)
+	TagHistories func(of oci.Reference) []moves.Record
+}
+
+// TagRequest asks every replica to check a tag.
+type TagRequest struct {
+	Tag oci.Reference `json:"tag"`
+	// ID has the leader check a listed image once for them all.
+	ID string `json:"id"`
 }
 
 // Images is this replica's work on its lists' images.
@@ -104,4 +119,6 @@ type Answer struct {
 	Pin storage.Pin `json:"pin,omitzero"`
 	// NextIn is the time until the leader's next attempt.
 	NextIn time.Duration `json:"nextIn,omitempty"`
+	// History is that of the image's tag, which a follower does not see for itself.
+	History moves.Record `json:"history,omitzero"`
 }

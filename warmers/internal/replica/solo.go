@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/larder/larder/internal/moves"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/storage/shared"
 	"github.com/larder/larder/warmers/internal/lists"
@@ -30,6 +31,8 @@ func (solo) Leaders() []string                                           { retur
 func (solo) AskLeader(context.Context, string, Question) (Answer, error) { return Answer{}, nil }
 func (solo) PinsOf(context.Context, lists.Key) []shared.ListPins         { return nil }
 func (solo) Refresh(context.Context, lists.Key, string)                  {}
+func (solo) RefreshTag(context.Context, TagRequest)                      {}
+func (solo) TagHistories(context.Context, oci.Reference) []moves.Record  { return nil }
 func (solo) Purge(context.Context, oci.Reference) (int64, bool)          { return 0, false }
 func (solo) Poll(context.Context)                                        {}
 func (solo) Version() string                                             { return "" }

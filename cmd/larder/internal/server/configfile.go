@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/pflag"
 	"go.yaml.in/yaml/v4"
 
+	"github.com/larder/larder/internal/moves"
 	"github.com/larder/larder/internal/text"
 	"github.com/larder/larder/internal/yamldoc"
 	"github.com/larder/larder/registry/oci"
@@ -67,7 +68,11 @@ type configFile struct {
 type Sections struct {
 	upstreams   []upstream.Upstream
 	credentials []upstream.NamedCredential
+	tagDelays   []moves.Rule
 }
+
+// SectionNames are their keys.
+var SectionNames = []string{"upstreams", "credentials", "tag-delay"}
 
 func (c *configFile) errorAt(node *yaml.Node, err error) error {
 	return fmt.Errorf("%s line %d: %w", c.path, node.Line, err)
@@ -86,7 +91,7 @@ func (c *configFile) apply() error {
 		return fmt.Errorf("%s: %w", c.path, err)
 	}
 	for _, document := range documents {
-		if err := c.eachKey(document, append(c.allKeys, "upstreams", "credentials"), c.set); err != nil {
+		if err := c.eachKey(document, slices.Concat(c.allKeys, SectionNames), c.set); err != nil {
 			return err
 		}
 	}
@@ -146,6 +151,11 @@ func (c *configFile) set(key string, value *yaml.Node) error {
 	case "credentials":
 		nameOf := func(n upstream.NamedCredential) string { return n.Name }
 		return addEntries(c, key, value, &c.sections.credentials, nameOf)
+	case "tag-delay":
+		return eachEntry(c, key, value, func(rule moves.Rule, _ *yaml.Node) error {
+			c.sections.tagDelays = append(c.sections.tagDelays, rule)
+			return nil
+		})
 	}
 	flag := c.flags.Lookup(key)
 	if flag == nil || flag.Changed {
@@ -170,25 +180,40 @@ type validator interface{ Validate() error }
 
 func isScalar(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode }
 
-func addEntries[T validator](c *configFile, section string, list *yaml.Node, to *[]T, nameOf func(T) string) error {
+// eachEntry visits the entries of a section, each once it has been found valid.
+func eachEntry[T validator](c *configFile, section string, list *yaml.Node, visit func(T, *yaml.Node) error) error {
 	if list.Kind != yaml.SequenceNode || slices.ContainsFunc(list.Content, isScalar) {
-		return c.errorAt(list, fmt.Errorf(`%s is a list whose entries start with "- name:"; `+
-			`bare names of upstreams go under "upstream"`, section))
+		firstKey := reflect.TypeFor[T]().Field(0).Tag.Get("yaml")
+		err := fmt.Errorf(`%s is a list whose entries start with "- %s:"`, section, firstKey)
+		if section == "upstreams" {
+			err = fmt.Errorf(`%w; bare names of upstreams go under "upstream"`, err)
+		}
+		return c.errorAt(list, err)
 	}
-	for _, entry := range list.Content {
-		var u T
-		if err := c.loadFields(entry, reflect.ValueOf(&u).Elem()); err != nil {
+	for _, node := range list.Content {
+		var entry T
+		if err := c.loadFields(node, reflect.ValueOf(&entry).Elem()); err != nil {
 			return err
 		}
-		if err := u.Validate(); err != nil {
-			return c.errorAt(yamldoc.Blame(entry, err), err)
+		if err := entry.Validate(); err != nil {
+			return c.errorAt(yamldoc.Blame(node, err), err)
 		}
-		if slices.ContainsFunc(*to, func(other T) bool { return nameOf(other) == nameOf(u) }) {
-			return c.errorAt(entry, fmt.Errorf("%q is given twice", nameOf(u)))
+		if err := visit(entry, node); err != nil {
+			return err
 		}
-		*to = append(*to, u)
 	}
 	return nil
+}
+
+// addEntries reads a section whose entries have names, which must differ.
+func addEntries[T validator](c *configFile, section string, list *yaml.Node, to *[]T, nameOf func(T) string) error {
+	return eachEntry(c, section, list, func(entry T, node *yaml.Node) error {
+		if slices.ContainsFunc(*to, func(other T) bool { return nameOf(other) == nameOf(entry) }) {
+			return c.errorAt(node, fmt.Errorf("%q is given twice", nameOf(entry)))
+		}
+		*to = append(*to, entry)
+		return nil
+	})
 }
 
 // valueNames says in plain words what a field of each type takes.

@@ -21,5 +21,12 @@ func (s *Settings) policies() (all []api.Policy) {
 		add("allow", u.Name, strings.Join(u.Allow, ", "))
 		add("deny", u.Name, strings.Join(u.Deny, ", "))
 	}
+	for _, rule := range s.tagDelays {
+		scope := strings.Join(rule.Repositories, ", ")
+		if len(rule.Tags) > 0 {
+			scope += ", tags " + strings.Join(rule.Tags, ", ")
+		}
+		add("tag-delay", scope, rule.Delay)
+	}
 	return all
 }

@@ -9,6 +9,7 @@ import (
 
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/larder/larder/internal/moves"
 	"github.com/larder/larder/internal/text"
 	"github.com/larder/larder/registry"
 	"github.com/larder/larder/registry/access"
@@ -29,6 +30,7 @@ type parts struct {
 	store      *storage.Store
 	fleet      *peers.Fleet // nil for a server that runs alone
 	upstreams  *upstream.Set
+	moves      *moves.Tracker
 	mirror     *mirror.Mirror
 	activity   *registry.Activity
 	headroom   *headroom
@@ -113,7 +115,11 @@ func (s *Server) wireMirror(ctx context.Context, p *parts) (err error) {
 	if err != nil {
 		return err
 	}
+	if err := s.wireMoves(p); err != nil {
+		return err
+	}
 	cache := mirror.Config{
+		Moves:         p.moves,
 		Store:         p.store,
 		Upstreams:     p.upstreams,
 		TagTTL:        s.settings.TagTTL,
@@ -129,6 +135,19 @@ func (s *Server) wireMirror(ctx context.Context, p *parts) (err error) {
 	p.mirror = mirror.New(cache)
 	s.onClose(p.mirror.Close)
 	return nil
+}
+
+func (s *Server) wireMoves(p *parts) (err error) {
+	config := moves.Config{Rules: s.settings.tagDelays, Store: p.store, Log: s.log}
+	if p.fleet != nil {
+		config.Redis = p.fleet.Redis
+		config.ObjectStore = p.fleet.ObjectStore()
+	}
+	p.moves, err = moves.Open(config)
+	if err == nil {
+		s.onClose(p.moves.Close)
+	}
+	return err
 }
 
 func (s *Server) wirePullAPI(ctx context.Context, p *parts) error {

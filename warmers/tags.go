@@ -1,0 +1,66 @@
+package warmers
+
+import (
+	"context"
+
+	"github.com/larder/larder/internal/moves"
+	"github.com/larder/larder/registry/oci"
+	"github.com/larder/larder/storage"
+	"github.com/larder/larder/warmers/internal/reconcile"
+	"github.com/larder/larder/warmers/internal/replica"
+)
+
+func (w *Warmer) openMoves() (err error) {
+	if w.Moves == nil {
+		w.ownsMoves = true
+		w.Moves, err = moves.Open(moves.Config{Store: w.Store, Log: w.Log})
+	}
+	return err
+}
+
+func (w *Warmer) closeMoves() {
+	if w.ownsMoves {
+		w.Moves.Close()
+	}
+}
+
+// TagHistory adds up what all replicas have seen of a tag or, if that is empty, of a repository's tags.
+// With the zero reference it gives all the tags that have moved.
+func (w *Warmer) TagHistory(ctx context.Context, of oci.Reference) []moves.Tag {
+	return w.Moves.Report(append(w.Moves.Records(of), w.replicas.TagHistories(ctx, of)...))
+}
+
+// HeldMoves gives the tags whose last move is being held back.
+func (w *Warmer) HeldMoves() []moves.Tag { return w.Moves.Report(w.Moves.Held()) }
+
+// LastMove returns nil unless the tag has been seen to move.
+func (w *Warmer) LastMove(tag storage.TagName) *moves.Move { return w.Moves.LastMove(tag) }
+
+// AcceptMove has every replica follow a tag's held move now. If ref has a digest, the move must be to that one.
+func (w *Warmer) AcceptMove(ctx context.Context, ref oci.Reference) error {
+	if err := w.Moves.Accept(ctx, ref); err != nil {
+		return err
+	}
+	w.refreshTag(ctx, oci.Reference{Repo: ref.Repo, Tag: ref.Tag})
+	return nil
+}
+
+// refreshTag has every replica ask the upstream about a tag, for its clients and for its lists.
+func (w *Warmer) refreshTag(ctx context.Context, tag oci.Reference) {
+	if w.Fleet != nil {
+		w.Fleet.ForgetTag(ctx, tag.Repo, tag.Tag)
+	}
+	request := replica.TagRequest{Tag: tag, ID: reconcile.NewRequestID()}
+	w.refreshTagHere(ctx, request)
+	w.replicas.RefreshTag(ctx, request)
+}
+
+func (w *Warmer) refreshTagHere(ctx context.Context, request replica.TagRequest) {
+	tag := request.Tag
+	repo, err := w.Mirror.Repo(tag.Repo)
+	if err != nil {
+		return // Nothing of it is served.
+	}
+	repo.ExpireTag(ctx, tag.Tag)
+	w.reconciler.RefreshTag(tag, request.ID)
+}
