@@ -20,6 +20,11 @@ func (c *Checker) Check(
 	return c.run.Check(ctx, declared, ref)
 }
 
+// Expand asks the upstream which tags a pattern stands for.
+func (c *Checker) Expand(ctx context.Context, pattern imagelist.TagPattern) preflight.Expansion {
+	return c.run.Expand(ctx, pattern)
+}
+
 // NewChecker returns a checker that asks the upstreams, and caches the manifests that it sees.
 func (w *Warmer) NewChecker(options preflight.Options, keyring upstream.Keyring) *Checker {
 	return &Checker{run: w.checks.NewChecker(options, keyring)}

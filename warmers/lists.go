@@ -72,8 +72,9 @@ func (w *Warmer) Find(partial Key) (Key, error) {
 	return Key(key), err
 }
 
-// Refresh checks all of a list's images again. The list is warming until that is done.
+// Refresh checks all of a list's images and patterns again. The list is warming until that is done.
 func (w *Warmer) Refresh(key Key) error {
+	w.expander.Refresh(lists.Key(key))
 	request := reconcile.NewRequestID()
 	if err := w.reconciler.Refresh(lists.Key(key), request); err != nil {
 		return err

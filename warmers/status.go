@@ -41,9 +41,15 @@ type Status struct {
 	// PrePull is set if the list asks for its images on nodes. Only the API fills in the progress.
 	PrePull *PrePullStatus `json:"prePull,omitempty"`
 
+	// Patterns says what each pattern of tags has matched. Those images are among Images.
+	Patterns []PatternStatus `json:"patterns,omitempty"`
+
 	Images   []ImageStatus       `json:"images"`
 	Warnings []imagelist.Warning `json:"warnings,omitempty"`
 }
+
+// PatternStatus is how one pattern of a list stands.
+type PatternStatus = lists.PatternStatus
 
 // PrePullStatus says how far a list's images have got onto its nodes.
 type PrePullStatus prepull.Status
@@ -94,6 +100,7 @@ func publicStatus(status lists.Status) Status {
 		BytesNeeded: status.BytesNeeded,
 		BytesFree:   status.BytesFree,
 		PrePull:     prePull,
+		Patterns:    status.Patterns,
 		Images:      images,
 		Warnings:    status.Warnings,
 	}

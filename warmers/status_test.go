@@ -39,6 +39,7 @@ func TestPublicStatusCarriesEveryField(t *testing.T) {
 		SourceError:  "source error",
 		BytesNeeded:  5,
 		BytesFree:    6,
+		Patterns:     []lists.PatternStatus{{Matching: 7}},
 		Images:       []lists.ImageStatus{image},
 		Warnings:     []imagelist.Warning{{}},
 	}

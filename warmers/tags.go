@@ -63,4 +63,5 @@ func (w *Warmer) refreshTagHere(ctx context.Context, request replica.TagRequest)
 	}
 	repo.ExpireTag(ctx, tag.Tag)
 	w.reconciler.RefreshTag(tag, request.ID)
+	w.expander.RefreshMatching(tag)
 }

@@ -26,8 +26,11 @@ func (s Spec) Malformed() error { return lists.Spec(s).Malformed() }
 // Precondition accepts the revision that an edit expects, which is 0 for no list. nil accepts any.
 type Precondition func(revision int64) bool
 
-// MaxImages is the limit for one list.
-const MaxImages = lists.MaxImages
+// The limits for one list.
+const (
+	MaxImages   = lists.MaxImages
+	MaxPatterns = lists.MaxPatterns
+)
 
 // The sources of lists. Only its source may edit a list.
 const (

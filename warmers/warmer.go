@@ -24,6 +24,7 @@ import (
 	"github.com/larder/larder/storage"
 	"github.com/larder/larder/warmers/internal/catalog"
 	"github.com/larder/larder/warmers/internal/checks"
+	"github.com/larder/larder/warmers/internal/expand"
 	"github.com/larder/larder/warmers/internal/fetch"
 	"github.com/larder/larder/warmers/internal/files"
 	"github.com/larder/larder/warmers/internal/lists"
@@ -82,6 +83,7 @@ type Warmer struct {
 	publisher  *pinning.Publisher
 	checks     checks.Service
 	reconciler *reconcile.Reconciler
+	expander   *expand.Expander
 	catalog    *catalog.Catalog
 }
 
@@ -105,14 +107,19 @@ func New(c Config) (*Warmer, error) {
 		return nil, err
 	}
 
-	w.lists.OnChange(w.reconciler.Apply)
+	w.lists.OnChange(func(list lists.Record) {
+		w.reconciler.Apply(list)
+		w.expander.Apply(list)
+	})
 	w.Moves.OnChange(w.reconciler.NoteChange)
 	w.replicas.Start(replica.Local{
 		Images:       w.reconciler,
 		Purge:        w.catalog.PurgeHere,
 		RefreshTag:   w.refreshTagHere,
 		TagHistories: w.Moves.Records,
+		Patterns:     w.expander,
 	})
+	w.expander.Start()
 	watcher := files.NewWatcher(c.Files, w.editor, c.Log)
 	watcher.Scan(w.ctx)
 	w.loops.GoRestarting(w.ctx, func() { watcher.Run(w.ctx) })
@@ -170,6 +177,9 @@ func (w *Warmer) startWarming() (err error) {
 		return err
 	}
 
+	w.expander = expand.New(expand.Config{
+		Lists: w.lists, Checks: w.checks, Replicas: w.replicas, Keyring: w.keyringOf, Log: w.Log,
+	})
 	w.catalog = &catalog.Catalog{
 		Mirror:           w.Mirror,
 		Store:            w.Store,
@@ -204,6 +214,7 @@ func (w *Warmer) expireTombstones() {
 func (w *Warmer) Close() {
 	w.stop()
 	w.loops.Wait()
+	w.expander.Close()
 	w.replicas.Close()
 	w.reconciler.Close()
 	w.publisher.Close()

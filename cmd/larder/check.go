@@ -82,10 +82,11 @@ func (c *checkCommand) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 
+	checker := preflight.NewChecker(source, preflight.Options{Platforms: platforms, Deep: c.deep})
+	emptyPatterns := preflight.AddMatches(cmd.Context(), checker, &c.list)
 	images, warnings := preflight.Pulled(&c.list)
 	c.printWarnings(cmd, warnings)
 	step, finish := countingBar(cmd, "checking", len(images))
-	checker := preflight.NewChecker(source, preflight.Options{Platforms: platforms, Deep: c.deep})
 	results := checker.CheckAll(cmd.Context(), images, step)
 	finish()
 	if cmd.Context().Err() != nil {
@@ -94,7 +95,7 @@ func (c *checkCommand) run(cmd *cobra.Command, args []string) error {
 	}
 
 	report := preflight.Report{
-		Images:   slices.Concat(results, brokenBundles, c.summary.Charts),
+		Images:   slices.Concat(results, emptyPatterns, brokenBundles, c.summary.Charts),
 		Warnings: slices.Concat(warnings, c.summary.Unreadable),
 	}
 	if report.Images == nil {

@@ -38,6 +38,7 @@ func newImages() *cobra.Command {
 		if err := in.requireImages(cmd, args); err != nil {
 			return err
 		}
+		in.list.Warnings = append(in.list.Warnings, warningsOfPatterns(in.list.Patterns())...)
 		in.printWarnings(cmd, in.list.Warnings)
 		ofCharts := in.printFailedCharts(cmd)
 		in.list.Warnings = append(in.list.Warnings, in.summary.Unreadable...)

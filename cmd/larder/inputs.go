@@ -15,6 +15,7 @@ import (
 	"github.com/larder/larder/cmd/larder/internal/helm"
 	"github.com/larder/larder/cmd/larder/internal/render"
 	"github.com/larder/larder/cmd/larder/internal/server"
+	"github.com/larder/larder/internal/patterns"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/warmers/imagelist"
 )
@@ -76,9 +77,13 @@ func (in *inputs) read(cmd *cobra.Command, args []string, allowReferences bool) 
 	var paths []string
 	for _, arg := range args {
 		_, missing := os.Lstat(arg)
-		if arg != render.Stdin && missing != nil && allowReferences && !pathLike.MatchString(arg) {
+		mayBeImage := arg != render.Stdin && missing != nil && allowReferences
+		switch {
+		case mayBeImage && patterns.IsTagPattern(arg):
+			in.list.AddPatternLine(arg, imagelist.Source{})
+		case mayBeImage && !pathLike.MatchString(arg):
 			in.list.Add(arg, imagelist.Source{})
-		} else {
+		default:
 			paths = append(paths, arg)
 		}
 	}
@@ -108,7 +113,7 @@ func (in *inputs) isIgnored(reference string) bool {
 // requireImages fails if nothing was found, unless that is because of --ignore or --changed-since.
 func (in *inputs) requireImages(cmd *cobra.Command, args []string) error {
 	switch {
-	case in.list.Len() > 0, len(in.summary.Charts) > 0:
+	case !in.list.IsEmpty(), len(in.summary.Charts) > 0:
 	case in.options.ChangedSince != "":
 		cmd.PrintErrln("larder: no image is new since", printable(in.options.ChangedSince))
 	case in.list.Ignored > 0:

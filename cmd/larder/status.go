@@ -105,7 +105,8 @@ func (s *statusCommand) showAll(client api.Client) (err error) {
 	for _, warning := range all.Warnings {
 		s.cmd.PrintErrln("warning:", printable(warning))
 	}
-	text := describeLists(all.WarmLists) + "\n" + describePrePulls(all.WarmLists, all.Coverage)
+	text := describeLists(all.WarmLists) + describePatterns(all.WarmLists...) + "\n"
+	text += describePrePulls(all.WarmLists, all.Coverage)
 	text += describeServer(all.ServerStatus)
 	if all.Coverage != nil {
 		text += "\n" + describeCoverage(*all.Coverage)

@@ -47,6 +47,7 @@ func newWarm() *cobra.Command {
 			"3 inconclusive, or not finished in time.",
 		Example: "  helm template . | larder warm release -\n" +
 			"  larder warm base nginx:1.27 redis:7 --platform all\n" +
+			"  larder warm proxies 'registry.k8s.io/kube-proxy semver=\">=1.30 <2\" newest=3'\n" +
 			"  larder warm model ghcr.io/team/model:v3 --pre-pull --node-selector pool=gpu\n" +
 			"  larder warm --delete base",
 	}}
@@ -131,6 +132,9 @@ func (w *warmCommand) sendList(client api.Client, name string, sources []string)
 	w.request.Images = []string{}
 	for _, image := range images {
 		w.request.Images = append(w.request.Images, image.Reference)
+	}
+	for _, pattern := range w.list.Patterns() {
+		w.request.Patterns = append(w.request.Patterns, pattern.TagPattern)
 	}
 
 	ctx, cancel := context.WithTimeout(w.cmd.Context(), cmp.Or(w.timeout, math.MaxInt64))
@@ -236,6 +240,11 @@ func verdictOfList(status warmers.Status, strict bool) (code error) {
 	if status.State != warmers.Ready {
 		code = exitInconclusive
 	}
+	for _, pattern := range status.Patterns {
+		if pattern.Verdict.Broken() && (len(pattern.Tags) == 0 || strict) {
+			return exitBroken
+		}
+	}
 	for _, image := range status.Images {
 		// While the upstream answers, nodes get the version that it has, not the older one that is held.
 		superseded := image.Digest != "" && image.Digest != image.HeldDigest && !image.Verdict.Inconclusive()
@@ -268,7 +277,7 @@ func printList(cmd *cobra.Command, status warmers.Status, format string) error {
 		}
 	}
 	footer := fmt.Sprintf("\nlist %s is %s\n", fullName(status.Key), describeState(status)) + describePrePullOf(status)
-	return printText(cmd, imageTable([]string{"STATE", "VERDICT", "SIZE"}, rows)+footer)
+	return printText(cmd, imageTable([]string{"STATE", "VERDICT", "SIZE"}, rows)+describePatterns(status)+footer)
 }
 
 func describeState(status warmers.Status) string {

@@ -213,9 +213,22 @@ spec:
           properties:
             spec:
               type: object
-              required: [images]
+              x-kubernetes-validations:
+                - {rule: has(self.images) || has(self.patterns), message: it needs images or patterns}
               properties:
                 images: {type: array, maxItems: 20000, items: {type: string, minLength: 1, maxLength: 1020}}
+                patterns:
+                  description: Each adds those of a repository's tags that fit a range, a regular expression, or both.
+                  type: array
+                  maxItems: 200
+                  items:
+                    type: object
+                    required: [repository]
+                    properties:
+                      repository: {type: string, minLength: 1, maxLength: 1020}
+                      semver: {description: 'A range such as ">=1.30 <2".', type: string, maxLength: 500}
+                      regex: {type: string, maxLength: 500}
+                      newest: {description: How many of the matching tags are wanted. By default 100., type: integer, minimum: 1, maximum: 100}
                 platforms:
                   description: Such as linux/arm64, or all. By default the configured ones and the nodes'.
                   type: array
@@ -255,6 +268,12 @@ spec:
                   items:
                     type: object
                     properties: {reference: {type: string}, state: {type: string}, verdict: {type: string}, detail: {type: string}}
+                patterns:
+                  description: What each pattern has matched, up to its newest 50 tags.
+                  type: array
+                  items:
+                    type: object
+                    properties: {pattern: {type: string}, tags: {type: array, items: {type: string}}, verdict: {type: string}, detail: {type: string}}
                 prePull:
                   type: object
                   properties:
@@ -672,6 +691,21 @@ webhooks:
         - {key: larder.dev/admission, operator: NotIn, values: [warn, enforce, "off"]}
     rules:
       - {operations: [CREATE, UPDATE], apiGroups: [""], apiVersions: [v1], resources: [namespaces]}
+  # It refuses a malformed pattern of tags. A list whose patterns stay as they were can always be changed.
+  - name: warmlist.larder.dev
+    admissionReviewVersions: [v1]
+    failurePolicy: Ignore
+    sideEffects: NoneOnDryRun
+    timeoutSeconds: 3
+    clientConfig:
+      service: {name: larder-admin, namespace: "larder", path: /warmlist}
+    matchConditions:
+      - name: has-new-patterns
+        expression: >-
+          has(object.spec.patterns) &&
+          (oldObject == null || !has(oldObject.spec.patterns) || oldObject.spec.patterns != object.spec.patterns)
+    rules:
+      - {operations: [CREATE, UPDATE], apiGroups: [larder.dev], apiVersions: [v1alpha1], resources: [warmlists]}
   # Larder's own dry run shows whether the API server can reach the webhook.
   - name: probe.larder.dev
     admissionReviewVersions: [v1]

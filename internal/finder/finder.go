@@ -36,6 +36,8 @@ type Origin struct {
 type Mention struct {
 	Origin
 	Text string
+	// IsPattern is set if Text is a pattern of tags, spelled as in a plain list.
+	IsPattern bool
 	// Invalid is set for text that a list would forgive, but that is wrong where it stands.
 	Invalid string
 	// VersionLine is the line of the tag or digest, if that has a field of its own.

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/larder/larder/internal/patterns"
 	"github.com/larder/larder/registry/oci"
 )
 
@@ -68,7 +69,9 @@ func cutComment(line string) string {
 func (f *finder) plainList(content string) {
 	for number, line := range entries(content) {
 		at := Origin{Line: number}
-		if !f.listedRow(line, at) {
+		if patterns.IsTagPattern(line) {
+			f.addPattern(line, at)
+		} else if !f.listedRow(line, at) {
 			f.addSideBySide(line, at)
 		}
 		if f.err != nil {

@@ -3,6 +3,8 @@ package finder
 import (
 	"regexp"
 	"strings"
+
+	"github.com/larder/larder/internal/patterns"
 )
 
 // sampledLines is how many lines tell the format of an input.
@@ -65,7 +67,7 @@ func (s *shape) count(entry string, isStructured bool) {
 		return
 	}
 	s.plain++
-	if versioned(Tidy(entry)) {
+	if versioned(Tidy(entry)) || patterns.IsTagPattern(entry) {
 		s.references++
 	} else if qualified(Tidy(entry) + ":latest") {
 		s.words++

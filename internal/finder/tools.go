@@ -4,6 +4,9 @@ import (
 	"slices"
 	"strings"
 
+	"go.yaml.in/yaml/v4"
+
+	"github.com/larder/larder/internal/patterns"
 	"github.com/larder/larder/registry/oci"
 )
 
@@ -20,24 +23,42 @@ func (f *finder) skopeoSync(m fields, s scope) {
 	for _, registry := range m {
 		for _, key := range skopeoKeys {
 			for _, repo := range f.fields(f.fields(registry.value, s).node(key), s) {
-				name := registry.key + "/" + repo.key
-				tags := f.items(repo.value, s)
-				if len(tags) == 0 {
-					f.warn(originOf(repo.value, s),
-						"%.200q was left out, because only its registry knows which tags are meant", name)
-				}
-				for _, tag := range tags {
-					if f.err != nil {
-						return
-					}
-					separator := ":"
-					if strings.Contains(textOf(tag), ":") {
-						separator = "@"
-					}
-					f.add(name+separator+textOf(tag), originOf(tag, s))
-				}
+				f.skopeoEntry(key, registry.key+"/"+repo.key, repo.value, s)
 			}
 		}
+	}
+}
+
+func (f *finder) skopeoEntry(key, name string, value *yaml.Node, s scope) {
+	tags := f.items(value, s)
+	pattern := patterns.TagPattern{Repository: name}
+	switch {
+	case len(tags) > 0:
+		f.skopeoTags(name, tags, s)
+		return
+	case key == "images-by-semver":
+		pattern.Semver = textOf(value)
+	case key == "images-by-tag-regex":
+		pattern.Regex = textOf(value)
+	case textOf(value) == "": // To skopeo, no tags means all.
+		pattern.Regex = ".*"
+	default:
+		f.warn(originOf(value, s), "%.200q was left out, because its tags must be a list", name)
+		return
+	}
+	f.addPattern(pattern.String(), originOf(value, s))
+}
+
+func (f *finder) skopeoTags(name string, tags []*yaml.Node, s scope) {
+	for _, tag := range tags {
+		if f.err != nil {
+			return
+		}
+		separator := ":"
+		if strings.Contains(textOf(tag), ":") {
+			separator = "@"
+		}
+		f.add(name+separator+textOf(tag), originOf(tag, s))
 	}
 }
 

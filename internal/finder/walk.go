@@ -50,6 +50,9 @@ func (f *finder) document(root *yaml.Node, s scope) {
 		f.walk(root, s)
 	case f.isSkopeoSync(m, s):
 		f.skopeoSync(m, s)
+	case !s.embedded && f.hasPatterns(m, s):
+		f.patterns(m, s)
+		f.mapping(m.without("patterns"), s)
 	case f.isCompose(m, s):
 		f.compose(m, s)
 	case !s.embedded && f.isGitHubActions(m, s):
@@ -191,6 +194,8 @@ func (f *finder) object(m fields, s scope) (fields, scope) {
 		s.embedded = true
 	case "ImageSetConfiguration":
 		f.imageSet(m, s)
+	case "WarmList":
+		f.patterns(f.fields(m.node("spec"), s), s)
 	}
 	return m.without("status", "binaryData"), s
 }

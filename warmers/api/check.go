@@ -25,8 +25,12 @@ func (h handler) check(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	images, warnings := preflight.Pulled(list)
 	checker := h.checks.NewChecker(options, logins.Keyring())
+	emptyPatterns := preflight.AddMatches(r.Context(), checker, list)
+	for i := range emptyPatterns {
+		emptyPatterns[i].Held = new(false)
+	}
+	images, warnings := preflight.Pulled(list)
 	results := make([]preflight.Result, len(images))
 	preflight.EachByHost(images, func(i int, ref oci.Reference) {
 		found, used := checker.Check(r.Context(), images[i], ref)
@@ -39,5 +43,5 @@ func (h handler) check(w http.ResponseWriter, r *http.Request) error {
 		ref.Digest = cmp.Or(found.Digest, ref.Digest)
 		results[i].Held = new(images[i].Invalid == "" && h.checks.Holds(r.Context(), ref, options, logins.Keyring()))
 	})
-	return reply(w, http.StatusOK, preflight.Report{Images: results, Warnings: warnings})
+	return reply(w, http.StatusOK, preflight.Report{Images: append(results, emptyPatterns...), Warnings: warnings})
 }

@@ -83,6 +83,7 @@ func (h handler) putList(w http.ResponseWriter, r *http.Request) error {
 		return problemf(http.StatusUnprocessableEntity, "%s", prepull.NotEnabled)
 	}
 	spec := warmers.Spec{
+		Patterns:     list.Patterns(),
 		Platforms:    request.Platforms,
 		Refresh:      request.Refresh,
 		Referrers:    request.Referrers,

@@ -207,10 +207,21 @@ components:
   schemas:
     Request:
       type: object
-      required: [images]
+      description: It needs images or patterns.
       additionalProperties: false
       properties:
         images: *strings
+        patterns:
+          type: array
+          items:
+            type: object
+            required: [repository]
+            additionalProperties: false
+            properties: &pattern
+              repository: {type: string}
+              semver: {type: string, description: A range such as ">=1.30 <2".}
+              regex: {type: string}
+              newest: {type: integer, minimum: 1, maximum: 100, default: 100}
         platforms: *strings
         refresh: {type: string, default: 15m}
         referrers: {type: boolean}
@@ -339,8 +350,20 @@ components:
         bytesNeeded: *bytes
         bytesFree: *bytes
         prePull: *prePull
+        patterns: {type: array, items: {$ref: "#/components/schemas/PatternStatus"}}
         images: {type: array, items: {$ref: "#/components/schemas/ImageStatus"}}
         warnings: *warnings
+    PatternStatus:
+      type: object
+      required: [repository, tags, matching]
+      properties:
+        <<: *pattern
+        tags: {type: array, description: "Those that the list warms, newest first.", items: {type: string}}
+        matching: {type: integer, description: How many tags fit in all.}
+        listed: {type: string, format: date-time, description: When the upstream last gave its tags.}
+        verdict: {type: string, description: As an image's. It is manifest-unknown if no tag matches.}
+        detail: {type: string}
+        sources: {type: array, items: {$ref: "#/components/schemas/Source"}}
     CachedImage:
       type: object
       required: [reference, digest, size, lastUse, whole, pinned]

@@ -24,20 +24,22 @@ import (
 	"github.com/larder/larder/warmers/imagelist"
 )
 
-// Request is the body of a check or a warm list. Only Images is required.
+// Request is the body of a check or a warm list. It needs Images or Patterns.
 type Request struct {
-	Images      []string `json:"images" yaml:"images"`
-	Platforms   []string `json:"platforms,omitempty" yaml:"platforms"`
-	Refresh     string   `json:"refresh,omitempty" yaml:"refresh"`
-	Credentials []string `json:"credentials,omitempty" yaml:"credentials"`
-	Referrers   bool     `json:"referrers,omitempty" yaml:"referrers"`
+	Images []string `json:"images" yaml:"images"`
+	// Patterns add the tags that they match upstream.
+	Patterns    []imagelist.TagPattern `json:"patterns,omitempty" yaml:"patterns"`
+	Platforms   []string               `json:"platforms,omitempty" yaml:"platforms"`
+	Refresh     string                 `json:"refresh,omitempty" yaml:"refresh"`
+	Credentials []string               `json:"credentials,omitempty" yaml:"credentials"`
+	Referrers   bool                   `json:"referrers,omitempty" yaml:"referrers"`
 	// PrePull also puts a list's images onto the nodes that have the labels of NodeSelector.
 	PrePull      bool              `json:"prePull,omitempty" yaml:"prePull"`
 	NodeSelector map[string]string `json:"nodeSelector,omitempty" yaml:"nodeSelector"`
 }
 
 var (
-	requestKeys = []string{"images", "platforms", "refresh", "referrers", "credentials", "prePull", "nodeSelector"}
+	requestKeys = []string{"images", "patterns", "platforms", "refresh", "referrers", "credentials", "prePull", "nodeSelector"}
 	queryKeys   = []string{"platform", "refresh", "referrers", "credentials", "prePull", "nodeSelector"}
 )
 
@@ -60,7 +62,10 @@ func parseRequest(r *http.Request, body []byte) (request Request, list *imagelis
 	for _, image := range request.Images {
 		list.Add(image, imagelist.Source{})
 	}
-	if request.Images == nil {
+	if err := list.AddPatterns(request.Patterns); err != nil {
+		return request, nil, problemf(http.StatusUnprocessableEntity, "%v", err)
+	}
+	if request.Images == nil && request.Patterns == nil {
 		if err := list.Read("", bytes.NewReader(body)); err != nil {
 			return request, nil, problemf(http.StatusBadRequest, "%v", err)
 		}
@@ -70,11 +75,15 @@ func parseRequest(r *http.Request, body []byte) (request Request, list *imagelis
 	}
 
 	list.Warnings = firstWarnings(list.Warnings)
-	count := list.Len()
+	count, patterns := list.Len(), len(list.Patterns())
 	switch {
 	case count > warmers.MaxImages:
 		err = problemf(http.StatusRequestEntityTooLarge,
 			"the body has %d images, and the limit is %d", count, warmers.MaxImages)
+	case patterns > warmers.MaxPatterns:
+		err = problemf(http.StatusRequestEntityTooLarge,
+			"the body has %d patterns, and the limit is %d", patterns, warmers.MaxPatterns)
+	case patterns > 0:
 	case request.Images != nil && len(request.Images) == 0: // Said outright, an empty list is no mistake.
 	case count == 0 && len(list.Warnings) > 0:
 		err = problemf(http.StatusUnprocessableEntity, "the body has no images: %s", list.Warnings[0])
@@ -93,7 +102,7 @@ func firstWarnings(all []imagelist.Warning) []imagelist.Warning {
 	return append(slices.Clone(all[:limit]), imagelist.Warning{Message: fmt.Sprintf("and %d more warnings", len(all)-limit)})
 }
 
-// decodeRequest returns a Request with nil Images if body is some other document.
+// decodeRequest returns a Request with nil Images and Patterns if body is some other document.
 func decodeRequest(body []byte) (request Request, err error) {
 	if bytes.Count(body, []byte(",")) > finder.MaxMentions {
 		return Request{}, nil // No request has so many values, and decoding would hold them all.
@@ -102,8 +111,10 @@ func decodeRequest(body []byte) (request Request, err error) {
 	if json.Unmarshal(body, &object) != nil {
 		return decodeYAMLRequest(body), nil //nolint:nilerr // It is not a JSON object.
 	}
-	if object["kind"] != nil || json.Unmarshal(object["images"], &request.Images) != nil {
-		return Request{}, nil //nolint:nilerr // The caller reads it as something else.
+	hasImages := json.Unmarshal(object["images"], &request.Images) == nil
+	onlyPatterns := object["images"] == nil && object["patterns"] != nil
+	if object["kind"] != nil || !hasImages && !onlyPatterns {
+		return Request{}, nil // The caller reads it as something else.
 	}
 	for _, key := range slices.Sorted(maps.Keys(object)) {
 		if !slices.Contains(requestKeys, key) {
@@ -111,13 +122,15 @@ func decodeRequest(body []byte) (request Request, err error) {
 				"unknown field %.100q: the fields are %s", key, strings.Join(requestKeys, ", "))
 		}
 	}
-	if err := json.Unmarshal(body, &request); err != nil {
+	decoder := json.NewDecoder(bytes.NewReader(body))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&request); err != nil {
 		return request, problemf(http.StatusBadRequest, "the body: %v", err)
 	}
 	return request, nil
 }
 
-var imagesKey = regexp.MustCompile(`images["']?\s*:`)
+var imagesKey = regexp.MustCompile(`(images|patterns)["']?\s*:`)
 
 // decodeYAMLRequest takes only an exact fit that has an option, since the body could be Helm values.
 // JSON with a trailing comma or single quotes is YAML too.
@@ -141,13 +154,15 @@ func (request *Request) addPart(node *yaml.Node) error {
 		return errNotARequest
 	}
 	request.Images = append(request.Images, part.Images...)
+	request.Patterns = append(request.Patterns, part.Patterns...)
 	request.Platforms = append(request.Platforms, part.Platforms...)
 	request.Credentials = append(request.Credentials, part.Credentials...)
 	request.Refresh = cmp.Or(part.Refresh, request.Refresh)
 	request.Referrers = request.Referrers || part.Referrers
 	request.PrePull = request.PrePull || part.PrePull
 	request.NodeSelector = labels.Merge(request.NodeSelector, part.NodeSelector)
-	if len(request.Images)+len(request.Platforms)+len(request.Credentials)+len(request.NodeSelector) > finder.MaxMentions {
+	options := len(request.Platforms) + len(request.Credentials) + len(request.NodeSelector)
+	if len(request.Images)+len(request.Patterns)+options > finder.MaxMentions {
 		return errNotARequest
 	}
 	return nil

@@ -71,7 +71,8 @@ type List struct {
 	Warnings []Warning
 	Ignored  int // mentions that Ignore left out
 
-	images map[string]*Image
+	images   map[string]*Image
+	patterns map[string]*Pattern
 }
 
 // Len is the number of distinct images.

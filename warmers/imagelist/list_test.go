@@ -54,6 +54,11 @@ func findings(t *testing.T, list *List, content string) (found []string) {
 			found = append(found, fmt.Sprintf("%03d %s", source.Line, finding))
 		}
 	}
+	for _, pattern := range list.Patterns() {
+		for _, source := range pattern.Sources {
+			found = append(found, fmt.Sprintf("%03d %s", source.Line, strings.ReplaceAll(pattern.String(), " ", "|")))
+		}
+	}
 	for _, w := range list.Warnings {
 		found = append(found, fmt.Sprintf("%03d warning", w.Line))
 	}

@@ -35,11 +35,19 @@ func (l *List) find(content []byte, options finder.Options) error {
 	for _, m := range found.Mentions {
 		place := Place{File: options.Name, Line: m.Line}
 		at := Source{Place: place, Object: m.Object, Inferred: m.Inferred, NeverPulled: m.NeverPulled}
-		if m.Invalid == "" {
-			l.Add(m.Text, at)
-		} else {
-			l.AddMalformed(m.Text, m.Invalid, at)
-		}
+		l.AddMention(m, at)
 	}
 	return err
+}
+
+// AddMention adds what the finder has found: a reference or a pattern.
+func (l *List) AddMention(m finder.Mention, at Source) {
+	switch {
+	case m.Invalid != "":
+		l.AddMalformed(m.Text, m.Invalid, at)
+	case m.IsPattern:
+		l.AddPatternLine(m.Text, at)
+	default:
+		l.Add(m.Text, at)
+	}
 }

@@ -99,7 +99,7 @@ func (c *Controller) chooseSecrets(statuses map[warmers.Key]warmers.Status) {
 		for _, name := range names {
 			secret := k8s.Name{Namespace: key.Namespace, Name: name}
 			chosen.lists[secret] = append(chosen.lists[secret], key)
-			if slices.ContainsFunc(statuses[key].Images, privateOrFailed) {
+			if list := statuses[key]; list.State == warmers.Failed || slices.ContainsFunc(list.Images, privateOrFailed) {
 				chosen.neededSecrets[secret] = true
 			}
 		}

@@ -30,7 +30,25 @@ type warmListStatus struct {
 	Warm               int                `json:"warm"`
 	Broken             int                `json:"broken"`
 	Problems           []problem          `json:"problems,omitempty"`
+	Patterns           []patternStatus    `json:"patterns,omitempty"`
 	PrePull            *prepull.Progress  `json:"prePull,omitempty"`
+}
+
+// patternStatus leaves out the time of the listing, which would take steady writes.
+type patternStatus struct {
+	Pattern string            `json:"pattern"`
+	Tags    []string          `json:"tags,omitempty"`
+	Verdict preflight.Verdict `json:"verdict,omitempty"`
+	Detail  string            `json:"detail,omitempty"`
+}
+
+func patternStatusesOf(list warmers.Status) (all []patternStatus) {
+	for _, p := range list.Patterns {
+		status := patternStatus{Pattern: p.String(), Verdict: p.Verdict, Detail: fmt.Sprintf("%.*s", maxDetail, p.Detail)}
+		status.Tags = append(status.Tags, p.Tags[:min(len(p.Tags), maxListed)]...)
+		all = append(all, status)
+	}
+	return all
 }
 
 type problem struct {
@@ -69,6 +87,7 @@ func statusOf(d declaration, list warmers.Status, cause error) warmListStatus {
 		ObservedGeneration: d.generation,
 		Conditions:         slices.Clone(d.status.Conditions),
 		Images:             len(list.Images),
+		Patterns:           patternStatusesOf(list),
 	}
 	for _, image := range list.Images {
 		if image.State == warmers.Warm {
@@ -155,6 +174,11 @@ func (c *Controller) recordEvents(d declaration, revision int64, status warmList
 			c.announceBroken(d.object, p.Reference, string(p.Verdict), p.String())
 		} else {
 			warn("ImageNotHeld", p.Reference+string(p.Verdict), p.String())
+		}
+	}
+	for _, p := range status.Patterns {
+		if p.Verdict != "" && len(p.Tags) == 0 {
+			warn("PatternEmpty", p.Pattern+string(p.Verdict), fmt.Sprintf("%s: %s: %s", p.Pattern, p.Verdict, p.Detail))
 		}
 	}
 	if status.PrePull != nil {

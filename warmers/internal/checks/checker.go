@@ -53,6 +53,19 @@ func (c *Checker) Check(
 	return found, used
 }
 
+// Expand asks which tags a pattern stands for, with each login in turn if the repository may be private.
+func (c *Checker) Expand(ctx context.Context, pattern imagelist.TagPattern) preflight.Expansion {
+	ref, _ := oci.ParseReference(pattern.Repository) // The expansion has any error.
+	found := c.as(nil, ref.Repo.Host).Expand(ctx, pattern)
+	for _, logins := range c.keyring.For(ref.Repo) {
+		if found.Listed || !mayBePrivate(preflight.Image{Failure: found.Failure}) {
+			break
+		}
+		found = c.as(logins, ref.Repo.Host).Expand(ctx, pattern)
+	}
+	return found
+}
+
 // mayBePrivate counts a missing manifest too, since some registries hide a private image behind 404.
 func mayBePrivate(found preflight.Image) bool {
 	if found.Failure == nil || len(found.Manifests) > 0 || errors.Is(found.Failure, upstream.ErrRule) {

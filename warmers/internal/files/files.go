@@ -135,7 +135,7 @@ func (w *Watcher) readIfChanged(ctx context.Context, path string, inFolder bool)
 		w.log.Warn("a watched file was passed over", "file", path, "cause", err)
 		return
 	}
-	if err == nil && len(old.Images) > 0 {
+	if err == nil && len(old.Images)+len(old.Patterns) > 0 {
 		err = spec.Malformed() // A typing mistake must not cost an image its pin.
 	}
 	if err == nil {
@@ -157,9 +157,10 @@ func readSpec(path string) (lists.Spec, error) {
 	if err := found.ReadPath(path); err != nil {
 		return lists.Spec{}, err
 	}
-	var spec lists.Spec
+	spec := lists.Spec{Patterns: found.Patterns()}
 	spec.Images, spec.Warnings = preflight.Pulled(&found)
-	if !slices.ContainsFunc(spec.Images, func(image imagelist.Image) bool { return image.Invalid == "" }) {
+	isWellFormed := func(image imagelist.Image) bool { return image.Invalid == "" }
+	if len(spec.Patterns) == 0 && !slices.ContainsFunc(spec.Images, isWellFormed) {
 		return lists.Spec{}, errors.Join(fmt.Errorf("%s: %w", path, errNoImages), spec.Malformed())
 	}
 	return spec, nil

@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"time"
+
+	"github.com/larder/larder/warmers/imagelist"
 )
 
 // tombstoneLife is how long a replica can be away without bringing a deleted list back.
@@ -26,6 +28,10 @@ type Record struct {
 
 	// SourceError says why the list's file cannot be used now. It is not stored.
 	SourceError string `json:"-"`
+	// Matches are in the order of Patterns. They are no part of a version, so the [Store] keeps them apart, and adds them.
+	Matches []Match `json:"-"`
+	// withMatches is Images and then what Matches add, or nil if they add nothing.
+	withMatches []imagelist.Image
 }
 
 // Exists is false for a tombstone and for the zero Record.
@@ -72,6 +78,9 @@ func (r Record) Hash() string {
 	_, _ = fmt.Fprintln(hash, ID(r.Key), r.Platforms, r.Interval(), r.Credentials, r.PullSecrets, r.Referrers)
 	for _, image := range r.Images {
 		_, _ = fmt.Fprintln(hash, image.Reference)
+	}
+	for _, pattern := range r.Patterns {
+		_, _ = fmt.Fprintln(hash, pattern)
 	}
 	return fmt.Sprintf("%x", hash.Sum(nil)[:16])
 }

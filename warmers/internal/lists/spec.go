@@ -2,12 +2,14 @@ package lists
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/larder/larder/internal/patterns"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/warmers/imagelist"
 )
@@ -15,6 +17,8 @@ import (
 const (
 	// MaxImages is the limit for one list.
 	MaxImages = 20_000
+	// MaxPatterns is the limit for one list. Together they can match as many images again.
+	MaxPatterns = MaxImages / patterns.MaxTags
 	// DefaultRefresh applies to a list that states no refresh.
 	DefaultRefresh = "15m"
 
@@ -26,6 +30,8 @@ const (
 // Spec is what a list declares.
 type Spec struct {
 	Images []imagelist.Image `json:"images"`
+	// Patterns add the tags that they match upstream.
+	Patterns []imagelist.Pattern `json:"patterns,omitempty"`
 	// Platforms are the server's if there are none.
 	Platforms []string `json:"platforms,omitempty"`
 	// Refresh is the time between checks of an image, such as "15m".
@@ -56,11 +62,23 @@ func (s Spec) Validate() error {
 				minRefresh, s.Refresh)
 		}
 	}
-	if err := s.validateNodeSelector(); err != nil {
+	if err := cmp.Or(s.validatePatterns(), s.validateNodeSelector()); err != nil {
 		return err
 	}
 	_, err := oci.ParsePlatforms(s.Platforms)
 	return err
+}
+
+func (s Spec) validatePatterns() error {
+	if len(s.Patterns) > MaxPatterns {
+		return oci.Errorf(oci.Invalid, "the list has %d patterns, and the limit is %d", len(s.Patterns), MaxPatterns)
+	}
+	for _, pattern := range s.Patterns {
+		if _, err := pattern.Compile(); err != nil {
+			return oci.Errorf(oci.Invalid, "the pattern %.300s: %w", pattern, err)
+		}
+	}
+	return nil
 }
 
 func (s Spec) validateNodeSelector() error {

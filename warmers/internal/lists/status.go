@@ -35,6 +35,7 @@ type Status struct {
 	SourceError  string
 	BytesNeeded  int64
 	BytesFree    int64
+	Patterns     []PatternStatus
 	Images       []ImageStatus
 	Warnings     []imagelist.Warning
 }

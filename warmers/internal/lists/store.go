@@ -36,6 +36,10 @@ func Open(disk *storage.Store) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
+	listings, err := disk.Documents(matchesKind)
+	if err != nil {
+		return nil, err
+	}
 	s := &Store{
 		disk:         disk,
 		locks:        locker.New(),
@@ -48,10 +52,11 @@ func Open(disk *storage.Store) (*Store, error) {
 		if err := json.Unmarshal(content, &record); err != nil {
 			return nil, fmt.Errorf("the stored warm list %s in records.db is damaged: %w", id, err)
 		}
-		s.records[record.Key] = record
+		s.records[record.Key] = record.withMatchesOf(decodeMatches(listings[id]))
 	}
 	// A list from another source needs one too: its pins must stay while that source cannot be read.
 	disk.KeepBackups(DocumentKind)
+	disk.KeepBackups(matchesKind)
 	return s, nil
 }
 
@@ -168,6 +173,16 @@ func (s *Store) save(record Record) error {
 	}
 	if err := s.disk.SaveDocument(DocumentKind, ID(record.Key), record.Encode()); err != nil {
 		return err
+	}
+	before := s.Get(record.Key)
+	record = record.withMatchesOf(before.Matches)
+	for i, match := range record.Matches {
+		if match.Failure != nil || len(match.Tags) == 0 { // The edit may have mended it, as by adding credentials.
+			record.Matches[i].Requested++
+		}
+	}
+	if len(record.Listings()) < len(before.Listings()) {
+		_ = s.saveListings(record) // Those of a pattern that has gone are only passed over.
 	}
 	s.remember(record)
 	s.onChange(record)

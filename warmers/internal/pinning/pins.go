@@ -48,7 +48,7 @@ func New(config Config, declared []lists.Record) *Pins {
 	p := &Pins{config: config, store: config.Store, space: newSpace(config.Store)}
 	holders := map[holder]bool{}
 	for _, list := range declared {
-		for _, image := range list.Images {
+		for _, image := range list.AllImages() {
 			holders[holderOf(list.Key, image.Reference)] = true
 		}
 	}
@@ -109,7 +109,7 @@ func (p *Pins) Of(list lists.Key, reference string) storage.Pin {
 // OfList returns the pins on the complete versions of a list's images.
 func (p *Pins) OfList(list lists.Record) shared.ListPins {
 	pins := shared.ListPins{}
-	for _, image := range list.Images {
+	for _, image := range list.AllImages() {
 		if pin := p.Of(list.Key, image.Reference); pin.Root != "" {
 			pins[image.Reference] = pin
 		}

@@ -132,7 +132,7 @@ func (p *Publisher) publish(ctx context.Context, key lists.Key) error {
 	}
 
 	pins := p.pins.OfList(list)
-	for _, image := range list.Images {
+	for _, image := range list.AllImages() {
 		own, theirs := pins[image.Reference], saved.Pins[image.Reference]
 		if theirs.Root != "" && theirs.Root != own.Root && !own.Since.After(theirs.Since) {
 			pins[image.Reference] = theirs // This replica has not caught up with the one that wrote it.

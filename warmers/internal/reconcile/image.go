@@ -226,7 +226,7 @@ func (img *image) interval() (shortest time.Duration) {
 // shortestList is the one in whose lanes the image has the least to wait for.
 func (img *image) shortestList() (shortest lists.Record) {
 	for _, m := range img.members {
-		if shortest.Revision == 0 || len(m.list.record.Images) < len(shortest.Images) {
+		if shortest.Revision == 0 || len(m.list.record.AllImages()) < len(shortest.AllImages()) {
 			shortest = m.list.record
 		}
 	}

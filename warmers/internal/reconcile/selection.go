@@ -57,7 +57,7 @@ func editID(list lists.Record) string {
 }
 
 func (r *Reconciler) selectImages(list lists.Record, requestID string) {
-	hash := list.Hash()
+	hash := list.HashWithMatches()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.changes++
@@ -72,6 +72,8 @@ func (r *Reconciler) selectImages(list lists.Record, requestID string) {
 	s.interval = list.Interval()
 	if edited {
 		r.reselect(s, requestID)
+	} else if len(list.Patterns) > 0 {
+		s.announce() // A pattern may have had its attempt.
 	}
 }
 
@@ -84,11 +86,11 @@ func (r *Reconciler) reselect(s *selection, requestID string) {
 		old[m.image.key.Reference] = m
 	}
 
-	s.members = make([]*member, 0, len(s.record.Images))
-	for _, declared := range s.record.Images {
+	s.members = make([]*member, 0, len(s.record.AllImages()))
+	for _, declared := range s.record.AllImages() {
 		s.members = append(s.members, r.memberFor(s, declared, old[declared.Reference], requestID))
 	}
-	for _, declared := range s.record.Images {
+	for _, declared := range s.record.AllImages() {
 		delete(old, declared.Reference)
 	}
 	for _, m := range old {
@@ -171,7 +173,7 @@ func (r *Reconciler) await(m *member) {
 	}
 	m.awaited = m.image.request.outcome
 	// The image must not wait behind all those of a longer list.
-	if a := m.image.attempt; a != nil && len(m.list.record.Images) < len(a.list.Images) {
+	if a := m.image.attempt; a != nil && len(m.list.record.AllImages()) < len(a.list.AllImages()) {
 		r.restart(m.image)
 	}
 }

@@ -22,6 +22,9 @@ const (
 	longestPeerPoll = time.Second
 )
 
+// maxPatternsNamed bounds the patterns in a list's detail.
+const maxPatternsNamed = 3
+
 // Await reports on a list as soon as it is not warming on any replica, or wait has passed.
 func (r *Reconciler) Await(ctx context.Context, list lists.Key, wait time.Duration) (lists.Status, error) {
 	waiting, cancel := context.WithTimeout(ctx, wait)
@@ -59,7 +62,7 @@ func (r *Reconciler) waitFor(list lists.Key) (changed, published <-chan struct{}
 	switch {
 	case s == nil || !s.isWarming():
 		return nil, nil, false
-	case s.waiting > 0:
+	case s.isWaiting():
 		return s.changed, nil, true
 	}
 	return s.changed, s.published, true
@@ -133,6 +136,7 @@ func (r *Reconciler) statusOf(s *selection) lists.Status {
 		NodeSelector: list.NodeSelector,
 		Checked:      s.checked(),
 		SourceError:  list.SourceError,
+		Patterns:     list.PatternStatuses(),
 		Images:       make([]lists.ImageStatus, len(s.members)),
 		Warnings:     list.Warnings,
 	}
@@ -143,7 +147,7 @@ func (r *Reconciler) statusOf(s *selection) lists.Status {
 	}
 	for i, m := range s.members {
 		status.Images[i] = r.imageStatusOf(m)
-		status.Images[i].Sources = list.Images[i].Sources
+		status.Images[i].Sources = list.AllImages()[i].Sources
 		status.Images[i].LastMove = r.config.Moves.LastMove(m.image.tag())
 	}
 	return status
@@ -177,8 +181,10 @@ func (r *Reconciler) summaryOf(s *selection) replica.Summary {
 
 func (r *Reconciler) explainFailure(s *selection) string {
 	failed := s.failedImages()
+	emptyPatterns := s.record.EmptyPatterns()
+	emptyPatterns = emptyPatterns[:min(len(emptyPatterns), maxPatternsNamed)]
 	if len(failed) == 0 {
-		return s.record.SourceError
+		return cmp.Or(strings.Join(emptyPatterns, "; "), s.record.SourceError)
 	}
 	first := failed[0].outcome
 	parts := []string{fmt.Sprintf("%d of %d images are not held", len(failed), len(s.members))}
@@ -195,11 +201,16 @@ func (r *Reconciler) explainFailure(s *selection) string {
 		space := r.config.Pins.Space()
 		parts = append(parts, space.Shortfall(needed, space.Free()))
 	}
-	return strings.Join(parts, "; ")
+	return strings.Join(append(parts, emptyPatterns...), "; ")
+}
+
+// isWaiting reports whether some image or pattern has yet to have its attempt.
+func (s *selection) isWaiting() bool {
+	return s.waiting > 0 || slices.ContainsFunc(s.record.Matches, lists.Match.IsPending)
 }
 
 func (s *selection) isWarming() bool {
-	if s.waiting > 0 {
+	if s.isWaiting() {
 		return true
 	}
 	select {
@@ -213,7 +224,7 @@ func (s *selection) isWarming() bool {
 // stateOfImages is the list's state, if it waits for nothing more.
 func (s *selection) stateOfImages() lists.State {
 	neverRead := len(s.members) == 0 && s.record.SourceError != ""
-	if neverRead || slices.ContainsFunc(s.members, (*member).hasFailed) {
+	if neverRead || len(s.record.EmptyPatterns()) > 0 || slices.ContainsFunc(s.members, (*member).hasFailed) {
 		return lists.Failed
 	}
 	return lists.Ready

@@ -35,7 +35,15 @@ var (
 	editedCall     = peers.Call[struct{}, struct{}]("edited")
 	refreshTagCall = peers.Call[TagRequest, struct{}]("refresh-tag")
 	historiesCall  = peers.Call[oci.Reference, []moves.Record]("tag-histories")
+	listingsCall   = peers.Call[lists.Key, []lists.Listing]("listings")
+	listedCall     = peers.Call[listed, struct{}]("listed")
 )
+
+// listed tells where a list's new listings are. They can be larger than a question may be.
+type listed struct {
+	List lists.Key `json:"list"`
+	At   string    `json:"at"`
+}
 
 type report struct {
 	Pins shared.ListPins `json:"pins"`
@@ -101,6 +109,14 @@ func (s *redisSet) Start(local Local) {
 	})
 	peers.Answer(s.fleet, historiesCall, func(_ context.Context, of oci.Reference) ([]moves.Record, error) {
 		return local.TagHistories(of), nil
+	})
+	peers.Answer(s.fleet, listingsCall, func(_ context.Context, list lists.Key) ([]lists.Listing, error) {
+		return local.Patterns.Listings(list), nil
+	})
+	peers.Answer(s.fleet, listedCall, func(ctx context.Context, news listed) (struct{}, error) {
+		theirs, err := listingsCall.Ask(ctx, s.fleet, news.At, callTimeout, news.List)
+		local.Patterns.Adopt(news.List, theirs)
+		return struct{}{}, err
 	})
 
 	// Each has a loop of its own, so that a frozen peer or a long purge delays no list.
@@ -210,6 +226,18 @@ func (s *redisSet) TagHistories(ctx context.Context, of oci.Reference) (all []mo
 		all = append(all, theirs...)
 	}
 	return all
+}
+
+func (s *redisSet) ListingsOf(ctx context.Context, list lists.Key) (all []lists.Listing) {
+	s.fleet.Discover(ctx) // As in PinsOf.
+	for _, theirs := range listingsCall.AskAll(ctx, s.fleet, callTimeout, list) {
+		all = append(all, theirs...)
+	}
+	return all
+}
+
+func (s *redisSet) SpreadListings(ctx context.Context, list lists.Key) {
+	listedCall.AskAll(ctx, s.fleet, 2*callTimeout, listed{List: list, At: s.fleet.Self})
 }
 
 func (s *redisSet) Purge(ctx context.Context, image oci.Reference) (int64, bool) {

@@ -37,6 +37,10 @@ type Set interface {
 	RefreshTag(ctx context.Context, request TagRequest)
 	// TagHistories returns what the peers have seen of some tags. See [moves.Tracker.Records].
 	TagHistories(ctx context.Context, of oci.Reference) []moves.Record
+	// ListingsOf returns what the peers have for a list's patterns.
+	ListingsOf(ctx context.Context, list lists.Key) []lists.Listing
+	// SpreadListings has the peers take this replica's.
+	SpreadListings(ctx context.Context, list lists.Key)
 	// Purge passes on a purge. It returns the bytes freed elsewhere, and whether any peer had the image.
 	Purge(ctx context.Context, image oci.Reference) (freed int64, found bool)
 
@@ -56,9 +60,17 @@ type Local struct {
 	// RefreshTag must not wait for the upstream.
 	RefreshTag   func(ctx context.Context, request TagRequest)
 	TagHistories func(of oci.Reference) []moves.Record
+	Patterns     Patterns
 }
 
-// TagRequest asks every replica to check a tag.
+// Patterns is this replica's work on its lists' patterns.
+type Patterns interface {
+	Listings(list lists.Key) []lists.Listing
+	// Adopt takes those listings that are later than this replica's.
+	Adopt(list lists.Key, theirs []lists.Listing)
+}
+
+// TagRequest asks every replica to check a tag or, if that is empty, the patterns for its repository.
 type TagRequest struct {
 	Tag oci.Reference `json:"tag"`
 	// ID has the leader check a listed image once for them all.
@@ -78,7 +90,7 @@ type Images interface {
 
 // Summary is how a list stands on one replica.
 type Summary struct {
-	// Hash is that of the list's record.
+	// Hash is that of the list's record, with the tags of its patterns.
 	Hash     string      `json:"declared"`
 	Revision int64       `json:"revision"`
 	State    lists.State `json:"state"`

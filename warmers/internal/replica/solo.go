@@ -33,6 +33,8 @@ func (solo) PinsOf(context.Context, lists.Key) []shared.ListPins         { retur
 func (solo) Refresh(context.Context, lists.Key, string)                  {}
 func (solo) RefreshTag(context.Context, TagRequest)                      {}
 func (solo) TagHistories(context.Context, oci.Reference) []moves.Record  { return nil }
+func (solo) ListingsOf(context.Context, lists.Key) []lists.Listing       { return nil }
+func (solo) SpreadListings(context.Context, lists.Key)                   {}
 func (solo) Purge(context.Context, oci.Reference) (int64, bool)          { return 0, false }
 func (solo) Poll(context.Context)                                        {}
 func (solo) Version() string                                             { return "" }

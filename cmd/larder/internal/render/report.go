@@ -60,12 +60,8 @@ func (p *reporter) addMentions(f findings, file, group string) {
 	for _, m := range f.mentions {
 		place := imagelist.Place{File: file, Line: m.Line}
 		at := imagelist.Source{Place: place, Object: m.Object, Inferred: m.Inferred, NeverPulled: m.NeverPulled}
-		switch {
-		case p.before.has(m.Text, f.guessed):
-		case m.Invalid != "":
-			p.list.AddMalformed(m.Text, m.Invalid, at)
-		default:
-			p.list.Add(m.Text, at)
+		if !p.before.has(m.Text, f.guessed) {
+			p.list.AddMention(m, at)
 		}
 	}
 	for _, w := range p.list.Warnings {

@@ -32,9 +32,22 @@ spec:
           properties:
             spec:
               type: object
-              required: [images]
+              x-kubernetes-validations:
+                - {rule: has(self.images) || has(self.patterns), message: it needs images or patterns}
               properties:
                 images: {type: array, maxItems: 20000, items: {type: string, minLength: 1, maxLength: 1020}}
+                patterns:
+                  description: Each adds those of a repository's tags that fit a range, a regular expression, or both.
+                  type: array
+                  maxItems: 200
+                  items:
+                    type: object
+                    required: [repository]
+                    properties:
+                      repository: {type: string, minLength: 1, maxLength: 1020}
+                      semver: {description: 'A range such as ">=1.30 <2".', type: string, maxLength: 500}
+                      regex: {type: string, maxLength: 500}
+                      newest: {description: How many of the matching tags are wanted. By default 100., type: integer, minimum: 1, maximum: 100}
                 platforms:
                   description: Such as linux/arm64, or all. By default the configured ones and the nodes'.
                   type: array
@@ -74,6 +87,12 @@ spec:
                   items:
                     type: object
                     properties: {reference: {type: string}, state: {type: string}, verdict: {type: string}, detail: {type: string}}
+                patterns:
+                  description: What each pattern has matched, up to its newest 50 tags.
+                  type: array
+                  items:
+                    type: object
+                    properties: {pattern: {type: string}, tags: {type: array, items: {type: string}}, verdict: {type: string}, detail: {type: string}}
                 prePull:
                   type: object
                   properties:

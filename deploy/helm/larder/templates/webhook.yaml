@@ -61,6 +61,15 @@ webhooks:
         - {key: larder.dev/admission, operator: NotIn, values: [warn, enforce, "off"]}
     rules:
       - {operations: [CREATE, UPDATE], apiGroups: [""], apiVersions: [v1], resources: [namespaces]}
+  # It refuses a malformed pattern of tags. A list whose patterns stay as they were can always be changed.
+  {{- include "larder.hook" (list . "warmlist") | nindent 2 }}
+    matchConditions:
+      - name: has-new-patterns
+        expression: >-
+          has(object.spec.patterns) &&
+          (oldObject == null || !has(oldObject.spec.patterns) || oldObject.spec.patterns != object.spec.patterns)
+    rules:
+      - {operations: [CREATE, UPDATE], apiGroups: [larder.dev], apiVersions: [v1alpha1], resources: [warmlists]}
   # Larder's own dry run shows whether the API server can reach the webhook.
   {{- include "larder.hook" (list . "probe") | nindent 2 }}
     matchConditions:
