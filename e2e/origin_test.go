@@ -60,7 +60,7 @@ type origin struct {
 	server *httptest.Server
 }
 
-func startOrigin(t testing.TB, hostName string) *origin {
+func startOrigin(t testing.TB, hostName string, notify ...configuration.Endpoint) *origin {
 	certPEM, keyPEM, err := authority.Issue(hostName)
 	require.NoError(t, err)
 	pair, err := tls.X509KeyPair(certPEM, keyPEM)
@@ -79,6 +79,7 @@ func startOrigin(t testing.TB, hostName string) *origin {
 			"rootcertbundle": os.Getenv("SSL_CERT_FILE"),
 		}},
 	}
+	config.Notifications.Endpoints = notify
 	logrus.SetLevel(logrus.FatalLevel)
 	mux.Handle("/v2/", handlers.NewApp(t.Context(), config))
 	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: jose.ES256, Key: pair.PrivateKey},

@@ -45,6 +45,10 @@ func (w *Warmer) AcceptMove(ctx context.Context, ref oci.Reference) error {
 	return nil
 }
 
+// Notify has the upstreams asked about some tags, and about the patterns that they match, in the background.
+// A reference with no tag stands for the patterns of its repository.
+func (w *Warmer) Notify(tags []oci.Reference) error { return w.notified.Add(tags) }
+
 // refreshTag has every replica ask the upstream about a tag, for its clients and for its lists.
 func (w *Warmer) refreshTag(ctx context.Context, tag oci.Reference) {
 	if w.Fleet != nil {

@@ -28,6 +28,7 @@ import (
 	"github.com/larder/larder/warmers/internal/fetch"
 	"github.com/larder/larder/warmers/internal/files"
 	"github.com/larder/larder/warmers/internal/lists"
+	"github.com/larder/larder/warmers/internal/notify"
 	"github.com/larder/larder/warmers/internal/pinning"
 	"github.com/larder/larder/warmers/internal/reconcile"
 	"github.com/larder/larder/warmers/internal/replica"
@@ -84,6 +85,7 @@ type Warmer struct {
 	checks     checks.Service
 	reconciler *reconcile.Reconciler
 	expander   *expand.Expander
+	notified   *notify.Queue
 	catalog    *catalog.Catalog
 }
 
@@ -101,6 +103,7 @@ func New(c Config) (*Warmer, error) {
 		w.closeMoves()
 		return nil, err
 	}
+	w.notified = notify.NewQueue(w.refreshTag)
 	w.ctx, w.stop = context.WithCancel(context.Background())
 	if err := w.observe(); err != nil {
 		w.Close()
@@ -214,6 +217,7 @@ func (w *Warmer) expireTombstones() {
 func (w *Warmer) Close() {
 	w.stop()
 	w.loops.Wait()
+	w.notified.Close()
 	w.expander.Close()
 	w.replicas.Close()
 	w.reconciler.Close()

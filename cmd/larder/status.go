@@ -177,6 +177,9 @@ func describeServer(s api.ServerStatus) string {
 	}
 	space := fmt.Sprintf("\n%s of %s used, %s pinned\n",
 		bytesText(s.Space.Used), bytesText(s.Space.Limit), bytesText(s.Space.Pinned))
+	if n := s.Notifications; n != nil {
+		space += fmt.Sprintf("notifications: %d tags refreshed, %d ignored, last %s\n", n.Tags, n.Ignored, timeText(n.Last))
+	}
 	policies := describePolicies(s.Policies) + describeHeldMoves(s.HeldMoves)
 	return table(rows) + describeLogins(s.Upstreams) + policies + describeFleet(s.Fleet) + space
 }

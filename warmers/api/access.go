@@ -18,6 +18,8 @@ type Access struct {
 	Loopback bool
 	// Token, if set, gives the bearer token. It is asked for each request, so it can be rotated.
 	Token func() (string, error)
+	// NotificationToken, if set, gives the one token that [NotificationsPath] takes.
+	NotificationToken func() (string, error)
 	// Kubernetes, if set, decides on each request that has a [KubernetesTokenHeader]. It refuses
 	// with a [*Problem]. A caller that is not an admin may only read, and may not export.
 	Kubernetes func(ctx context.Context, token string) (admin bool, err error)
@@ -39,6 +41,8 @@ func (a Access) guard(serve func(http.ResponseWriter, *http.Request) error) http
 
 func (a Access) admit(w http.ResponseWriter, r *http.Request) error {
 	switch {
+	case r.Pattern == NotificationsPath:
+		return a.admitNotification(w, r)
 	case a.Kubernetes != nil && r.Header.Get(KubernetesTokenHeader) != "":
 		return a.checkAccount(r)
 	case a.Token != nil:

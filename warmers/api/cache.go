@@ -20,6 +20,8 @@ type ServerStatus struct {
 	Policies  []Policy          `json:"policies,omitempty"`
 	// HeldMoves are the first of the tags whose last move is being held back.
 	HeldMoves []moves.Tag `json:"heldMoves,omitempty"`
+	// Notifications is nil if they are off.
+	Notifications *Notifications `json:"notifications,omitempty"`
 }
 
 // Space is the use of the size limit, in bytes.
@@ -53,6 +55,9 @@ func (h handler) serverStatus() ServerStatus {
 		Policies:  h.policies,
 		HeldMoves: first(h.tags.HeldMoves()),
 		Space:     Space{Limit: usage.Limit, Used: usage.Used(), Pinned: usage.Pinned},
+	}
+	if h.notifications != nil {
+		status.Notifications = h.notifications.read()
 	}
 	if h.fleet != nil {
 		status.Fleet = new(h.fleet.Status())

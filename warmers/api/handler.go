@@ -56,6 +56,8 @@ type handler struct {
 	checks checkService
 	tags   tagService
 	bodies bodyQueue
+	// notifications is nil if they are off.
+	notifications *notificationCounter
 
 	store       *storage.Store
 	upstreams   *upstream.Set
@@ -75,23 +77,28 @@ func newHandler(c Config) handler {
 	if c.Warmer != nil {
 		defaults = c.Warmer.Config
 	}
+	var notifications *notificationCounter
+	if c.Access.NotificationToken != nil {
+		notifications = new(notificationCounter)
+	}
 	return handler{
-		lists:       c.Warmer,
-		cache:       c.Warmer,
-		checks:      c.Warmer,
-		tags:        c.Warmer,
-		bodies:      newBodyQueue(),
-		store:       cmp.Or(c.Store, defaults.Store),
-		upstreams:   cmp.Or(c.Upstreams, defaults.Upstreams),
-		fleet:       cmp.Or(c.Fleet, defaults.Fleet),
-		activity:    c.Activity,
-		log:         cmp.Or(c.Log, defaults.Log),
-		version:     c.Version,
-		policies:    c.Policies,
-		warnings:    c.Warnings,
-		coverage:    c.Coverage,
-		workloadsOf: c.WorkloadsOf,
-		prePullOf:   c.PrePullOf,
+		notifications: notifications,
+		lists:         c.Warmer,
+		cache:         c.Warmer,
+		checks:        c.Warmer,
+		tags:          c.Warmer,
+		bodies:        newBodyQueue(),
+		store:         cmp.Or(c.Store, defaults.Store),
+		upstreams:     cmp.Or(c.Upstreams, defaults.Upstreams),
+		fleet:         cmp.Or(c.Fleet, defaults.Fleet),
+		activity:      c.Activity,
+		log:           cmp.Or(c.Log, defaults.Log),
+		version:       c.Version,
+		policies:      c.Policies,
+		warnings:      c.Warnings,
+		coverage:      c.Coverage,
+		workloadsOf:   c.WorkloadsOf,
+		prePullOf:     c.PrePullOf,
 	}
 }
 
@@ -120,6 +127,7 @@ func (h handler) routes() []route {
 		{http.MethodPost, "cache/verify", h.verify},
 		{http.MethodGet, "cache/tags", h.getTagHistory},
 		{http.MethodPost, "cache/tags/accept", h.acceptMove},
+		{http.MethodPost, "notifications", h.takeNotification},
 	}
 }
 

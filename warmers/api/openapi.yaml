@@ -173,6 +173,21 @@ paths:
       responses:
         "200": *history
         default: *problem
+  /notifications:
+    post:
+      operationId: notify
+      summary: A registry's word that tags were pushed or deleted, in distribution's or Harbor's format
+      description: It takes only the notification token. The body is a hint, after which the upstream is asked.
+      security: [{token: []}]
+      parameters: [{name: upstream, in: query, description: The upstream that sends it. By default the host in the body., schema: {type: string}}]
+      requestBody: {required: true, content: {"*/*": {schema: {type: object}}}}
+      responses:
+        "202":
+          description: The tags that are being refreshed, and the repositories that are not mirrored.
+          content:
+            application/json:
+              schema: {type: object, required: [refreshing, ignored], properties: {refreshing: *strings, ignored: *strings}}
+        default: *problem
 components:
   securitySchemes:
     token: {type: http, scheme: bearer}
@@ -408,6 +423,11 @@ components:
         space: {type: object, required: [limit, used, pinned], properties: {limit: *bytes, used: *bytes, pinned: *bytes}}
         warnings: *strings
         heldMoves: {<<: *tags, description: The first 50 tags whose last move is being held back.}
+        notifications:
+          type: object
+          description: Present if they are on. It counts what this replica has had since its start.
+          required: [tags, ignored]
+          properties: {tags: {type: integer, format: int64}, ignored: {type: integer, format: int64}, last: *time}
         policies:
           type: array
           description: The rules of the server's configuration, in words.

@@ -41,10 +41,11 @@ type checkService interface {
 	Holds(ctx context.Context, ref oci.Reference, options preflight.Options, keyring upstream.Keyring) bool
 }
 
-// tagService is what the routes for the history of tags need of it.
+// tagService is what the routes for tags need of it.
 type tagService interface {
 	TagHistory(ctx context.Context, of oci.Reference) []moves.Tag
 	HeldMoves() []moves.Tag
 	LastMove(tag storage.TagName) *moves.Move
 	AcceptMove(ctx context.Context, ref oci.Reference) error
+	Notify(tags []oci.Reference) error
 }

@@ -47,6 +47,9 @@ access:
 # The admin API's token. By default one is made at run time, and kept in the Secret RELEASE-generated.
 adminTokenSecret: "" # with the key "token"
 
+# Turns on registries' push notifications, at /api/v1/notifications on the admin port.
+notificationTokenSecret: "" # with the key "token"
+
 # HTTPS on the pull listener.
 tls:
   existingSecret: ""

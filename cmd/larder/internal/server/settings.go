@@ -29,24 +29,25 @@ type Settings struct {
 	cluster clusterSettings
 	store   storage.Options
 
-	Listen             string
-	AdminListen        string
-	WarmFiles          []string
-	PinGrace           time.Duration
-	Offline            bool
-	MaxBlobResponses   uint
-	DataDir            string
-	AdminTokenFile     string
-	Platforms          []string
-	MaxSize            Size
-	PrefetchLimit      Size
-	ScrubInterval      time.Duration
-	ScrubRate          Size
-	DefaultUpstream    string
-	TagTTL             time.Duration
-	DrainDelay         time.Duration
-	DrainTimeout       time.Duration
-	ClientStallTimeout time.Duration
+	Listen                string
+	AdminListen           string
+	WarmFiles             []string
+	PinGrace              time.Duration
+	Offline               bool
+	MaxBlobResponses      uint
+	DataDir               string
+	AdminTokenFile        string
+	NotificationTokenFile string
+	Platforms             []string
+	MaxSize               Size
+	PrefetchLimit         Size
+	ScrubInterval         time.Duration
+	ScrubRate             Size
+	DefaultUpstream       string
+	TagTTL                time.Duration
+	DrainDelay            time.Duration
+	DrainTimeout          time.Duration
+	ClientStallTimeout    time.Duration
 }
 
 // AddFlags declares the settings, with their defaults.
@@ -61,6 +62,8 @@ func (s *Settings) AddFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&s.AdminListen, "admin-listen", "127.0.0.1:5001", "`address` of health, metrics and the admin API")
 	flags.StringVar(&s.AdminTokenFile, "admin-token-file", "",
 		"`file` with the bearer token of the admin API, which is otherwise open on loopback and off elsewhere")
+	flags.StringVar(&s.NotificationTokenFile, "notification-token-file", "",
+		"`file` with the token of registries' push notifications, which are otherwise off")
 	AddPlatformFlag(flags, &s.Platforms)
 	flags.StringSliceVar(&s.WarmFiles, "warm-file", nil,
 		"`path` of a file or folder of warm lists, which is watched (repeatable)")
@@ -104,10 +107,8 @@ func (s *Settings) complete() error {
 	if _, err := oci.ParsePlatforms(s.Platforms); err != nil {
 		return fmt.Errorf("--platform: %w", err)
 	}
-	if s.AdminTokenFile != "" {
-		if _, err := text.ReadSecret(s.AdminTokenFile); err != nil {
-			return fmt.Errorf("--admin-token-file: %w", err)
-		}
+	if err := s.checkTokens(); err != nil {
+		return err
 	}
 	switch {
 	case min(s.TagTTL, s.PinGrace, s.DrainDelay, s.DrainTimeout, s.ClientStallTimeout) < 0:
@@ -129,6 +130,27 @@ func (s *Settings) complete() error {
 		return fmt.Errorf("give --data-dir, since there is no default: %w", err)
 	}
 	s.DataDir = filepath.Join(cache, "larder")
+	return nil
+}
+
+func (s *Settings) checkTokens() (err error) {
+	var admin string
+	if s.AdminTokenFile != "" {
+		admin, err = text.ReadSecret(s.AdminTokenFile)
+		if err != nil {
+			return fmt.Errorf("--admin-token-file: %w", err)
+		}
+	}
+	if s.NotificationTokenFile == "" {
+		return nil
+	}
+	notification, err := text.ReadSecret(s.NotificationTokenFile)
+	if err != nil {
+		return fmt.Errorf("--notification-token-file: %w", err)
+	}
+	if notification == admin {
+		return errors.New("the notification token must differ from the admin token, since a registry holds it")
+	}
 	return nil
 }
 

@@ -201,12 +201,17 @@ func (s *Server) wireAdminAPI(_ context.Context, p *parts) error {
 	if err := s.wireAccounts(p, &config); err != nil {
 		return err
 	}
-	p.admin.Handle(api.Prefix, s.settings.access.adminTLS.requireClient(api.NewHandler(config)))
+	handler := api.NewHandler(config)
+	p.admin.Handle(api.Prefix, s.settings.access.adminTLS.requireClient(handler))
+	p.admin.Handle(api.NotificationsPath, handler) // Registries have no client certificate to send.
 	return nil
 }
 
 func (s *Server) adminAccess(p *parts) api.Access {
 	access := api.Access{Loopback: s.admin.Addr().(*net.TCPAddr).IP.IsLoopback()}
+	if file := s.settings.NotificationTokenFile; file != "" {
+		access.NotificationToken = func() (string, error) { return text.ReadSecret(file) }
+	}
 	switch {
 	case s.settings.AdminTokenFile != "":
 		access.Token = func() (string, error) { return text.ReadSecret(s.settings.AdminTokenFile) }

@@ -1,7 +1,7 @@
 {{- $v := .Values }}
 {{- $config := $v.config | default dict }}
 {{- $name := include "larder.name" . }}
-{{- $secrets := dict "tls" (include "larder.tlsSecret" .) "admin" $v.adminTokenSecret "login" $v.pullLoginSecret "docker" $v.dockerConfigSecret "redis" $v.redis.passwordSecret "cluster" $v.clusterKeySecret }}
+{{- $secrets := dict "tls" (include "larder.tlsSecret" .) "admin" $v.adminTokenSecret "login" $v.pullLoginSecret "docker" $v.dockerConfigSecret "redis" $v.redis.passwordSecret "cluster" $v.clusterKeySecret "notification" $v.notificationTokenSecret }}
 {{- if include "larder.webhook" . }}{{ $_ := set $secrets "webhook" (include "larder.webhookSecret" .) }}{{ end }}
 apiVersion: apps/v1
 kind: StatefulSet
@@ -81,6 +81,9 @@ spec:
             {{- end }}
             {{- if $secrets.admin }}
             - --admin-token-file=/run/larder/admin/token
+            {{- end }}
+            {{- if $secrets.notification }}
+            - --notification-token-file=/run/larder/notification/token
             {{- end }}
             {{- if $secrets.tls }}
             - --tls-cert=/run/larder/tls/tls.crt
