@@ -220,6 +220,16 @@ func TestMissingReferrersAPIIsNotAnEmptyList(t *testing.T) {
 	require.NotContains(t, string(reply.Body), "NAME_UNKNOWN")
 }
 
+func TestCachedFallbackTagListsTheReferrersInAnOutage(t *testing.T) {
+	r := start(t, rig.Options{Upstream: upConfig{Quirks: quirks{NoReferrers: true}}})
+	image := r.Up.AddImage("app", "v1")
+	tag := oci.FallbackTag(image.Digest)
+	index := r.Up.AddIndex("app", tag, r.Up.AddArtifact("app", "", "application/sig+json", &image.Manifest))
+	r.Want(r.Get(rig.ManifestPath("app", tag)), index.Digest)
+	r.Up.Stop()
+	r.Want(r.Get("/v2/app/referrers/"+string(image.Digest)), index.Digest)
+}
+
 func TestPrivateHoldingsAreNotServedOrReused(t *testing.T) {
 	r := start(t, rig.Options{})
 	secret := registrytest.BlobOf([]byte(`{"config":{}}`))

@@ -1,6 +1,7 @@
 package mirror
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -50,7 +51,8 @@ func (r Repo) Referrers(ctx context.Context, subject oci.Digest) (oci.Manifest, 
 	})
 	// An upstream without the API keeps the same index under a tag, and cannot say so while it is down.
 	if mayFallBack(ctx, err) {
-		if m, ok := r.heldManifest(r.mirror.store.Tag(r.TagName(oci.FallbackTag(subject))).Whole); ok {
+		record := r.mirror.store.Tag(r.TagName(oci.FallbackTag(subject)))
+		if m, ok := r.heldManifest(cmp.Or(record.Whole, record.Latest)); ok {
 			return m, Stale, nil
 		}
 	}
