@@ -28,7 +28,8 @@ var needs = map[string]string{
 	"containerd": "containerd", "ctr": "containerd", "runc": "runc", "busybox": "busybox-static",
 	"skopeo": "skopeo", "podman": "podman", "helm": "helm", "ip": "iproute2", "unshare": "util-linux",
 	"redis-server": "redis-server", "redis-cli": "redis-tools", "weed": "seaweedfs", "haproxy": "haproxy",
-	"ollama": "ollama", "chromium": "chromium", "promtool": "prometheus", "git": "git", "go": "Go", "make": "make",
+	"ollama": "ollama", "chromium": "chromium", "promtool": "prometheus", "cosign": "cosign",
+	"git": "git", "go": "Go", "make": "make",
 }
 
 func TestMain(m *testing.M) {

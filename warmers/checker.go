@@ -39,3 +39,8 @@ func (w *Warmer) NewDryChecker(options preflight.Options, keyring upstream.Keyri
 func (w *Warmer) Holds(ctx context.Context, ref oci.Reference, options preflight.Options, keyring upstream.Keyring) bool {
 	return w.checks.Holds(ctx, ref, options, keyring)
 }
+
+// NeedsSignature reports whether a policy wants a repository's images to be signed.
+func (w *Warmer) NeedsSignature(repo oci.Repo) bool {
+	return w.Verifier != nil && w.Verifier.Covers(repo)
+}

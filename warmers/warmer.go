@@ -32,6 +32,7 @@ import (
 	"github.com/larder/larder/warmers/internal/pinning"
 	"github.com/larder/larder/warmers/internal/reconcile"
 	"github.com/larder/larder/warmers/internal/replica"
+	"github.com/larder/larder/warmers/preflight"
 )
 
 const expireTombstonesEvery = time.Hour
@@ -47,6 +48,8 @@ type Config struct {
 	Fleet *peers.Fleet
 	// Moves is the mirror's. Without it, no tag has a history.
 	Moves *moves.Tracker
+	// Verifier, if set, has lists and checks verify signatures.
+	Verifier preflight.Verifier
 	// Platforms apply to lists that name none. Empty means all.
 	Platforms []oci.Platform
 	// TagTTL is how long a check of an image also serves for a list that newly names it.
@@ -151,7 +154,7 @@ func (w *Warmer) startWarming() (err error) {
 	stored := w.lists.Lists()
 	pins := pinning.New(pinConfig, stored)
 	w.publisher = pins.NewPublisher(w.lists)
-	w.checks = checks.Service{Mirror: w.Mirror, Upstreams: w.Upstreams, ServesPrivate: w.Grants != nil}
+	w.checks = checks.Service{Mirror: w.Mirror, Upstreams: w.Upstreams, ServesPrivate: w.Grants != nil, Verifier: w.Verifier}
 
 	fetcher := &fetch.Fetcher{
 		Mirror:    w.Mirror,

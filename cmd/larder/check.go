@@ -59,6 +59,10 @@ func (c *checkCommand) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
+	verifier, err := c.upstreams.Verifier()
+	if err != nil {
+		return err
+	}
 	collectGarbageEarly()
 	if err := c.read(cmd, args, true); err != nil {
 		return err
@@ -82,7 +86,7 @@ func (c *checkCommand) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 
-	checker := preflight.NewChecker(source, preflight.Options{Platforms: platforms, Deep: c.deep})
+	checker := preflight.NewChecker(source, preflight.Options{Platforms: platforms, Deep: c.deep, Verifier: verifier})
 	emptyPatterns := preflight.AddMatches(cmd.Context(), checker, &c.list)
 	images, warnings := preflight.Pulled(&c.list)
 	c.printWarnings(cmd, warnings)

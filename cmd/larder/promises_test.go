@@ -20,6 +20,7 @@ import (
 
 	"github.com/larder/larder/internal/moves"
 	"github.com/larder/larder/internal/rig"
+	"github.com/larder/larder/internal/signatures"
 	"github.com/larder/larder/registry/registrytest"
 	"github.com/larder/larder/registry/upstream"
 )
@@ -108,6 +109,7 @@ func sectionKeys() []string {
 		yamlKeys("upstreams", reflect.TypeFor[upstream.Upstream]()),
 		yamlKeys("credentials", reflect.TypeFor[upstream.NamedCredential]()),
 		yamlKeys("tag-delay", reflect.TypeFor[moves.Rule]()),
+		yamlKeys("signatures", reflect.TypeFor[signatures.Rule]()),
 	)
 }
 

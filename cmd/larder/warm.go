@@ -249,7 +249,7 @@ func verdictOfList(status warmers.Status, strict bool) (code error) {
 		// While the upstream answers, nodes get the version that it has, not the older one that is held.
 		superseded := image.Digest != "" && image.Digest != image.HeldDigest && !image.Verdict.Inconclusive()
 		failed := image.State == warmers.Failed
-		counts := failed || superseded || strict
+		counts := failed || superseded || strict || image.Verdict == preflight.SignatureInvalid
 		unusable := image.Verdict.Broken() || image.Verdict == preflight.NoSpace
 		switch {
 		case counts && unusable, failed && image.Verdict == preflight.OK:

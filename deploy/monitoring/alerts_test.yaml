@@ -7,6 +7,7 @@ tests:
       - {series: 'larder_warmlist_image_problem{list="base", reference="a", state="failed", verdict="blob-missing", instance="1"}', values: 1x60}
       - {series: 'larder_warmlist_image_problem{list="base", reference="a", state="failed", verdict="blob-missing", instance="2"}', values: 1x60}
       - {series: 'larder_warmlist_image_problem{list="base", reference="b", state="warm", verdict="manifest-unknown"}', values: 1x60}
+      - {series: 'larder_warmlist_image_problem{list="base", reference="e", state="warm", verdict="signature-invalid"}', values: 1x60}
       - {series: 'larder_warmlist_image_problem{list="base", reference="c", state="failed", verdict="unreachable"}', values: 1x60}
       - {series: 'larder_warmlist_image_problem{list="discovered:linux-amd64:3", reference="d", state="failed", verdict="denied"}', values: 1x60}
       - {series: 'larder_workloads_with_broken_images{workload_namespace="shop"}', values: 2x60}
@@ -46,6 +47,7 @@ tests:
         exp_samples:
           - {value: 1, labels: '{alertname="LarderImageBroken", list="base", reference="a", verdict="blob-missing"}'}
           - {value: 1, labels: '{alertname="LarderImageGoneUpstream", list="base", reference="b", verdict="manifest-unknown"}'}
+          - {value: 1, labels: '{alertname="LarderSignatureInvalid", list="base", reference="e"}'}
           - {value: 1, labels: '{alertname="LarderWorkloadImageBroken", workload_namespace="shop"}'}
           - {value: 1, labels: '{alertname="LarderListNotReady", list="base", source="api"}'}
           - {value: 1, labels: '{alertname="LarderUpstreamFailing", upstream="down"}'}

@@ -23,7 +23,7 @@ outside() {
   PATH=${CONTAINERD_BIN:-/usr/bin}:$PATH:/usr/sbin:/sbin
   local missing=()
   for program in buildah busybox conntrack containerd ctr etcd go helm ip iptables kube-apiserver \
-    kube-controller-manager kube-proxy kube-scheduler kubectl kubelet larder larder-released nsenter openssl pgrep \
+    kube-controller-manager kube-proxy kube-scheduler cosign kubectl kubelet larder larder-released nsenter openssl pgrep \
     redis-server runc spegel tc unshare weed /usr/lib/cni/bridge; do
     command -v "$program" >/dev/null || missing+=("$program")
   done

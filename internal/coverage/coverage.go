@@ -89,6 +89,7 @@ type Cause string
 // The causes. docs/coverage.md explains each.
 const (
 	RegistryNotMirrored Cause = "registry-not-mirrored"
+	SignatureInvalid    Cause = "signature-invalid"
 	RefusedByRule       Cause = "refused-by-rule"
 	SecretNotReadable   Cause = "secret-not-readable"
 	Denied              Cause = "denied"

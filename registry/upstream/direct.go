@@ -69,3 +69,12 @@ func (d Direct) Tags(ctx context.Context, repo oci.Repo) ([]string, error) {
 	}
 	return o.Tags(ctx, repo)
 }
+
+// Referrers is [Origin.Referrers].
+func (d Direct) Referrers(ctx context.Context, repo oci.Repo, subject oci.Digest) (oci.Manifest, error) {
+	o, err := d.origin(repo)
+	if err != nil {
+		return oci.Manifest{}, err
+	}
+	return o.Referrers(ctx, repo, subject)
+}

@@ -259,7 +259,7 @@ components:
           verdict:
             type: string
             description: What the upstream has.
-            enum: [ok, manifest-unknown, platform-missing, blob-missing, digest-mismatch, invalid-reference, unsupported, denied, rate-limited, unreachable, not-mirrored, no-space]
+            enum: [ok, manifest-unknown, platform-missing, blob-missing, digest-mismatch, invalid-reference, unsupported, denied, signature-invalid, rate-limited, unreachable, not-mirrored, no-space]
           digest: {type: string}
           detail: {type: string}
           warnings: *strings

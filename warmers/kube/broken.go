@@ -44,7 +44,9 @@ func (c *Controller) reportOnWorkloads(statuses map[warmers.Key]warmers.Status, 
 		}
 		broken[image] = s.Result
 		outlook := "a node that lacks it cannot start this pod"
-		if s.State == warmers.Warm {
+		if s.Verdict == preflight.SignatureInvalid {
+			outlook = "pods still start, but Larder does not warm this version"
+		} else if s.State == warmers.Warm {
 			outlook = "Larder holds it, so pods still start through the mirror"
 		}
 		for _, u := range users {

@@ -19,6 +19,7 @@ import (
 	"github.com/larder/larder/registry/registrytest"
 	"github.com/larder/larder/warmers"
 	"github.com/larder/larder/warmers/kube/internal/k8stest"
+	"github.com/larder/larder/warmers/preflight"
 )
 
 // team is the namespace of the tests' objects.
@@ -37,6 +38,7 @@ type cluster struct {
 	// budget and servesPrivate are the warmer's, from its next start.
 	budget        int64
 	servesPrivate bool
+	verifier      preflight.Verifier
 }
 
 // newCluster has the images app:v1 to app:v3 and the private secret:v1. It also makes the test parallel.
@@ -86,6 +88,7 @@ func (c *cluster) prepare(config Config) {
 		Store:     c.rig.Store,
 		Upstreams: c.rig.Upstreams,
 		Grants:    served,
+		Verifier:  c.verifier,
 		Moves:     c.rig.Moves,
 		Platforms: []oci.Platform{{OS: "linux", Architecture: "amd64"}},
 		Budget:    c.budget,

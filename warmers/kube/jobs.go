@@ -12,6 +12,7 @@ import (
 	"github.com/larder/larder/warmers/kube/internal/k8s"
 	"github.com/larder/larder/warmers/kube/internal/placement"
 	"github.com/larder/larder/warmers/kube/internal/waves"
+	"github.com/larder/larder/warmers/preflight"
 )
 
 // imagesPerJob of the longest references fit in a ConfigMap.
@@ -53,7 +54,7 @@ func (c *Controller) addJobs(r *prePullRequest, template jobTemplate, images []w
 // whyWithheld is empty if nodes may pull the image.
 func (c *Controller) whyWithheld(image warmers.ImageStatus, template jobTemplate) string {
 	switch {
-	case image.State != warmers.Warm:
+	case image.State != warmers.Warm, image.Verdict == preflight.SignatureInvalid:
 		return problem{Reference: image.Reference, Verdict: image.Verdict, Detail: image.Detail}.String()
 	case image.Private && !c.PrePullPrivate:
 		return image.Reference + " is private, and the administrator has not set nodeAgent.prePull.private"

@@ -24,11 +24,14 @@ const (
 	// A failure is remembered only for a moment, since the image is often being pushed.
 	validFor   = 5 * time.Minute
 	failureFor = 2 * time.Second
+	// signedTagFor is short, since the tag may move to an image that is not signed.
+	signedTagFor = 10 * time.Second
 )
 
 // imageChecker is what the webhook needs of a [warmers.Warmer].
 type imageChecker interface {
 	Holds(ctx context.Context, ref oci.Reference, options preflight.Options, keyring upstream.Keyring) bool
+	NeedsSignature(repo oci.Repo) bool
 	NewChecker(options preflight.Options, keyring upstream.Keyring) *warmers.Checker
 	NewDryChecker(options preflight.Options, keyring upstream.Keyring) *warmers.Checker
 }
@@ -118,11 +121,16 @@ func (j *judge) check(image imageOf, m mention, dryRun bool) finding {
 		newChecker = j.controller.checks.NewDryChecker
 	}
 	f := finding{Result: preflight.Result{Verdict: preflight.OK}, fatal: true, until: time.Now().Add(validFor)}
+	needsSignature := j.controller.checks.NeedsSignature(ref.Repo)
+	if needsSignature && ref.Digest == "" {
+		f.until = time.Now().Add(signedTagFor)
+	}
 	for name := range strings.SplitSeq(image.platforms, ",") {
 		var options preflight.Options
 		options.Platforms, _ = oci.ParsePlatforms([]string{name}) // It was made from one.
 		var result preflight.Result
-		excused := j.controller.checks.Holds(ctx, ref, options, keyring)
+		// That an image is cached says nothing of its signature.
+		excused := !needsSignature && j.controller.checks.Holds(ctx, ref, options, keyring)
 		if excused {
 			result = j.knownFault(image)
 			if result.Verdict != "" {
@@ -156,5 +164,6 @@ func (j *judge) check(image imageOf, m mention, dryRun bool) finding {
 }
 
 func isForbidden(found preflight.Image) bool {
-	return found.Failure != nil && errors.Is(found.Failure, upstream.ErrRule)
+	failure := found.Failure
+	return failure != nil && (failure.Verdict == preflight.SignatureInvalid || errors.Is(failure, upstream.ErrRule))
 }

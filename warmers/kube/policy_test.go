@@ -7,6 +7,8 @@ import (
 
 	"github.com/larder/larder/internal/coverage"
 	"github.com/larder/larder/internal/rig"
+	"github.com/larder/larder/internal/signatures"
+	"github.com/larder/larder/internal/signtest"
 	"github.com/larder/larder/registry/upstream"
 	"github.com/larder/larder/warmers"
 )
@@ -51,4 +53,35 @@ func TestMovedTagGivesAnEventToEachListAndWorkload(t *testing.T) {
 	for _, object := range []string{"base", "web", "larder"} {
 		require.Regexp(t, "up.test/app:v1: the tag moved from .* to "+string(moved.Digest), c.api.AwaitEvent(object, "TagMoved"))
 	}
+}
+
+func TestWebhookDeniesAnImageThatIsNotSignedEvenIfItIsCached(t *testing.T) {
+	c := newCluster(t)
+	trusted := signtest.New(t)
+	policy := new(signatures.Policy)
+	require.NoError(t, policy.Add(signatures.Rule{Repositories: []string{"up.test/team/*"}, Key: trusted.PublicKey()}))
+	c.verifier = policy
+	signed := c.up.AddImage("team/app", "signed", 100)
+	signtest.Attach(t, c.up, "team/app", signed.Manifest, trusted.Bundle(signed.Digest, signtest.Signature))
+	c.rig.Pull("team/app", "cached", c.up.AddImage("team/app", "cached", 100))
+	c.up.AddPlatformImage("team/app", "arm", "linux/arm64", 100)
+	c.start(Config{Discover: true})
+	hook := c.controller.Webhook()
+
+	for _, image := range []string{"up.test/team/app:signed", "up.test/app:v1"} {
+		response := c.ask(hook, review{path: "/enforce", object: deployment("web", pod(image))})
+		require.True(t, response.Allowed)
+		require.Empty(t, response.Warnings)
+	}
+	for _, image := range []string{"up.test/team/app:cached", "up.test/team/app:arm"} {
+		for _, dryRun := range []bool{false, true} {
+			response := c.ask(hook, review{path: "/enforce", object: deployment("web", pod(image)), dryRun: dryRun})
+			require.False(t, response.Allowed, image)
+			require.Contains(t, response.Result.Message, "signature-invalid")
+		}
+		require.True(t, c.ask(hook, review{path: "/warn", object: deployment("web", pod(image))}).Allowed)
+	}
+
+	c.api.Apply(deployment("web", pod("up.test/team/app:cached")))
+	c.awaitRisk("web", coverage.SignatureInvalid)
 }

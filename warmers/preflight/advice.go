@@ -17,10 +17,11 @@ const (
 	adviceTimeout = 3 * time.Second
 )
 
-// Check is Walk, and then asks what would help a person: which tags there are
+// Check is Walk with any signature verified. It then asks what would help a person: which tags there are
 // in place of a missing one, and whether a tag still names its pinned digest.
 func (c *Checker) Check(ctx context.Context, ref oci.Reference) Image {
 	image := c.Walk(ctx, ref)
+	image.Failure = c.verify(ctx, ref.Repo, image)
 	switch {
 	case image.Failure == nil && ref.Tag != "" && ref.Digest != "":
 		now, err := c.resolve(ctx, ref.Repo, ref.Tag)

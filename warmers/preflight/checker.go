@@ -41,6 +41,8 @@ type Options struct {
 	AnyPlatform bool
 	// Deep downloads and hashes layers, in place of asking for their size.
 	Deep bool
+	// Verifier, if set, has [Checker.Check] verify signatures.
+	Verifier Verifier
 }
 
 // Checker is one run over some images. It asks for each digest once in each

@@ -22,16 +22,18 @@ const (
 	InvalidReference Verdict = "invalid-reference"
 	Unsupported      Verdict = "unsupported"
 	Denied           Verdict = "denied"
+	SignatureInvalid Verdict = "signature-invalid"
 	RateLimited      Verdict = "rate-limited"
 	Unreachable      Verdict = "unreachable"
 	NotMirrored      Verdict = "not-mirrored"
 	NoSpace          Verdict = "no-space"
 )
 
-// Broken reports whether the image is known not to pull from its upstream.
+// Broken reports whether the image is known not to pull from its upstream, or not to be signed as it must be.
 func (v Verdict) Broken() bool {
 	broken := []Verdict{
 		ManifestUnknown, PlatformMissing, BlobMissing, DigestMismatch, InvalidReference, Unsupported, Denied,
+		SignatureInvalid,
 	}
 	return slices.Contains(broken, v)
 }

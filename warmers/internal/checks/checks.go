@@ -17,10 +17,13 @@ type Service struct {
 	Upstreams *upstream.Set
 	// ServesPrivate is set if nodes can pull private images from the mirror. Otherwise none is stored.
 	ServesPrivate bool
+	// Verifier is nil without a policy for signatures.
+	Verifier preflight.Verifier
 }
 
 // NewChecker returns a checker that asks the upstreams, and caches the manifests that it sees.
 func (s Service) NewChecker(options preflight.Options, keyring upstream.Keyring) *Checker {
+	options.Verifier = s.Verifier
 	return newChecker(options, keyring, func(logins upstream.Logins) preflight.Source {
 		if logins != nil && !s.ServesPrivate {
 			return s.uncached(logins)
@@ -31,6 +34,7 @@ func (s Service) NewChecker(options preflight.Options, keyring upstream.Keyring)
 
 // NewDryChecker returns a checker that caches nothing.
 func (s Service) NewDryChecker(options preflight.Options, keyring upstream.Keyring) *Checker {
+	options.Verifier = s.Verifier
 	return newChecker(options, keyring, s.uncached)
 }
 

@@ -4,7 +4,21 @@ import (
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/storage"
 	"github.com/larder/larder/warmers/internal/pinning"
+	"github.com/larder/larder/warmers/preflight"
 )
+
+// keepAfter is for an attempt that has failed. It reports whether some version is held all the same.
+func (a *Attempt) keepAfter(found preflight.Image) bool {
+	verifier := a.fetcher.Checks.Verifier
+	if verifier == nil || !verifier.Covers(a.job.Ref.Repo) {
+		return a.keepHeld(found.Digest)
+	}
+	// What clients have pulled has not been verified, so only a version that a list has pinned can stand in.
+	if a.job.Pins.Pin().Root == "" {
+		return a.copyLaterThan(storage.Pin{})
+	}
+	return a.keepHeld("")
+}
 
 // keepHeld pins the best version that is complete here or at another replica, and reports whether
 // there is one. upstreamDigest is that of the version which could not be fetched, if it is known.

@@ -112,6 +112,7 @@ func (s *Server) wireWarmer(ctx context.Context, p *parts) (err error) {
 		Upstreams: p.upstreams,
 		Grants:    p.grants,
 		Fleet:     p.fleet,
+		Verifier:  p.verifier,
 		Moves:     p.moves,
 		Platforms: platforms,
 		TagTTL:    s.settings.TagTTL,

@@ -12,6 +12,7 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/larder/larder/internal/moves"
+	"github.com/larder/larder/internal/signatures"
 	"github.com/larder/larder/internal/text"
 	"github.com/larder/larder/internal/yamldoc"
 	"github.com/larder/larder/registry/oci"
@@ -69,10 +70,11 @@ type Sections struct {
 	upstreams   []upstream.Upstream
 	credentials []upstream.NamedCredential
 	tagDelays   []moves.Rule
+	signatures  []signatureEntry
 }
 
 // SectionNames are their keys.
-var SectionNames = []string{"upstreams", "credentials", "tag-delay"}
+var SectionNames = []string{"upstreams", "credentials", "tag-delay", "signatures"}
 
 func (c *configFile) errorAt(node *yaml.Node, err error) error {
 	return fmt.Errorf("%s line %d: %w", c.path, node.Line, err)
@@ -154,6 +156,12 @@ func (c *configFile) set(key string, value *yaml.Node) error {
 	case "tag-delay":
 		return eachEntry(c, key, value, func(rule moves.Rule, _ *yaml.Node) error {
 			c.sections.tagDelays = append(c.sections.tagDelays, rule)
+			return nil
+		})
+	case "signatures":
+		return eachEntry(c, key, value, func(rule signatures.Rule, node *yaml.Node) error {
+			locate := func(err error) error { return c.errorAt(yamldoc.Blame(node, err), err) }
+			c.sections.signatures = append(c.sections.signatures, signatureEntry{rule: rule, locate: locate})
 			return nil
 		})
 	}

@@ -3,8 +3,31 @@ package server
 import (
 	"strings"
 
+	"github.com/larder/larder/internal/signatures"
 	"github.com/larder/larder/warmers/api"
+	"github.com/larder/larder/warmers/preflight"
 )
+
+// signatureEntry is a rule whose files are read only by the commands that verify.
+type signatureEntry struct {
+	rule signatures.Rule
+	// locate gives an error the entry's place in the configuration file.
+	locate func(error) error
+}
+
+// Verifier reads the keys and trusted roots of the policy for signatures. It is nil if there is none.
+func (s Sections) Verifier() (preflight.Verifier, error) {
+	if len(s.signatures) == 0 {
+		return nil, nil
+	}
+	policy := new(signatures.Policy)
+	for _, entry := range s.signatures {
+		if err := policy.Add(entry.rule); err != nil {
+			return nil, entry.locate(err)
+		}
+	}
+	return policy, nil
+}
 
 // policies describes the rules of the configuration, for the status.
 func (s *Settings) policies() (all []api.Policy) {
@@ -27,6 +50,9 @@ func (s *Settings) policies() (all []api.Policy) {
 			scope += ", tags " + strings.Join(rule.Tags, ", ")
 		}
 		add("tag-delay", scope, rule.Delay)
+	}
+	for _, entry := range s.signatures {
+		add("signatures", strings.Join(entry.rule.Repositories, ", "), entry.rule.String())
 	}
 	return all
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/larder/larder/warmers"
 	"github.com/larder/larder/warmers/api"
 	"github.com/larder/larder/warmers/kube"
+	"github.com/larder/larder/warmers/preflight"
 )
 
 // parts holds the components that the wiring steps build and hand to each other.
@@ -35,6 +36,7 @@ type parts struct {
 	activity   *registry.Activity
 	headroom   *headroom
 	grants     *access.Grants
+	verifier   preflight.Verifier // nil without a policy for signatures
 	warmer     *warmers.Warmer
 	controller *kube.Controller // nil outside Kubernetes
 	generated  *kube.Generated
@@ -52,6 +54,7 @@ func (s *Server) wire(ctx context.Context) error {
 	steps := []func(context.Context, *parts) error{
 		s.wireTelemetry,
 		s.wireUpstreams,
+		s.wireVerifier,
 		s.wireStore,
 		s.wireMirror,
 		s.wirePullAPI,
@@ -103,6 +106,11 @@ func (s *Server) wireUpstreams(_ context.Context, p *parts) error {
 		}
 	}
 	return nil
+}
+
+func (s *Server) wireVerifier(_ context.Context, p *parts) (err error) {
+	p.verifier, err = s.settings.Verifier()
+	return err
 }
 
 func (s *Server) wireMirror(ctx context.Context, p *parts) (err error) {

@@ -8,10 +8,15 @@ groups:
         labels: {severity: critical}
         annotations: {summary: "{{ $labels.reference }} will not pull: {{ $labels.verdict }}"}
       - alert: LarderImageGoneUpstream
-        expr: max by (list, list_namespace, reference, verdict) (larder_warmlist_image_problem{state="warm", list!~"discovered:.*"})
+        expr: max by (list, list_namespace, reference, verdict) (larder_warmlist_image_problem{state="warm", verdict!="signature-invalid", list!~"discovered:.*"})
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.reference }} pulls only from the mirror: {{ $labels.verdict }}"}
+      - alert: LarderSignatureInvalid
+        expr: max by (list, list_namespace, reference) (larder_warmlist_image_problem{verdict="signature-invalid", list!~"discovered:.*"})
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.reference }} is not signed as the policy demands"}
       - alert: LarderWorkloadImageBroken
         expr: max by (workload_namespace) (larder_workloads_with_broken_images) > 0
         for: 15m

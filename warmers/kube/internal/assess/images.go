@@ -95,6 +95,8 @@ func (i Image) risk(namespace string) coverage.Risk {
 			"raise discovery.budget or the size of the cache, or add the image to a WarmList")
 	case s.Verdict == preflight.PlatformMissing:
 		return because(coverage.PlatformMissing, s.Detail, mendPlatform)
+	case s.Verdict == preflight.SignatureInvalid:
+		return because(coverage.SignatureInvalid, s.Detail, "sign the image, or change the rule in config.signatures")
 	case s.Verdict.Broken():
 		return because(coverage.GoneUpstream, string(s.Verdict)+": "+s.Detail,
 			"push the image again, correct the reference, or load a copy with larder cache import")
