@@ -53,7 +53,8 @@ func TestPoliciesAndPatternsFromTheChart(t *testing.T) {
 upstreamSecrets: [upstream-ca, keys]
 notificationTokenSecret: notifications
 config:
-  upstreams: [{name: upstream.test, ca-file: /secrets/upstream-ca/ca.crt, deny: [banned]}]
+  upstreams:
+    - {name: upstream.test, url: "https://`+bedIP+`", ca-file: /secrets/upstream-ca/ca.crt, deny: [banned]}
   tag-delay: [{repositories: [upstream.test/versions], delay: frozen}]
   signatures: [{repositories: [upstream.test/signed/*], key-file: /secrets/keys/cosign.pub}]`)
 	guarded := newNamespace(t, "guarded", "larder.dev/admission=enforce")
