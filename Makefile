@@ -1,5 +1,7 @@
 CONFORMANCE := github.com/opencontainers/distribution-spec/conformance@v0.0.0-20260831232431-97274622c111
 APIDIFF := golang.org/x/exp/cmd/apidiff@v0.0.0-20261121134650-e1094eeca1b5
+FAKE_GCS := github.com/fsouza/fake-gcs-server@v1.56.1
+AZURITE := azurite@3.37.0
 SPEGEL := github.com/spegel-org/spegel@v0.8.1
 # The last release, whose exported Go names, stored data and replicas must keep working.
 RELEASED := 3c387d4
@@ -28,7 +30,8 @@ test: ## Run the tests that need only Go; TESTFLAGS=-race adds the race detector
 
 e2e: e2e-programs e2e-cluster e2e-rollout ## Run the tests against real programs, as root
 
-e2e-programs: build .tools/bin/conformance .tools/bin/larder-released
+E2E_PROGRAMS := build $(addprefix .tools/bin/,azurite-blob conformance fake-gcs-server larder-released)
+e2e-programs: $(E2E_PROGRAMS)
 	$(TOOLS) go test -tags e2e -parallel 4 -count 1 -timeout 30m $(TESTFLAGS) ./e2e
 	cd e2e/formats && $(TOOLS) go test -count 1 ./...
 
@@ -47,7 +50,7 @@ e2e-rollout: $(BED_PROGRAMS)
 
 SOAK ?= 20m
 SEED ?= 1
-soak: build .tools/bin/conformance .tools/bin/larder-released ## Pull and warm under faults, kills and a full disk, as root
+soak: $(E2E_PROGRAMS) ## Pull and warm under faults, kills and a full disk, as root
 	$(TOOLS) go test -tags e2e -parallel 2 -count 1 -timeout 0 -v -run Soak ./e2e -soak $(SOAK) -seed $(SEED)
 
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
@@ -102,6 +105,13 @@ lint: .tools/bin/apidiff ## Run golangci-lint, go vet and apidiff, and check for
 
 .tools/bin/conformance:
 	GOBIN="$(CURDIR)/.tools/bin" go install $(CONFORMANCE)
+
+.tools/bin/fake-gcs-server:
+	CGO_ENABLED=0 GOBIN="$(CURDIR)/.tools/bin" go install -trimpath -tags disable_grpc_modules $(FAKE_GCS)
+
+# Azurite needs Node.js 22.
+.tools/bin/azurite-blob:
+	$(TOOLS) npm install --global --prefix "$(CURDIR)/.tools" --ignore-scripts --no-audit --no-fund $(AZURITE)
 
 .tools/bin/spegel:
 	CGO_ENABLED=0 GOBIN="$(CURDIR)/.tools/bin" go install $(SPEGEL)

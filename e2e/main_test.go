@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/larder/larder/e2e/internal/servers"
 )
 
 const (
@@ -29,6 +31,7 @@ var needs = map[string]string{
 	"skopeo": "skopeo", "podman": "podman", "helm": "helm", "ip": "iproute2", "unshare": "util-linux",
 	"redis-server": "redis-server", "redis-cli": "redis-tools", "weed": "seaweedfs", "haproxy": "haproxy",
 	"ollama": "ollama", "chromium": "chromium", "promtool": "prometheus", "cosign": "cosign",
+	"azurite-blob": "make e2e installs it with npm", "node": "Node.js 22", "fake-gcs-server": "make e2e builds it",
 	"git": "git", "go": "Go", "make": "make",
 }
 
@@ -71,6 +74,7 @@ func enterNamespaces() (missing error) {
 	cmd.Env = []string{
 		insideVariable + "=1", "PATH=" + os.Getenv("PATH"), "HOME=" + home, "TMPDIR=" + home,
 		"AWS_ACCESS_KEY_ID=larder", "AWS_SECRET_ACCESS_KEY=larder-secret", "AWS_EC2_METADATA_DISABLED=true",
+		"AZURE_STORAGE_KEY=" + servers.AzureKey,
 	}
 	caches, err := exec.CommandContext(context.Background(), "go", "env", "GOMODCACHE", "GOCACHE").Output()
 	if err != nil {

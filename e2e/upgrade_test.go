@@ -40,7 +40,14 @@ func startReleasedFleet(t *testing.T, count int, args ...string) *fleet {
 
 func TestRollingUpgradeFromTheLastRelease(t *testing.T) {
 	t.Parallel()
-	objects := "--object-store=file://" + t.TempDir()
+	t.Run("folder", func(t *testing.T) { upgradeOneByOne(t, "--object-store=file://"+t.TempDir()) })
+	t.Run("S3", func(t *testing.T) {
+		_, objects, _ := startS3(t)
+		upgradeOneByOne(t, objects)
+	})
+}
+
+func upgradeOneByOne(t *testing.T, objects string) {
 	f := startReleasedFleet(t, 3, objects, "--tag-ttl=0s")
 	gone := f.up.AddImage("gone", "v1", mib)
 	require.Equal(t, http.StatusCreated, f.replicas[0].edit(http.MethodPut, "warmlists/kept", "up.test/gone:v1"))

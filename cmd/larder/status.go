@@ -209,7 +209,7 @@ func describeFleet(fleet *peers.Status) string {
 	rows := [][]string{
 		{"FLEET", "HEALTH"},
 		{"Redis", cmp.Or(fleet.Redis, "-")},
-		{"object store", cmp.Or(fleet.ObjectStore, "-")},
+		{strings.TrimSpace("object store " + fleet.ObjectStoreURL), cmp.Or(fleet.ObjectStore, "-")},
 	}
 	for _, r := range fleet.Replicas {
 		health := "not answering"

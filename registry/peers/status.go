@@ -16,6 +16,8 @@ type Status struct {
 	Redis       string    `json:"redis,omitempty"`
 	ObjectStore string    `json:"objectStore,omitempty"`
 	Replicas    []Replica `json:"replicas"`
+	// ObjectStoreURL is without its options.
+	ObjectStoreURL string `json:"objectStoreURL,omitempty"`
 }
 
 // Replica is a live member of the fleet.
@@ -34,10 +36,12 @@ func (f *Fleet) Status() Status {
 	if f.Redis != nil {
 		status.Redis = f.Redis.Health()
 	}
-	if err := f.Bucket.Err(); err == nil {
+	if f.Bucket != nil {
+		status.ObjectStoreURL = f.Bucket.Location()
 		status.ObjectStore = "ok"
-	} else if f.Bucket != nil {
-		status.ObjectStore = err.Error()
+		if err := f.Bucket.Err(); err != nil {
+			status.ObjectStore = err.Error()
+		}
 	}
 	return status
 }

@@ -20,7 +20,7 @@ func (s *ObjectStore) Read(ctx context.Context, d oci.Digest, offset int64) (io.
 	b.stall = time.AfterFunc(readTimeout, func() { cancel(timeoutError(readTimeout)) })
 
 	var err error
-	b.source, err = s.driver.Reader(reading, dataOf(d), offset)
+	b.source, err = s.driver.Open(reading, dataOf(d), offset)
 	b.endWait(err)
 	if err != nil {
 		cancel(err)

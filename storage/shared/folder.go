@@ -3,6 +3,7 @@ package shared
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"io"
 	"regexp"
 	"sync"
@@ -13,6 +14,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/larder/larder/internal/background"
+	"github.com/larder/larder/storage/shared/internal/bucket"
 )
 
 // maxFolderCalls bounds the file system calls under way, stuck ones included.
@@ -22,10 +24,8 @@ var digestFolder = regexp.MustCompile(`^` + contentFolder + `/[^/]+/[^/]+`)
 
 // folderDriver makes a file system driver obey contexts. A call to a hung NFS volume cannot be
 // interrupted, so each call runs in a goroutine of its own, which the caller can abandon.
-//
-// Writer and Move are not covered. Call them inside [detach].
 type folderDriver struct {
-	driver.StorageDriver
+	files  driver.StorageDriver
 	health *health
 	slots  *semaphore.Weighted
 	// abandoned counts the calls that still run although their caller has left.
@@ -37,10 +37,10 @@ type folderDriver struct {
 
 func newFolderDriver(files driver.StorageDriver, health *health) *folderDriver {
 	return &folderDriver{
-		StorageDriver: files,
-		health:        health,
-		slots:         semaphore.NewWeighted(maxFolderCalls),
-		changing:      map[string]chan struct{}{},
+		files:    files,
+		health:   health,
+		slots:    semaphore.NewWeighted(maxFolderCalls),
+		changing: map[string]chan struct{}{},
 	}
 }
 
@@ -141,35 +141,95 @@ func (f *folderDriver) awaitIdle(ctx context.Context) {
 	}
 }
 
-func (f *folderDriver) GetContent(ctx context.Context, path string) ([]byte, error) {
-	return detach(ctx, f, func() ([]byte, error) { return f.StorageDriver.GetContent(ctx, path) }, nil)
+func (f *folderDriver) Get(ctx context.Context, name string) ([]byte, error) {
+	return detach(ctx, f, func() ([]byte, error) { return f.files.GetContent(ctx, name) }, nil)
 }
 
-func (f *folderDriver) Stat(ctx context.Context, path string) (driver.FileInfo, error) {
-	return detach(ctx, f, func() (driver.FileInfo, error) { return f.StorageDriver.Stat(ctx, path) }, nil)
+func (f *folderDriver) stat(ctx context.Context, name string) (driver.FileInfo, error) {
+	return detach(ctx, f, func() (driver.FileInfo, error) { return f.files.Stat(ctx, name) }, nil)
 }
 
-func (f *folderDriver) List(ctx context.Context, path string) ([]string, error) {
-	return detach(ctx, f, func() ([]string, error) { return f.StorageDriver.List(ctx, path) }, nil)
+func (f *folderDriver) Size(ctx context.Context, name string) (int64, error) {
+	info, err := f.stat(ctx, name)
+	if err != nil {
+		return 0, err
+	}
+	return info.Size(), nil
 }
 
-func (f *folderDriver) PutContent(ctx context.Context, path string, content []byte) error {
-	return f.change(ctx, path, func() error { return f.StorageDriver.PutContent(ctx, path, content) })
+func (f *folderDriver) List(ctx context.Context, folder string) ([]string, error) {
+	names, err := detach(ctx, f, func() ([]string, error) { return f.files.List(ctx, folder) }, nil)
+	return names, ignoreAbsent(err)
 }
 
-func (f *folderDriver) Delete(ctx context.Context, path string) error {
-	return f.change(ctx, path, func() error { return f.StorageDriver.Delete(ctx, path) })
+// Walk goes through List and stat, so that visit runs in the caller's goroutine.
+func (f *folderDriver) Walk(ctx context.Context, folder string, visit func(bucket.Object)) error {
+	names, err := f.List(ctx, folder)
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		info, err := f.stat(ctx, name)
+		switch {
+		case isAbsent(err): // Another replica has just deleted it.
+		case err != nil:
+			return err
+		case info.IsDir():
+			if err := f.Walk(ctx, name, visit); err != nil {
+				return err
+			}
+		default:
+			visit(bucket.Object{Name: name, Size: info.Size(), Modified: info.ModTime()})
+		}
+	}
+	return nil
 }
 
-// Walk goes through List and Stat, so that visit runs in the caller's goroutine.
-func (f *folderDriver) Walk(
-	ctx context.Context, path string, visit driver.WalkFn, options ...func(*driver.WalkOptions),
-) error {
-	return driver.WalkFallback(ctx, f, path, visit, options...)
+func (f *folderDriver) Put(ctx context.Context, name string, content []byte) error {
+	return f.change(ctx, name, func() error { return f.files.PutContent(ctx, name, content) })
 }
 
-func (f *folderDriver) Reader(ctx context.Context, path string, offset int64) (io.ReadCloser, error) {
-	open := func() (io.ReadCloser, error) { return f.StorageDriver.Reader(ctx, path, offset) }
+func (f *folderDriver) Upload(ctx context.Context, name string, content io.Reader, _ int64) error {
+	lent := &lentReader{reader: content}
+	defer lent.takeBack()
+	return f.run(ctx, func() error {
+		// A file shows while it is being written, so it gets its name last.
+		staged := uploadsFolder + "/" + rand.Text()
+		if err := f.write(ctx, staged, lent); err != nil {
+			return err
+		}
+		return f.inTurn(ctx, name, func() error { return f.files.Move(ctx, staged, name) })
+	})
+}
+
+// write leaves no file if it fails. It can hang.
+func (f *folderDriver) write(ctx context.Context, name string, content io.Reader) error {
+	w, err := f.files.Writer(ctx, name, false)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(w, content)
+	if err == nil {
+		err = w.Commit(ctx)
+	}
+	if err != nil {
+		_ = w.Cancel(context.WithoutCancel(ctx))
+		_ = w.Close()
+		return err
+	}
+	return w.Close()
+}
+
+func (f *folderDriver) Delete(ctx context.Context, name string) error {
+	return ignoreAbsent(f.change(ctx, name, func() error { return f.files.Delete(ctx, name) }))
+}
+
+func (f *folderDriver) DeleteFolder(ctx context.Context, folder string) error {
+	return f.Delete(ctx, folder)
+}
+
+func (f *folderDriver) Open(ctx context.Context, name string, offset int64) (io.ReadCloser, error) {
+	open := func() (io.ReadCloser, error) { return f.files.Reader(ctx, name, offset) }
 	file, err := detach(ctx, f, open, func(file io.ReadCloser) { _ = file.Close() })
 	if err != nil {
 		return nil, err

@@ -92,14 +92,14 @@ func onHangingVolume(t *testing.T, test func(*testing.T, volume, *hangingFiles))
 	t.Helper()
 	virtualtime.Test(t, func(t *testing.T) {
 		v := newVolume(t)
-		files := &hangingFiles{StorageDriver: v.folder.StorageDriver, woken: make(chan struct{})}
+		files := &hangingFiles{StorageDriver: v.folder.files, woken: make(chan struct{})}
 		files.wake = sync.OnceFunc(func() {
 			files.hang("")
 			close(files.woken)
 			synctest.Wait()
 		})
 		files.hang("")
-		v.folder.StorageDriver = files
+		v.folder.files = files
 		t.Cleanup(files.wake)
 		test(t, v, files)
 	})
@@ -301,7 +301,7 @@ func TestAbandonedDeleteDoesNotUndoALaterUpload(t *testing.T) {
 		files.hang("delete")
 		ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
 		defer cancel()
-		require.Error(t, v.driver.Delete(ctx, folderOf(d)))
+		require.Error(t, v.driver.DeleteFolder(ctx, folderOf(d)))
 
 		held := inBackground(func() error { return v.Hold(t.Context(), d, app) })
 		require.Empty(t, held, "it must not be acknowledged while the delete may still go on")

@@ -2,7 +2,6 @@ package shared
 
 import (
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,8 +11,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/opencontainers/go-digest"
+
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/storage"
+	"github.com/larder/larder/storage/shared/internal/bucket"
 )
 
 // Each digest has a folder, with the bytes in "data" and an object for each
@@ -71,6 +73,9 @@ func (s *ObjectStore) Find(
 		if err != nil {
 			return err
 		}
+		if len(names) == 0 {
+			return bucket.ErrAbsent
+		}
 		for _, name := range names {
 			parts := strings.Split(path.Base(name), ".")
 			if len(parts) != 4 || parts[0] != roleName(role) {
@@ -95,10 +100,7 @@ func (s *ObjectStore) Find(
 			}
 			holdings = append(holdings, h)
 		}
-		info, err := s.driver.Stat(ctx, dataOf(d))
-		if err == nil {
-			size = info.Size()
-		}
+		size, err = s.driver.Size(ctx, dataOf(d))
 		return err
 	})
 	if isAbsent(err) {
@@ -113,7 +115,7 @@ func (s *ObjectStore) Find(
 
 func (s *ObjectStore) mediaType(ctx context.Context, holding string) (string, error) {
 	var h storage.Holding
-	content, err := s.driver.GetContent(ctx, holding)
+	content, err := s.driver.Get(ctx, holding)
 	_ = json.Unmarshal(content, &h) // With no media type it serves no manifest.
 	return h.MediaType, err
 }
@@ -122,7 +124,7 @@ func (s *ObjectStore) mediaType(ctx context.Context, holding string) (string, er
 func (s *ObjectStore) Hold(ctx context.Context, d oci.Digest, h storage.Holding) error {
 	content, _ := json.Marshal(h) // Strings always encode.
 	return s.do(ctx, uploadTimeout, func(ctx context.Context) error {
-		return s.driver.PutContent(ctx, folderOf(d)+"/"+holdingName(h), content)
+		return s.driver.Put(ctx, folderOf(d)+"/"+holdingName(h), content)
 	})
 }
 
@@ -134,23 +136,24 @@ func (s *ObjectStore) Write(ctx context.Context, d oci.Digest, content io.Reader
 	// A large upload can itself make a look-up time out, so only a failed probe ends it.
 	timeout := uploadTimeout + time.Duration(size/slowestUpload)*time.Second
 	err = s.doDuring(ctx, &s.health.untilFailedProbe, timeout, func(ctx context.Context) error {
-		info, err := s.driver.Stat(ctx, dataOf(d))
+		stored, err := s.driver.Size(ctx, dataOf(d))
 		if ignoreAbsent(err) != nil {
 			return err
 		}
-		if err == nil && info.Size() == size {
+		if err == nil && stored == size {
 			return nil
 		}
 
 		wrote = true
+		verified := verify(content, d)
 		if size > oci.MaxManifestSize {
-			return s.upload(ctx, d, content)
+			return s.driver.Upload(ctx, dataOf(d), verified, size)
 		}
-		whole, err := io.ReadAll(content)
-		if err != nil || d.Algorithm().FromBytes(whole) != d {
-			return errors.Join(errWrongBytes, err)
+		whole, err := io.ReadAll(verified)
+		if err != nil {
+			return err
 		}
-		return s.driver.PutContent(ctx, dataOf(d), whole)
+		return s.driver.Put(ctx, dataOf(d), whole)
 	})
 	if err != nil {
 		return false, err
@@ -159,41 +162,28 @@ func (s *ObjectStore) Write(ctx context.Context, d oci.Digest, content io.Reader
 	return wrote, nil
 }
 
-func (s *ObjectStore) upload(ctx context.Context, d oci.Digest, content io.Reader) error {
-	if s.folder == nil {
-		return s.writeVerified(ctx, dataOf(d), d, content)
-	}
-
-	lent := &lentReader{reader: content}
-	defer lent.takeBack()
-	return s.folder.run(ctx, func() error {
-		// A file shows while it is being written, so it gets its name last.
-		staged := uploadsFolder + "/" + rand.Text()
-		if err := s.writeVerified(ctx, staged, d, lent); err != nil {
-			return err
-		}
-		return s.folder.inTurn(ctx, dataOf(d), func() error { return s.driver.Move(ctx, staged, dataOf(d)) })
-	})
+// verifiedReader ends with [io.EOF] only if its bytes match a digest, and otherwise with errWrongBytes.
+type verifiedReader struct {
+	source   io.Reader
+	want     oci.Digest
+	digester digest.Digester
 }
 
-// writeVerified streams content into the object of that name, and leaves nothing unless it matches d.
-func (s *ObjectStore) writeVerified(ctx context.Context, name string, d oci.Digest, content io.Reader) error {
-	w, err := s.driver.Writer(ctx, name, false)
-	if err != nil {
-		return err
-	}
-	err = copyVerified(w, content, d)
+func verify(content io.Reader, d oci.Digest) verifiedReader {
+	return verifiedReader{source: content, want: d, digester: d.Algorithm().Digester()}
+}
+
+func (r verifiedReader) Read(p []byte) (int, error) {
+	n, err := r.source.Read(p)
+	r.digester.Hash().Write(p[:n])
 	if err == nil {
-		err = w.Commit(ctx)
+		return n, nil
 	}
-	if err != nil {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lookUpTimeout)
-		defer cancel()
-		_ = w.Cancel(ctx)
-		_ = w.Close()
-		return err
+	if r.digester.Digest() == r.want {
+		return n, io.EOF
 	}
-	return w.Close()
+	// The cause is not wrapped, since an uploader takes io.EOF and io.ErrUnexpectedEOF for the end.
+	return n, fmt.Errorf("%s: %w (reading ended with: %s)", r.want, errWrongBytes, err.Error())
 }
 
 func copyVerified(to io.Writer, from io.Reader, d oci.Digest) error {
@@ -232,12 +222,12 @@ func (s *ObjectStore) Release(ctx context.Context, repo oci.Repo, d oci.Digest) 
 	if err != nil || pins.Digests[d] {
 		return err
 	}
-	return ignoreAbsent(s.do(ctx, uploadTimeout, func(ctx context.Context) error {
+	return s.do(ctx, uploadTimeout, func(ctx context.Context) error {
 		names, err := s.driver.List(ctx, folderOf(d))
 		others := false
 		for _, name := range names {
 			if strings.HasSuffix(name, "."+shortHash(repo.String())) {
-				err = errors.Join(err, ignoreAbsent(s.driver.Delete(ctx, name)))
+				err = errors.Join(err, s.driver.Delete(ctx, name))
 			} else if path.Base(name) != dataName {
 				others = true
 			}
@@ -245,6 +235,6 @@ func (s *ObjectStore) Release(ctx context.Context, repo oci.Repo, d oci.Digest) 
 		if err != nil || others {
 			return err
 		}
-		return s.driver.Delete(ctx, folderOf(d))
-	}))
+		return s.driver.DeleteFolder(ctx, folderOf(d))
+	})
 }

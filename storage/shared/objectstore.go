@@ -1,27 +1,24 @@
 package shared
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net/url"
-	"os"
-	"slices"
-	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/distribution/distribution/v3/registry/storage/driver"
 	"github.com/distribution/distribution/v3/registry/storage/driver/filesystem"
-	s3 "github.com/distribution/distribution/v3/registry/storage/driver/s3-aws"
 	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/larder/larder/internal/bounded"
 	"github.com/larder/larder/registry/oci"
+	"github.com/larder/larder/storage/shared/internal/bucket"
 )
 
 const (
@@ -39,10 +36,11 @@ type ObjectStore = Bucket
 // Bucket is the first name of [ObjectStore], which new code should use. It stays the declared
 // type because apidiff reports the fields of a renamed type in other packages as changed.
 type Bucket struct {
-	driver driver.StorageDriver
-	// folder is the driver of a file:// store, and nil for S3.
-	folder *folderDriver
-	log    *slog.Logger
+	driver objectDriver
+	// folder is the driver of a file:// store, and nil for a bucket.
+	folder   *folderDriver
+	location string
+	log      *slog.Logger
 
 	health    health
 	formatted atomic.Bool // the format file has been seen
@@ -50,6 +48,19 @@ type Bucket struct {
 	// missing has the digests that were last found not to be there. misses counts the times that one was added.
 	missing *lru.Cache[oci.Digest, struct{}]
 	misses  atomic.Int64
+}
+
+// objectDriver is a bucket or a folder. The methods of [bucket.Bucket] say what each does.
+type objectDriver interface {
+	Open(ctx context.Context, name string, offset int64) (io.ReadCloser, error)
+	Get(ctx context.Context, name string) ([]byte, error)
+	Size(ctx context.Context, name string) (int64, error)
+	List(ctx context.Context, folder string) ([]string, error)
+	Walk(ctx context.Context, folder string, visit func(bucket.Object)) error
+	Put(ctx context.Context, name string, content []byte) error
+	Upload(ctx context.Context, name string, content io.Reader, size int64) error
+	Delete(ctx context.Context, name string) error
+	DeleteFolder(ctx context.Context, folder string) error
 }
 
 // ErrForeign is wrapped by the error for an object store that this Larder must not touch.
@@ -65,49 +76,24 @@ func NewObjectStore(ctx context.Context, rawURL string, log *slog.Logger) (*Obje
 	}
 	u, err := url.Parse(rawURL)
 	switch {
-	case err == nil && u.User != nil:
-		err = errors.New("give the keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, not in the URL")
-	case err == nil && u.Scheme == "file" && u.Host == "" && len(u.Path) > 1:
+	case err == nil && u.Scheme == "file" && u.Host == "" && u.User == nil && len(u.Path) > 1:
 		files := filesystem.New(filesystem.DriverParameters{RootDirectory: u.Path, MaxThreads: maxFolderCalls})
 		s.folder = newFolderDriver(files, &s.health)
 		s.driver = s.folder
-	case err == nil && u.Scheme == "s3" && u.Host != "":
-		s.driver, err = s3Driver(ctx, u)
+	case err == nil && bucket.IsURL(u):
+		s.driver, err = bucket.New(ctx, u)
 	default:
-		err = errors.New("it must be s3://BUCKET[/PREFIX][?OPTIONS] or file:///FOLDER")
+		err = errors.New("it must be s3://BUCKET, gs://BUCKET, azblob://CONTAINER?account=NAME or file:///FOLDER")
 	}
 	if err != nil {
 		return nil, fmt.Errorf("--object-store: %w", err)
 	}
+	s.location = u.Scheme + "://" + u.Host + u.Path
 	return s, nil
 }
 
-func s3Driver(ctx context.Context, u *url.URL) (driver.StorageDriver, error) {
-	query := u.Query()
-	known := []string{"endpoint", "path-style", "region"}
-	for option := range query {
-		if !slices.Contains(known, option) {
-			return nil, fmt.Errorf("unknown option %q: the options are %s", option, strings.Join(known, ", "))
-		}
-	}
-	endpoint := query.Get("endpoint")
-	pathStyle, err := strconv.ParseBool(cmp.Or(query.Get("path-style"), strconv.FormatBool(endpoint != "")))
-	if err != nil {
-		return nil, errors.New("path-style must be true or false")
-	}
-	return s3.New(ctx, s3.DriverParameters{
-		Bucket:         u.Host,
-		RootDirectory:  u.Path,
-		Region:         cmp.Or(query.Get("region"), os.Getenv("AWS_REGION"), "us-east-1"),
-		RegionEndpoint: endpoint,
-		ForcePathStyle: pathStyle,
-		Secure:         true,
-		V4Auth:         true,
-		ChunkSize:      8 << 20,
-		StorageClass:   "NONE",
-		ObjectACL:      "bucket-owner-full-control",
-	})
-}
+// Location is the object store's URL, without its options.
+func (s *ObjectStore) Location() string { return s.location }
 
 // Probe checks the format, writing it into an empty store, and records whether the store is up.
 // Probes may overlap: the one that began last decides. While calls are stuck on a hung volume,
@@ -140,7 +126,7 @@ func (s *ObjectStore) Drain() {
 
 func (s *ObjectStore) checkFormat(ctx context.Context) error {
 	seenBefore := s.formatted.Load()
-	content, err := s.driver.GetContent(ctx, "/format")
+	content, err := s.driver.Get(ctx, "/format")
 	switch {
 	case isAbsent(err) && seenBefore: // A volume may have been unmounted.
 		return errors.New("its format file has gone; if it was emptied on purpose, restart a replica")
@@ -168,7 +154,7 @@ func (s *ObjectStore) writeFormat(ctx context.Context) error {
 			return fmt.Errorf("%w: it has %s but no format file; choose another prefix", ErrForeign, folder)
 		}
 	}
-	if err := s.driver.PutContent(ctx, "/format", fmt.Appendf(nil, formatLine, formatVersion)); err != nil {
+	if err := s.driver.Put(ctx, "/format", fmt.Appendf(nil, formatLine, formatVersion)); err != nil {
 		return err
 	}
 	s.formatted.Store(true)
@@ -222,8 +208,8 @@ func isStoreFailure(err error) bool {
 }
 
 func isAbsent(err error) bool {
-	_, absent := errors.AsType[driver.PathNotFoundError](err)
-	return absent
+	_, noFile := errors.AsType[driver.PathNotFoundError](err)
+	return noFile || errors.Is(err, bucket.ErrAbsent)
 }
 
 func ignoreAbsent(err error) error {
@@ -231,19 +217,4 @@ func ignoreAbsent(err error) error {
 		return nil
 	}
 	return err
-}
-
-// walk visits the files under a folder, which need not exist.
-func (s *ObjectStore) walk(ctx context.Context, folder string, visit func(driver.FileInfo)) error {
-	var options []func(*driver.WalkOptions)
-	if s.folder == nil {
-		// The driver would start after the store's prefix, to which SeaweedFS answers with nothing.
-		options = append(options, driver.WithStartAfterHint(folder+"/-"))
-	}
-	return ignoreAbsent(s.driver.Walk(ctx, folder, func(info driver.FileInfo) error {
-		if !info.IsDir() {
-			visit(info)
-		}
-		return nil
-	}, options...))
 }

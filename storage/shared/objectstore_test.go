@@ -55,9 +55,13 @@ func (v volume) age(pattern string, age time.Duration) {
 }
 
 func TestObjectStoreURLs(t *testing.T) {
+	t.Setenv("AZURE_STORAGE_KEY", "")
 	for _, url := range []string{
 		"file:///folder",
 		"s3://bucket",
+		"s3://bucket?endpoint=s3.test:8333",
+		"gs://bucket/prefix",
+		"azblob://container/prefix?account=larder",
 		"s3://bucket/prefix?endpoint=http://127.0.0.1:1&region=here&path-style=false",
 	} {
 		store, err := NewObjectStore(t.Context(), url, discard)
@@ -66,14 +70,20 @@ func TestObjectStoreURLs(t *testing.T) {
 	}
 
 	for url, want := range map[string]string{
-		"/folder":                      "it must be",
-		"file://host/folder":           "it must be",
-		"file:///":                     "it must be",
-		"s3:///prefix":                 "it must be",
-		"s3://key:secret@bucket:port":  "it must be",
-		"s3://key:secret@bucket":       "not in the URL",
-		"s3://bucket?zone=a":           `unknown option "zone"`,
-		"s3://bucket?path-style=maybe": "true or false",
+		"/folder":                                     "it must be",
+		"file://host/folder":                          "it must be",
+		"file:///":                                    "it must be",
+		"s3:///prefix":                                "it must be",
+		"s3://key:secret@bucket:port":                 "it must be",
+		"s3://key:secret@bucket":                      "not in the URL",
+		"s3://bucket?zone=a":                          `unknown option "zone"`,
+		"s3://bucket?path-style=maybe":                "true or false",
+		"gs://bucket?region=here":                     `unknown option "region"`,
+		"gs://bucket?endpoint=ftp://here":             "endpoint must be",
+		"gs://bucket?endpoint=https://me:secret@here": "endpoint must be",
+		"azblob://container":                          "add ?account=NAME",
+		"azblob://container?account=evil.test/":       "add ?account=NAME",
+		"azblob://container?account=larder&endpoint=http://here": "needs the account's key",
 	} {
 		_, err := NewObjectStore(t.Context(), url, discard)
 		require.ErrorContains(t, err, want, url)

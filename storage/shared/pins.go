@@ -7,11 +7,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/distribution/distribution/v3/registry/storage/driver"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/storage"
+	"github.com/larder/larder/storage/shared/internal/bucket"
 )
 
 const (
@@ -70,9 +70,9 @@ func (s *ObjectStore) SavePins(ctx context.Context, list string, pins SavedPins)
 	content, _ := json.Marshal(pins) // Strings and times always encode.
 	err := s.do(ctx, uploadTimeout, func(ctx context.Context) error {
 		if len(pins.Pins) == 0 {
-			return ignoreAbsent(s.driver.Delete(ctx, pinsOf(list)))
+			return s.driver.Delete(ctx, pinsOf(list))
 		}
-		return s.driver.PutContent(ctx, pinsOf(list), content)
+		return s.driver.Put(ctx, pinsOf(list), content)
 	})
 	s.pins.saves.Add(1)
 	return err
@@ -115,11 +115,11 @@ func (s *ObjectStore) readPinFiles(
 	ctx context.Context, known map[string]pinFile,
 ) (files map[string]pinFile, changed bool, err error) {
 	files = map[string]pinFile{}
-	err = s.walk(ctx, pinsFolder, func(info driver.FileInfo) {
-		age := time.Since(info.ModTime())
-		temporary := strings.Contains(info.Path(), ".")
+	err = s.driver.Walk(ctx, pinsFolder, func(file bucket.Object) {
+		age := time.Since(file.Modified)
+		temporary := strings.Contains(file.Name, ".")
 		if age < PinLife && !temporary {
-			files[info.Path()] = pinFile{written: info.ModTime(), size: info.Size(), settled: age > pinsTrusted}
+			files[file.Name] = pinFile{written: file.Modified, size: file.Size, settled: age > pinsTrusted}
 		}
 	})
 	if err != nil {
@@ -144,7 +144,7 @@ func (s *ObjectStore) readPinFiles(
 }
 
 func (s *ObjectStore) readPins(ctx context.Context, name string) (pins SavedPins, err error) {
-	content, err := s.driver.GetContent(ctx, name)
+	content, err := s.driver.Get(ctx, name)
 	if err != nil {
 		return pins, ignoreAbsent(err)
 	}

@@ -442,6 +442,7 @@ components:
           properties:
             redis: {type: string}
             objectStore: {type: string}
+            objectStoreURL: {type: string}
             replicas: {type: array, items: {type: object, required: [url, answering], properties: {url: {type: string}, answering: {type: boolean}}}}
         upstreams:
           type: array

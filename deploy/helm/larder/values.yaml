@@ -21,9 +21,9 @@ redis:
   url: ""
   passwordSecret: "" # with the key "password"
 objectStore:
-  url: ""
+  url: "" # s3://BUCKET, gs://BUCKET or azblob://CONTAINER?account=NAME; see docs/object-stores.md
   maxSize: 500GiB
-  credentialsSecret: "" # its keys become variables, such as AWS_ACCESS_KEY_ID
+  credentialsSecret: "" # its keys become variables, such as AWS_ACCESS_KEY_ID or AZURE_STORAGE_KEY
 clusterKeySecret: "" # with the key "key"; by default a key is made through Redis
 
 persistence:

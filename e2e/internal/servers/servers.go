@@ -1,4 +1,4 @@
-// Package servers starts Redis, S3 and a registry, for tests that have a network namespace to themselves.
+// Package servers starts Redis, object stores and a registry, for tests that have a network namespace to themselves.
 package servers
 
 import (

@@ -40,7 +40,7 @@ func (f *fleetSettings) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&f.keyFile, "cluster-key-file", "",
 		"`file` with the key that replicas know each other by (default: one made through Redis)")
 	flags.StringVar(&f.objectStore, "object-store", "",
-		"`URL` of shared storage: s3://BUCKET[/PREFIX] or file:///FOLDER")
+		"`URL` of shared storage: s3://BUCKET, gs://BUCKET, azblob://CONTAINER?account=NAME or file:///FOLDER")
 	flags.Var(&f.objectStoreSize, "object-store-max-size", "size limit of the object store")
 }
 
