@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/rand"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
@@ -17,7 +19,6 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/azidentity"
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/blob"
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/bloberror"
-	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/blockblob"
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/container"
 )
 
@@ -97,9 +98,21 @@ func (a azureService) put(ctx context.Context, key string, content []byte) error
 	return err
 }
 
+// upload stages the blocks itself, since the library's UploadStream reads on to the end after one has failed.
 func (a azureService) upload(ctx context.Context, key string, content io.Reader, size int64) error {
-	options := &blockblob.UploadStreamOptions{BlockSize: partSize(size), Concurrency: 1}
-	_, err := a.container.NewBlockBlobClient(key).UploadStream(ctx, content, options)
+	target := a.container.NewBlockBlobClient(key)
+	var blocks []string
+	err := inParts(content, size, func(part []byte) error {
+		id := base64.StdEncoding.EncodeToString([]byte(rand.Text()))
+		blocks = append(blocks, id)
+		_, err := target.StageBlock(ctx, id, streaming.NopCloser(bytes.NewReader(part)), nil)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+
+	_, err = target.CommitBlockList(ctx, blocks, nil)
 	if bloberror.HasCode(err, bloberror.InvalidBlockList) {
 		// Of two uploads of one blob, the first to end drops the blocks of the other.
 		if stored, sizeErr := a.size(ctx, key); sizeErr == nil && stored == size {

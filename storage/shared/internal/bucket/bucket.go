@@ -5,6 +5,7 @@
 package bucket
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -148,9 +149,23 @@ func (b *Bucket) DeleteFolder(ctx context.Context, folder string) error {
 	return nil
 }
 
-// partSize lets an object of any size fit in maxParts.
-func partSize(objectSize int64) int64 {
-	return max(minPartSize, (objectSize+maxParts-1)/maxParts)
+// inParts calls send with each part of content, which fits in maxParts whatever its size.
+func inParts(content io.Reader, size int64, send func(part []byte) error) error {
+	partSize := max(minPartSize, (size+maxParts-1)/maxParts)
+	// The spare room lets ReadFrom find the end without growing the buffer.
+	part := bytes.NewBuffer(make([]byte, 0, partSize+bytes.MinRead))
+	for {
+		part.Reset()
+		if _, err := part.ReadFrom(io.LimitReader(content, partSize)); err != nil {
+			return err
+		}
+		if part.Len() == 0 {
+			return nil
+		}
+		if err := send(part.Bytes()); err != nil {
+			return err
+		}
+	}
 }
 
 func rangeFrom(offset int64) string { return fmt.Sprintf("bytes=%d-", offset) }

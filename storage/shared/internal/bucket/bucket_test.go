@@ -125,7 +125,9 @@ func TestHugeObjectFitsInTheNumberOfPartsThatAStoreTakes(t *testing.T) {
 				refuse(w, http.StatusConflict, "Enough")
 			}
 		})
-		require.ErrorContains(t, s.Upload(t.Context(), "/data", io.LimitReader(rand.Reader, size), size), "Enough")
+		content := &io.LimitedReader{R: rand.Reader, N: 100 << 20}
+		require.ErrorContains(t, s.Upload(t.Context(), "/data", content, size), "Enough")
+		require.Positive(t, content.N, "a failed upload stops reading")
 
 		var largest int64
 		for _, length := range seen(s, func(r *http.Request) int64 { return r.ContentLength }) {

@@ -143,7 +143,10 @@ func (s *s3Service) upload(ctx context.Context, key string, content io.Reader, s
 	}
 
 	upload := s3Upload{service: s, key: &key, id: started.UploadId}
-	err = upload.send(ctx, content, partSize(size))
+	err = inParts(content, size, func(part []byte) error { return upload.add(ctx, part) })
+	if err == nil {
+		err = upload.complete(ctx)
+	}
 	if err != nil {
 		upload.abort(ctx)
 	}
@@ -199,23 +202,6 @@ type s3Upload struct {
 	key     *string
 	id      *string
 	parts   []types.CompletedPart
-}
-
-func (u *s3Upload) send(ctx context.Context, content io.Reader, partSize int64) error {
-	// The spare room lets ReadFrom find the end without growing the buffer.
-	part := bytes.NewBuffer(make([]byte, 0, partSize+bytes.MinRead))
-	for {
-		part.Reset()
-		if _, err := part.ReadFrom(io.LimitReader(content, partSize)); err != nil {
-			return err
-		}
-		if part.Len() == 0 {
-			return u.complete(ctx)
-		}
-		if err := u.add(ctx, part.Bytes()); err != nil {
-			return err
-		}
-	}
 }
 
 func (u *s3Upload) add(ctx context.Context, part []byte) error {
