@@ -32,7 +32,7 @@ func TestContainerdPullsFromECRAcrossTheExpiryOfTokens(t *testing.T) {
 	const tokenLife = 4 * time.Second
 	ecr := cloudtest.Start(t, cloudtest.IRSA, tokenLife)
 	written := t.TempDir()
-	env := append(ecr.Env, "HOME="+written, "TMPDIR="+written)
+	env := slices.Concat(ecr.Env, []string{"HOME=" + written, "TMPDIR=" + written})
 	command := rig.ServeCommand(filepath.Join(written, "data"), cloudConfig(t, ecr), "--log-level=debug")
 	larder := rig.Serve(t, withEnv(env, command...))
 	node := startNode(t, "--upstream", ecr.Host, "--mirror", larder.URL)

@@ -130,9 +130,11 @@ func TestOnlyAnImageThatCosignSignedWithTheKeyPasses(t *testing.T) {
 			push("unsigned")
 			newCosignKey(t, newFormat).sign(push("stranger"))
 			key.copySignatures(signed, push("copied"))
-			key.attach(push("attested"), "attest", "--tlog-upload=false", "--type", "custom", "--predicate", rig.File(t, "{}"))
+			predicate := rig.File(t, "{}")
+			key.attach(push("attested"), "attest", "--tlog-upload=false", "--type", "custom", "--predicate", predicate)
 
-			results := checkAgainst(t, o, fmt.Sprintf(`signatures: [{repositories: ["*"], key-file: %q}]`, key.public), all...)
+			policy := fmt.Sprintf(`signatures: [{repositories: ["*"], key-file: %q}]`, key.public)
+			results := checkAgainst(t, o, policy, all...)
 			require.Equal(t, preflight.OK, results["signed"].Verdict, results["signed"].Detail)
 			for tag, cause := range map[string]string{
 				"unsigned": "it has no signature",

@@ -33,7 +33,8 @@ func (c *Cloud) standInForAWS(identity Identity, url string) {
 	inAnHour := time.Now().Add(time.Hour).UTC().Format(time.RFC3339)
 
 	if identity == IRSA {
-		c.Env = append(c.Env, "AWS_ROLE_ARN=arn:aws:iam::123456789012:role/larder", "AWS_WEB_IDENTITY_TOKEN_FILE="+podTokenFile)
+		c.Env = append(c.Env, "AWS_ROLE_ARN=arn:aws:iam::123456789012:role/larder",
+			"AWS_WEB_IDENTITY_TOKEN_FILE="+podTokenFile)
 	} else {
 		c.Env = append(c.Env, "AWS_CONTAINER_CREDENTIALS_FULL_URI="+url+"/v1/credentials",
 			"AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE="+podTokenFile)

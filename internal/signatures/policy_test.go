@@ -128,7 +128,8 @@ func TestBundleIsFoundWithoutTheReferrersAPI(t *testing.T) {
 	attached := signtest.Attach(t, b.Up, "app", image.Manifest, trusted.Bundle(image.Digest, signtest.Signature))
 	requireInvalid(t, b.check("app", image.Digest), "it has no signature")
 
-	entry := fmt.Appendf(nil, `{"mediaType": %q, "digest": %q, "size": %d}`, attached.MediaType, attached.Digest, len(attached.Body))
+	entry := fmt.Appendf(nil, `{"mediaType": %q, "digest": %q, "size": %d}`,
+		attached.MediaType, attached.Digest, len(attached.Body))
 	index, err := oci.NewIndex([]json.RawMessage{entry})
 	require.NoError(t, err)
 	b.Up.PutManifest("app", oci.FallbackTag(image.Digest), index)
@@ -146,9 +147,10 @@ func TestSignatureThatCannotBeReadIsInconclusive(t *testing.T) {
 func TestReadsOfOneImageAreBounded(t *testing.T) {
 	trusted := signtest.New(t)
 	b := newBench(t, registrytest.Quirks{}, Rule{Key: trusted.PublicKey()})
-	b.signedAs(func(d oci.Digest) []signtest.Layer {
+	failure := b.signedAs(func(d oci.Digest) []signtest.Layer {
 		return slices.Repeat(formats["legacy"].by(signtest.New(t))(d), 3*maxReads)
 	})
+	require.NotNil(t, failure)
 	require.Less(t, b.Up.Count(registrytest.Match{Path: "/blobs/"}), maxReads+10)
 }
 

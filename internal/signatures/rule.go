@@ -112,7 +112,8 @@ func (r Rule) keySigners() (signers []signer, err error) {
 		signers = append(signers, s)
 	}
 	if len(signers) == 0 || len(signers) != stated {
-		return nil, fieldError(key, errors.New(`each key must be PEM, as in cosign.pub: the line "-----BEGIN PUBLIC KEY-----", `+
+		return nil, fieldError(key, errors.New(`each key must be PEM, as in cosign.pub: `+
+			`the line "-----BEGIN PUBLIC KEY-----", `+
 			`the key, and the line "-----END PUBLIC KEY-----"`))
 	}
 	return signers, nil

@@ -70,7 +70,9 @@ type LogEntry struct {
 func (s Sigstore) Promise(body []byte) LogEntry {
 	id, err := s.RekorLogID()
 	require.NoError(s.t, err)
-	entry := LogEntry{Payload: tlog.RekorPayload{Body: Base64(body), IntegratedTime: time.Now().Unix(), LogIndex: 1, LogID: id}}
+	entry := LogEntry{
+		Payload: tlog.RekorPayload{Body: Base64(body), IntegratedTime: time.Now().Unix(), LogIndex: 1, LogID: id},
+	}
 	entry.SignedEntryTimestamp, err = s.RekorSignPayload(entry.Payload)
 	require.NoError(s.t, err)
 	return entry
@@ -96,7 +98,8 @@ func (s Sigstore) SignerFor(identity string, witness Witness) Signer {
 	signer.Annotations = func(payload, signature []byte) map[string]string {
 		annotations := map[string]string{"dev.sigstore.cosign/certificate": string(certificatePEM)}
 		if witness == TimestampAuthority {
-			annotations["dev.sigstore.cosign/rfc3161timestamp"] = `{"SignedRFC3161Timestamp": "` + timestampOf(signature) + `"}`
+			stamp := `{"SignedRFC3161Timestamp": "` + timestampOf(signature) + `"}`
+			annotations["dev.sigstore.cosign/rfc3161timestamp"] = stamp
 			return annotations
 		}
 		entry, err := json.Marshal(s.Promise(fmt.Appendf(nil, `{"apiVersion": "0.0.1", "kind": "hashedrekord", "spec": {

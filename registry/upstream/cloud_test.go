@@ -117,7 +117,10 @@ func TestCloudLoginForAnotherRegistryIsRefused(t *testing.T) {
 	}
 	require.ErrorContains(t, upstream.Upstream{Name: ecr, Credentials: "aws"}.Validate(), "ecr, gar or acr")
 
-	pullThrough := []upstream.EndpointConfig{{URL: "https://" + ecr + "/v2/hub", Credentials: "ecr"}, {URL: "https://b.test"}}
+	pullThrough := []upstream.EndpointConfig{
+		{URL: "https://" + ecr + "/v2/hub", Credentials: "ecr"},
+		{URL: "https://b.test"},
+	}
 	for _, u := range []upstream.Upstream{
 		{Name: "*.dkr.ecr.*.amazonaws.com", Credentials: "ecr"},
 		{Name: "123456789012.dkr.ecr-fips.us-gov-west-1.amazonaws.com", Credentials: "ecr"},

@@ -39,8 +39,10 @@ type Request struct {
 }
 
 var (
-	requestKeys = []string{"images", "patterns", "platforms", "refresh", "referrers", "credentials", "prePull", "nodeSelector"}
-	queryKeys   = []string{"platform", "refresh", "referrers", "credentials", "prePull", "nodeSelector"}
+	requestKeys = []string{
+		"images", "patterns", "platforms", "refresh", "referrers", "credentials", "prePull", "nodeSelector",
+	}
+	queryKeys = []string{"platform", "refresh", "referrers", "credentials", "prePull", "nodeSelector"}
 )
 
 // readRequest takes a Request, or any input that larder images reads, whose

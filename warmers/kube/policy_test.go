@@ -51,7 +51,8 @@ func TestMovedTagGivesAnEventToEachListAndWorkload(t *testing.T) {
 	moved := c.up.AddImage("app", "v1", 100)
 	c.rig.Pull("app", "v1", moved)
 	for _, object := range []string{"base", "web", "larder"} {
-		require.Regexp(t, "up.test/app:v1: the tag moved from .* to "+string(moved.Digest), c.api.AwaitEvent(object, "TagMoved"))
+		event := c.api.AwaitEvent(object, "TagMoved")
+		require.Regexp(t, "up.test/app:v1: the tag moved from .* to "+string(moved.Digest), event)
 	}
 }
 

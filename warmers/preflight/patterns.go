@@ -81,7 +81,8 @@ func AddMatches(ctx context.Context, expander Expander, list *imagelist.List) (f
 			failed = append(failed, ResultOf(declared, Image{Failure: found.Failure}))
 		}
 		if pattern.Newest == 0 && found.Matching > len(found.Tags) {
-			message := fmt.Sprintf("%s matches %d tags, and only the newest %d count", pattern, found.Matching, len(found.Tags))
+			message := fmt.Sprintf("%s matches %d tags, and only the newest %d count",
+				pattern, found.Matching, len(found.Tags))
 			list.Warnings = append(list.Warnings, imagelist.Warning{Message: message})
 		}
 		sources := pattern.Sources

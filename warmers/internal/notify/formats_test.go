@@ -16,10 +16,12 @@ func TestOnlyPushedTagsAndDeletionsAreHints(t *testing.T) {
 	for body, want := range map[string][]Hint{
 		`{"type": "PUSH_ARTIFACT", "event_data": ` + harbor + `}`:    {pushedToHarbor},
 		`{"type": "harbor.artifact.pushed", "data": ` + harbor + `}`: {pushedToHarbor},
-		`{"type": "DELETE_ARTIFACT", "event_data": ` + harbor + `}`:  {pushedToHarbor, {Host: "harbor.test", Path: "team/app"}},
-		`{"type": "PULL_ARTIFACT", "event_data": ` + harbor + `}`:    nil,
-		`{"type": "QUOTA_WARNING"}`:                                  nil,
-		`{"events": []}`:                                             nil,
+		`{"type": "DELETE_ARTIFACT", "event_data": ` + harbor + `}`: {
+			pushedToHarbor, {Host: "harbor.test", Path: "team/app"},
+		},
+		`{"type": "PULL_ARTIFACT", "event_data": ` + harbor + `}`: nil,
+		`{"type": "QUOTA_WARNING"}`:                               nil,
+		`{"events": []}`:                                          nil,
 		`{"events": [
 			{"action": "push", "target": {"repository": "app", "url": "https://r.test/v2/app/blobs/sha256:ab"}},
 			{"action": "pull", "target": {"repository": "app", "tag": "v1"}},

@@ -110,7 +110,8 @@ func TestNewRuleHoldsATagThatWasCachedWithNoHistory(t *testing.T) {
 	moved := s.up.AddImage("app", "v1", 100)
 	s = s.restart(t, configured(t, frozenTags))
 	s.puller.Pull("app", "v1", old)
-	require.True(t, call[api.ServerStatus](t, s, "GET status", "", http.StatusOK).HeldMoves[0].Versions[0].FirstSeen.IsZero())
+	held := call[api.ServerStatus](t, s, "GET status", "", http.StatusOK).HeldMoves
+	require.True(t, held[0].Versions[0].FirstSeen.IsZero())
 
 	s = s.restart(t)
 	s.puller.Pull("app", "v1", moved)

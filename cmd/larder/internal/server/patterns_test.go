@@ -103,11 +103,13 @@ func TestPatternThatGivesNoImageFailsItsListAndSaysWhy(t *testing.T) {
 func TestMalformedPatternIsRefusedWithItsPlace(t *testing.T) {
 	s := warming(t)
 	for body, cause := range map[string]string{
-		"up.test/a:1\nup.test/app semver=soon":                                                 `line 2: semver "soon" is not a range`,
-		"patterns:\n- repository: up.test/app\n  regex: a\n  newst: 1":                         `line 4: a pattern has no "newst"`,
+		"up.test/a:1\nup.test/app semver=soon":                         `line 2: semver "soon" is not a range`,
+		"patterns:\n- repository: up.test/app\n  regex: a\n  newst: 1": `line 4: a pattern has no "newst"`,
+
 		`{"patterns": [{"repository": "a", "regex": "a"}, {"repository": "a", "regex": "("}]}`: "entry 2 of patterns: regex",
 	} {
-		require.Contains(t, call[api.Problem](t, s, "PUT warmlists/base", body, http.StatusUnprocessableEntity).Detail, cause)
+		problem := call[api.Problem](t, s, "PUT warmlists/base", body, http.StatusUnprocessableEntity)
+		require.Contains(t, problem.Detail, cause)
 	}
 	const misspelt = `{"patterns": [{"repository": "a", "semvar": "1"}]}`
 	require.Contains(t, call[api.Problem](t, s, "PUT warmlists/base", misspelt, http.StatusBadRequest).Detail, "semvar")
@@ -127,7 +129,9 @@ func TestSkopeoSyncFileIsExpandedAndATypoKeepsTheLastGoodList(t *testing.T) {
 	require.Equal(t, "1.2.0 1.1.0", warmTags(s.refresh(t, "file")))
 
 	require.NoError(t, os.WriteFile(file, []byte("up.test:\n  images-by-semver:\n    app: '>= one'\n"), 0o600))
-	rig.Eventually(t, "the typo shows", func() bool { return strings.Contains(s.now(t, "file").SourceError, "file:3: semver") })
+	rig.Eventually(t, "the typo shows", func() bool {
+		return strings.Contains(s.now(t, "file").SourceError, "file:3: semver")
+	})
 	require.Equal(t, "1.2.0 1.1.0", warmTags(s.now(t, "file")))
 }
 

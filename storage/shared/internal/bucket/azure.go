@@ -87,7 +87,11 @@ func (a azureService) list(ctx context.Context, keyPrefix string, visit func(Obj
 		}
 		for _, item := range valueOf(page.Segment).BlobItems {
 			about := valueOf(item.Properties)
-			visit(Object{Name: valueOf(item.Name), Size: valueOf(about.ContentLength), Modified: valueOf(about.LastModified)})
+			visit(Object{
+				Name:     valueOf(item.Name),
+				Size:     valueOf(about.ContentLength),
+				Modified: valueOf(about.LastModified),
+			})
 		}
 	}
 	return nil

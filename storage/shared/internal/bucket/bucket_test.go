@@ -120,7 +120,7 @@ func TestHugeObjectFitsInTheNumberOfPartsThatAStoreTakes(t *testing.T) {
 	for _, bucketURL := range []string{s3URL, azureURL} {
 		s := startStandIn(t, bucketURL, func(w http.ResponseWriter, r *http.Request) {
 			if r.URL.Query().Has("uploads") {
-				_, _ = io.WriteString(w, "<InitiateMultipartUploadResult><UploadId>1</UploadId></InitiateMultipartUploadResult>")
+				_, _ = io.WriteString(w, "<Result><UploadId>1</UploadId></Result>")
 			} else {
 				refuse(w, http.StatusConflict, "Enough")
 			}
@@ -140,7 +140,9 @@ func TestHugeObjectFitsInTheNumberOfPartsThatAStoreTakes(t *testing.T) {
 
 func TestMissingBucketIsNotAnAbsentObject(t *testing.T) {
 	for bucketURL, code := range map[string]string{s3URL: "NoSuchBucket", azureURL: "ContainerNotFound", googleURL: ""} {
-		s := startStandIn(t, bucketURL, func(w http.ResponseWriter, _ *http.Request) { refuse(w, http.StatusNotFound, code) })
+		s := startStandIn(t, bucketURL, func(w http.ResponseWriter, _ *http.Request) {
+			refuse(w, http.StatusNotFound, code)
+		})
 		_, listing := s.List(t.Context(), "/content")
 		for _, err := range []error{listing, s.Put(t.Context(), "/format", nil)} {
 			require.ErrorContains(t, err, strings.TrimSpace("answered 404 "+code))

@@ -78,7 +78,8 @@ func (l *googleLogin) findIdentity() (_ *auth.Credentials, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.identity == nil {
-		l.identity, err = credentials.DetectDefault(&credentials.DetectOptions{Scopes: []string{gcs.DevstorageReadWriteScope}})
+		options := &credentials.DetectOptions{Scopes: []string{gcs.DevstorageReadWriteScope}}
+		l.identity, err = credentials.DetectDefault(options)
 	}
 	return l.identity, err
 }
@@ -101,7 +102,7 @@ func (g googleService) open(ctx context.Context, key string, offset int64) (io.R
 	if offset > 0 {
 		call.Header().Set("Range", rangeFrom(offset))
 	}
-	reply, err := retrying(ctx, call.Download) //nolint:bodyclose // The caller closes it.
+	reply, err := retrying(ctx, call.Download)
 	if err != nil {
 		return nil, orAbsent(err)
 	}

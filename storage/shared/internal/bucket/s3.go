@@ -135,7 +135,8 @@ func (s *s3Service) withACL(create func(types.ObjectCannedACL) error) error {
 func (s *s3Service) upload(ctx context.Context, key string, content io.Reader, size int64) error {
 	var started *s3.CreateMultipartUploadOutput
 	err := s.withACL(func(acl types.ObjectCannedACL) (err error) {
-		started, err = s.client.CreateMultipartUpload(ctx, &s3.CreateMultipartUploadInput{Bucket: s.bucket, Key: &key, ACL: acl})
+		request := &s3.CreateMultipartUploadInput{Bucket: s.bucket, Key: &key, ACL: acl}
+		started, err = s.client.CreateMultipartUpload(ctx, request)
 		return err
 	})
 	if err != nil {

@@ -69,7 +69,8 @@ func parseEndpoint(given string) (string, error) {
 		given = "https://" + given
 	}
 	endpoint, err := url.Parse(given)
-	if err != nil || endpoint.Host == "" || endpoint.User != nil || (endpoint.Scheme != "http" && endpoint.Scheme != "https") {
+	isHTTP := err == nil && (endpoint.Scheme == "http" || endpoint.Scheme == "https")
+	if !isHTTP || endpoint.Host == "" || endpoint.User != nil {
 		return "", errors.New("endpoint must be http[s]://HOST[:PORT][/PATH]")
 	}
 	return strings.TrimRight(given, "/"), nil
