@@ -13,6 +13,9 @@ import (
 	"github.com/larder/larder/registry/oci"
 )
 
+// officialPrefix is what people leave out of the names of Docker Hub's official images.
+const officialPrefix = "library/"
+
 // Repo matches repositories. "*" stands for any run of characters, within the host or within the name.
 type Repo struct {
 	host, name string
@@ -20,7 +23,7 @@ type Repo struct {
 
 // ParseName reads a pattern for the repositories of one upstream, whose host it leaves out.
 func ParseName(host, name string) (Repo, error) {
-	host = oci.CanonicalHost(host)
+	host = PlainHost(host)
 	if rest, hasHost := strings.CutPrefix(name, host+"/"); hasHost {
 		return Repo{}, fmt.Errorf("%.300q starts with the upstream's own name; write %.300q", name, rest)
 	}
@@ -29,16 +32,27 @@ func ParseName(host, name string) (Repo, error) {
 			"it must be lower-case and have no tag, and * is the only wildcard", name)
 	}
 	if host == oci.DockerHub && !strings.ContainsAny(name, "/*") {
-		name = "library/" + name
+		name = officialPrefix + name
 	}
 	return Repo{host: host, name: name}, nil
 }
 
 func withoutWildcards(pattern string) string { return strings.ReplaceAll(pattern, "*", "x") }
 
-// Matches reports whether the pattern takes in repo.
+// PlainHost leaves out the port of HTTPS, since naming it leads to the same registry.
+func PlainHost(host string) string { return oci.CanonicalHost(strings.TrimSuffix(host, ":443")) }
+
+// Matches reports whether the pattern takes in repo, however that is spelt.
 func (p Repo) Matches(repo oci.Repo) bool {
-	return glob.Glob(p.host, repo.Host) && glob.Glob(p.name, repo.Name)
+	host := PlainHost(repo.Host)
+	if !glob.Glob(p.host, host) {
+		return false
+	}
+	short := strings.TrimPrefix(repo.Name, officialPrefix)
+	if host != oci.DockerHub || strings.Contains(short, "/") {
+		return glob.Glob(p.name, repo.Name)
+	}
+	return glob.Glob(p.name, short) || glob.Glob(p.name, officialPrefix+short)
 }
 
 // Name is the pattern without its host.
