@@ -38,7 +38,6 @@ type upstream struct {
 	label string
 	log   *slog.Logger
 
-	rules          rules
 	credentialsFor []string      // the repositories that the mirror's own logins are for; empty means all
 	bandwidth      *rate.Limiter // nil for no limit
 	downloadTurns  *semaphore.Weighted
@@ -68,8 +67,6 @@ func (s *Set) newOrigin(name string, t template) (*Origin, error) {
 	if perSecond, _ := t.bandwidth(); perSecond > 0 { // It has been validated.
 		u.bandwidth = rate.NewLimiter(rate.Limit(perSecond), int(max(16<<10, perSecond/50)))
 	}
-
-	u.rules, _ = t.rules() // They have been validated.
 
 	addresses, err := t.addresses(name)
 	if err != nil {

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/ryanuber/go-glob"
+
 	"github.com/larder/larder/internal/patterns"
 	"github.com/larder/larder/internal/yamldoc"
 	"github.com/larder/larder/registry/oci"
@@ -72,14 +74,32 @@ func (r rules) check(repo oci.Repo) error {
 
 func refusal(message string) error { return &oci.Error{Kind: oci.Denied, Err: ruleError(message)} }
 
+// addRules puts those of a named upstream before those of any wildcard.
+func (s *Set) addRules(u Upstream) {
+	r, _ := u.rules() // They have been validated.
+	switch {
+	case len(r.allow) == 0 && len(r.deny) == 0:
+	case u.wildcard():
+		s.rules = append(s.rules, r)
+	default:
+		s.rules = slices.Insert(s.rules, 0, r)
+	}
+}
+
+// rulesOf gives a host's own rules, or else those of the first wildcard that matches it and has any.
+func (s *Set) rulesOf(host string) rules {
+	for _, r := range s.rules {
+		if glob.Glob(patterns.PlainHost(r.upstream), patterns.PlainHost(host)) {
+			return r
+		}
+	}
+	return rules{}
+}
+
 // OriginOf is [Set.Origin] for one repository. If a rule refuses that, the error wraps [ErrRule].
 func (s *Set) OriginOf(repo oci.Repo) (*Origin, error) {
-	o, err := s.Origin(repo.Host)
-	if err != nil {
+	if err := s.rulesOf(repo.Host).check(repo); err != nil {
 		return nil, err
 	}
-	if err := o.rules.check(repo); err != nil {
-		return nil, err
-	}
-	return o, nil
+	return s.Origin(repo.Host)
 }

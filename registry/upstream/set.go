@@ -33,6 +33,7 @@ type Set struct {
 
 	named     map[string]*Origin
 	wildcards []template
+	rules     []rules
 	mu        sync.Mutex
 	matched   *lru.Cache[string, *Origin]
 }
@@ -85,6 +86,7 @@ func (s *Set) add(u Upstream, configured bool) error {
 	if err != nil {
 		return fmt.Errorf("upstream %q: %w", u.Name, err)
 	}
+	s.addRules(u)
 	if u.wildcard() {
 		s.wildcards = append(s.wildcards, t)
 		return nil
