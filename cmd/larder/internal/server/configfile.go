@@ -120,6 +120,9 @@ func (c *configFile) eachKey(mapping *yaml.Node, known []string, visit func(key 
 		if value.Kind == yaml.AliasNode {
 			value = value.Alias
 		}
+		if isNull(value) && key.Value == "allow" { // Its last entry may have been commented out.
+			return c.errorAt(key, errors.New(`an empty allow would allow everything; leave it out, or write deny: ["*"]`))
+		}
 		if isNull(value) {
 			continue
 		}
