@@ -5,6 +5,7 @@ import (
 
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/registry/upstream"
+	"github.com/larder/larder/storage"
 	"github.com/larder/larder/warmers/imagelist"
 	"github.com/larder/larder/warmers/internal/checks"
 	"github.com/larder/larder/warmers/preflight"
@@ -43,4 +44,13 @@ func (w *Warmer) Holds(ctx context.Context, ref oci.Reference, options preflight
 // NeedsSignature reports whether a policy wants a repository's images to be signed.
 func (w *Warmer) NeedsSignature(repo oci.Repo) bool {
 	return w.Verifier != nil && w.Verifier.Covers(repo)
+}
+
+// IsDelayed reports whether a reference is a tag that the mirror has seen, and whose moves it holds back.
+func (w *Warmer) IsDelayed(ref oci.Reference) bool {
+	isDelayed := func(private bool) bool {
+		name := storage.TagName{Repo: ref.Repo, Tag: ref.Tag, Private: private}
+		return w.Moves.Delays(name) && len(w.Moves.History(name)) > 0
+	}
+	return ref.Digest == "" && (isDelayed(false) || isDelayed(true))
 }

@@ -26,12 +26,15 @@ const (
 	failureFor = 2 * time.Second
 	// signedTagFor is short, since the tag may move to an image that is not signed.
 	signedTagFor = 10 * time.Second
+	// lateRefusalFor lets the next apply have a refusal that its own request could not wait for.
+	lateRefusalFor = time.Minute
 )
 
 // imageChecker is what the webhook needs of a [warmers.Warmer].
 type imageChecker interface {
 	Holds(ctx context.Context, ref oci.Reference, options preflight.Options, keyring upstream.Keyring) bool
 	NeedsSignature(repo oci.Repo) bool
+	IsDelayed(ref oci.Reference) bool
 	NewChecker(options preflight.Options, keyring upstream.Keyring) *warmers.Checker
 	NewDryChecker(options preflight.Options, keyring upstream.Keyring) *warmers.Checker
 }
@@ -111,13 +114,14 @@ func (j *judge) knownFault(image imageOf) preflight.Result {
 
 // check takes each platform by itself, since one that only some nodes need must not stop the others.
 func (j *judge) check(image imageOf, m mention, dryRun bool) finding {
+	began := time.Now()
 	ctx, cancel := context.WithTimeout(j.controller.ctx, checkTimeout)
 	defer cancel()
 	ref, _ := oci.ParseReference(m.Reference) // It is well-formed.
 	keyring, err := j.controller.Keyring(ctx, image.namespace, image.secretNames())
 	secretErr, _ := errors.AsType[*k8s.SecretError](err)
 	newChecker := j.controller.checks.NewChecker
-	if dryRun {
+	if dryRun && !j.controller.checks.IsDelayed(ref) { // Only the mirror knows which digest a delayed tag serves.
 		newChecker = j.controller.checks.NewDryChecker
 	}
 	f := finding{Result: preflight.Result{Verdict: preflight.OK}, fatal: true, until: time.Now().Add(validFor)}
@@ -139,8 +143,12 @@ func (j *judge) check(image imageOf, m mention, dryRun bool) finding {
 		} else {
 			found, _ := newChecker(options, keyring).Check(ctx, m.Image, ref)
 			result = preflight.ResultOf(m.Image, found)
-			if isForbidden(found) {
+			if needsSignature && result.Verdict == preflight.NotMirrored {
+				result.Detail = "its signature cannot be verified, since " + result.Detail
 				return finding{Result: result, forbidden: true}
+			}
+			if isForbidden(found) {
+				return j.forbid(image, result, time.Since(began))
 			}
 			// With "all", any one platform's fault shows, and only a missing top manifest is every node's.
 			f.unseen = len(found.Manifests) == 0
@@ -160,6 +168,15 @@ func (j *judge) check(image imageOf, m mention, dryRun bool) finding {
 		}
 	}
 	j.known.Add(image, f)
+	return f
+}
+
+// forbid remembers a refusal only if it was slow to come, since a signature is often pushed a moment later.
+func (j *judge) forbid(image imageOf, result preflight.Result, took time.Duration) finding {
+	f := finding{Result: result, forbidden: true, until: time.Now().Add(lateRefusalFor)}
+	if took > answerWithin/2 {
+		j.known.Add(image, f)
+	}
 	return f
 }
 

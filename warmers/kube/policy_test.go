@@ -9,6 +9,7 @@ import (
 	"github.com/larder/larder/internal/rig"
 	"github.com/larder/larder/internal/signatures"
 	"github.com/larder/larder/internal/signtest"
+	"github.com/larder/larder/registry/registrytest"
 	"github.com/larder/larder/registry/upstream"
 	"github.com/larder/larder/warmers"
 )
@@ -85,4 +86,41 @@ func TestWebhookDeniesAnImageThatIsNotSignedEvenIfItIsCached(t *testing.T) {
 
 	c.api.Apply(deployment("web", pod("up.test/team/app:cached")))
 	c.awaitRisk("web", coverage.SignatureInvalid)
+}
+
+// requireSignatures makes the cluster want every image to be signed by the signer that it returns.
+func (c *cluster) requireSignatures() signtest.Signer {
+	trusted := signtest.New(c.t)
+	policy := new(signatures.Policy)
+	require.NoError(c.t, policy.Add(signatures.Rule{Repositories: []string{"*"}, Key: trusted.PublicKey()}))
+	c.verifier = policy
+	return trusted
+}
+
+func TestNoOtherNameOfAnImageEscapesItsSignature(t *testing.T) {
+	c := newCluster(t)
+	c.requireSignatures()
+	c.start(Config{ExternalHost: "mirror.test"})
+	hook := c.controller.Webhook()
+
+	for image, cause := range map[string]string{
+		"mirror.test/up.test/app:v1": "it has no signature",
+		"up.test:443/app:v1":         "its signature cannot be verified",
+		"elsewhere.test/app:v1":      "its signature cannot be verified",
+	} {
+		response := c.ask(hook, review{path: "/enforce", object: deployment("web", pod(image))})
+		require.False(t, response.Allowed, image)
+		require.Contains(t, response.Result.Message, cause)
+	}
+}
+
+func TestRefusalThatComesLateDeniesTheNextApply(t *testing.T) {
+	c := newCluster(t)
+	c.requireSignatures()
+	c.start(Config{})
+	hook := c.controller.Webhook()
+	c.up.Inject(registrytest.Fault{Match: registrytest.Match{Path: "sha256-"}, Delay: answerWithin * 3 / 5})
+
+	apply := review{path: "/enforce", object: deployment("web", pod("up.test/app:v1"))}
+	rig.Eventually(t, "it is denied", func() bool { return !c.ask(hook, apply).Allowed })
 }
