@@ -32,8 +32,8 @@ func (h History) latest() Version {
 	return h[len(h)-1]
 }
 
-// servedIndex is that of the last version that was followed, or else of the first. Since a first sighting carries
-// no mark, a replica that has missed the earlier digest cannot make the others follow a move.
+// servedIndex is that of the last version that was followed, or else of the first. Since a first sighting has
+// no Followed time, a replica that has missed the earlier digest cannot make the others follow a move.
 func (h History) servedIndex() int {
 	for i, v := range slices.Backward(h) {
 		if !v.Followed.IsZero() {
@@ -65,7 +65,7 @@ func (h History) observe(d oci.Digest, asked, now time.Time, delay time.Duration
 		next = append(slices.Clip(h), Version{Digest: d, FirstSeen: after(h.latest().FirstSeen, now)})
 	}
 	hasWaited := delay == 0 || asked.Sub(next.latest().FirstSeen) >= delay
-	if hasWaited || d == h.served() {
+	if hasWaited {
 		next = next.follow(now)
 	}
 	return next.trimmed()

@@ -60,6 +60,9 @@ func TestReplicaThatMissedTheOldDigestCannotEndADelay(t *testing.T) {
 	newcomer := History{}.observe("b", hour(1), hour(1), delay).observe("b", hour(30), hour(30), delay)
 	require.Equal(t, oci.Digest("a"), old.merge(newcomer).served())
 	require.Equal(t, oci.Digest("a"), newcomer.merge(old).served())
+
+	returned := newcomer.observe("c", hour(31), hour(31), delay).observe("b", hour(32), hour(32), delay)
+	require.Equal(t, oci.Digest("a"), old.merge(returned).served())
 }
 
 func TestMergedHistoriesAgreeAndStayBounded(t *testing.T) {
