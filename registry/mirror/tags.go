@@ -22,6 +22,8 @@ const (
 type tagCheck struct {
 	trustedUntil time.Time
 	refusal      error
+	// expired is when the tag was said to have changed, if no answer has come since.
+	expired time.Time
 }
 
 // askTag gets the upstream's current answer for a tag, and keeps the manifest.
@@ -82,7 +84,7 @@ func (r Repo) mutable(ctx context.Context, tag string, ask askTag) (oci.Manifest
 // for all clients, it is checked in the background. Otherwise that is left to its next pull.
 func (r Repo) ExpireTag(ctx context.Context, tag string) {
 	for _, private := range []bool{false, true} {
-		r.mirror.tagChecks.Remove(storage.TagName{Repo: r.name, Tag: tag, Private: private})
+		r.mirror.tagChecks.Add(storage.TagName{Repo: r.name, Tag: tag, Private: private}, tagCheck{expired: time.Now()})
 		key := listKey{repo: r.name, private: private}
 		if last, known := r.mirror.tagLists.Peek(key); known {
 			r.mirror.tagLists.Add(key, tagList{tags: last.tags}) // It still serves in an outage.
@@ -90,9 +92,23 @@ func (r Repo) ExpireTag(ctx context.Context, tag string) {
 	}
 	if r.mirror.store.Tag(r.TagName(tag)).Latest != "" {
 		r.mirror.owner.Go(ctx, func(ctx context.Context) {
-			_, _, _ = r.Tagged(ctx, tag) // After a failure, the next pull asks again.
+			_, _, err := r.Tagged(ctx, tag) // After a failure, the next pull asks again.
+			if err == nil && !r.expiryOf(r.TagName(tag)).IsZero() {
+				_, _, _ = r.Tagged(ctx, tag) // The first call joined one that began before the change.
+			}
 		})
 	}
+}
+
+func (r Repo) expiryOf(name storage.TagName) time.Time {
+	check, _ := r.mirror.tagChecks.Peek(name)
+	return check.expired
+}
+
+// watchExpiry returns a function that reports whether the tag has been expired since this call.
+func (r Repo) watchExpiry(name storage.TagName) func() bool {
+	before := r.expiryOf(name)
+	return func() bool { return r.expiryOf(name).After(before) }
 }
 
 // pinnedOr passes on an upstream's refusal, unless a pin keeps the tag alive.
@@ -105,6 +121,7 @@ func (r Repo) pinnedOr(record storage.Tag, outcome Outcome, refusal error) (oci.
 
 func (r Repo) revalidate(ctx context.Context, name storage.TagName, ask askTag, known bool) (oci.Manifest, error) {
 	began := time.Now()
+	isOutdated := r.watchExpiry(name)
 	m, trust, err := r.askOnce(ctx, name, ask, known)
 	if err == nil {
 		age := r.mirror.tagTTL - trust // of another replica's answer
@@ -119,7 +136,9 @@ func (r Repo) revalidate(ctx context.Context, name storage.TagName, ask askTag, 
 	}
 	// A refusal forgets the digest, or a later outage would bring the tag back.
 	r.mirror.store.SetTag(name, m.Digest)
-	r.mirror.tagChecks.Add(name, check)
+	if !isOutdated() {
+		r.mirror.tagChecks.Add(name, check)
+	}
 	return m, err
 }
 
@@ -135,8 +154,13 @@ func (r Repo) askOnce(
 			return m, left, nil
 		}
 	}
+	isOutdated := r.watchExpiry(name)
 	m, err = ask(ctx, known)
-	tell(m.Digest)
+	if isOutdated() {
+		tell("")
+	} else {
+		tell(m.Digest)
+	}
 	return m, r.mirror.tagTTL, err
 }
 

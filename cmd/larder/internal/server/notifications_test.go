@@ -3,11 +3,13 @@ package server
 import (
 	"fmt"
 	"net/http"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/larder/larder/internal/rig"
+	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/registry/registrytest"
 	"github.com/larder/larder/warmers/api"
 )
@@ -67,6 +69,26 @@ func TestNotificationEndsTheTrustInATagAndFetchesNoOther(t *testing.T) {
 	require.Equal(t, []string{"elsewhere.test/app"}, s.notify(t, "", harborPush("elsewhere.test", "app", "v1")).Ignored)
 	counted := call[api.ServerStatus](t, s, "GET status", "", http.StatusOK).Notifications
 	require.Equal(t, api.Notifications{Tags: 2, Ignored: 1, Last: counted.Last}, *counted)
+}
+
+func TestAnswerThatANotificationOvertakesIsNotTrusted(t *testing.T) {
+	t.Parallel()
+	s := newStack(t, registrytest.Options{}, "--tag-ttl=1h", withNotifications(t)).run(t)
+	s.up.AddImage("app", "v1", 100)
+	manifests := match{Method: http.MethodGet, Path: "/manifests/"}
+	lift := s.up.Inject(registrytest.Fault{Match: manifests, StallAt: 1})
+	var pull sync.WaitGroup
+	pull.Go(func() { s.puller.Get(rig.ManifestPath("app", "v1")) })
+	rig.Eventually(t, "the old manifest is on its way", func() bool { return s.up.Count(manifests) > 0 })
+
+	moved := s.up.AddImage("app", "v1", 100)
+	s.notify(t, "", harborPush("up.test", "app", "v1"))
+	lift()
+	pull.Wait()
+
+	rig.Eventually(t, "the tag has moved", func() bool {
+		return oci.DigestOf(s.puller.Get(rig.ManifestPath("app", "v1")).Body) == moved.Digest
+	})
 }
 
 func TestNotificationNamesARepositoryAsItsRegistryDoes(t *testing.T) {
