@@ -23,7 +23,7 @@ import (
 const (
 	legacyLayerType   = "application/vnd.dev.cosign.simplesigning.v1+json"
 	legacyPayloadType = "cosign container image signature"
-	// legacyBundleType is the last version that takes a log's promise in place of its proof.
+	// legacyBundleType is the last version that takes a signed entry timestamp in place of an inclusion proof.
 	legacyBundleType = bundleType + "+json;version=0.1"
 
 	signatureAnnotation   = "dev.cosignproject.cosign/signature"

@@ -144,6 +144,23 @@ func TestSignatureThatCannotBeReadIsInconclusive(t *testing.T) {
 	require.Nil(t, b.signedAs(formats["bundle"].by(trusted)))
 }
 
+func TestSignatureThatTheRegistryDeniesFailsWithThatCause(t *testing.T) {
+	trusted := signtest.New(t)
+	b := newBench(t, registrytest.Quirks{}, Rule{Key: trusted.PublicKey()})
+	b.Up.Inject(registrytest.Fault{Match: registrytest.Match{Path: ".sig"}, Status: http.StatusForbidden})
+	requireInvalid(t, b.signedAs(formats["legacy"].by(trusted)), "no signature could be read")
+}
+
+func TestManyReferrersDoNotHideASignatureOfTheOlderFormat(t *testing.T) {
+	trusted, stranger := signtest.New(t), signtest.New(t)
+	b := newBench(t, registrytest.Quirks{}, Rule{Key: trusted.PublicKey()})
+	image := b.Up.AddImage("app", "", 100)
+	others := slices.Repeat(formats["bundle"].by(stranger)(image.Digest), 2*maxReads)
+	signtest.Attach(t, b.Up, "app", image.Manifest, others...)
+	signtest.Attach(t, b.Up, "app", image.Manifest, formats["legacy"].by(trusted)(image.Digest)...)
+	require.Nil(t, b.check("app", image.Digest))
+}
+
 func TestReadsOfOneImageAreBounded(t *testing.T) {
 	trusted := signtest.New(t)
 	b := newBench(t, registrytest.Quirks{}, Rule{Key: trusted.PublicKey()})

@@ -2,6 +2,7 @@ package signatures
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -13,7 +14,7 @@ import (
 )
 
 const (
-	// maxReads bounds the manifests and blobs that are read for one image.
+	// maxReads bounds the manifests and blobs that are read for one image, in each place that cosign may use.
 	maxReads = 200
 	// maxSignatureSize is far above a signature's. Only an attestation is larger.
 	maxSignatureSize = 1 << 20
@@ -23,7 +24,10 @@ const (
 	legacyArtifactType = "application/vnd.dev.cosign.artifact.sig.v1+json"
 )
 
-var errTooMany = fmt.Errorf("only the first %d things that are attached to it were read", maxReads)
+var (
+	errTooMany  = fmt.Errorf("only the first %d manifests and blobs that are attached to it were read", maxReads)
+	errTooLarge = errors.New("a signature or attestation is over 1 MiB, and was not read")
+)
 
 // search looks for a signature of one image, wherever cosign may have put it.
 type search struct {
@@ -40,28 +44,38 @@ type search struct {
 
 // run reports whether it found a signature that is accepted.
 func (s *search) run(ctx context.Context) bool {
+	tagged := func(tag string) func() (oci.Manifest, error) {
+		return func() (oci.Manifest, error) { return s.from.Tagged(ctx, tag) }
+	}
+	referrers := func() (oci.Manifest, error) { return s.from.Referrers(ctx, s.subject) }
 	fallbackTag := oci.FallbackTag(s.subject)
-	if index, err := s.from.Referrers(ctx, s.subject); s.got(err) && s.amongReferrers(ctx, index) {
-		return true
-	}
-	if m, err := s.from.Tagged(ctx, fallbackTag+legacySuffix); s.got(err) && s.amongLayers(ctx, m) {
-		return true
-	}
-	index, err := s.from.Tagged(ctx, fallbackTag)
-	return s.got(err) && s.amongReferrers(ctx, index)
+	return s.lookIn(ctx, referrers, s.amongReferrers) ||
+		s.lookIn(ctx, tagged(fallbackTag+legacySuffix), s.amongLayers) ||
+		s.lookIn(ctx, tagged(fallbackTag), s.amongReferrers)
 }
 
-// got reports whether err is nil, and otherwise notes what it means.
-func (s *search) got(err error) bool {
-	switch kind := oci.KindOf(err); {
+// lookIn searches one place, which need not exist. Some registries deny what they do not have.
+func (s *search) lookIn(
+	ctx context.Context, place func() (oci.Manifest, error), among func(context.Context, oci.Manifest) bool,
+) bool {
+	m, err := place()
+	switch {
 	case err == nil:
-		return true
-	case kind == oci.Corrupt || kind == oci.Unsupported:
-		s.note(err)
-	case !oci.Refused(err):
-		s.inconclusive = err
+		s.reads = 0
+		return among(ctx, m)
+	case oci.KindOf(err) != oci.NotFound:
+		s.noteUnread(err)
 	}
 	return false
+}
+
+// noteUnread takes a failure that asking again would not change as a fault, and any other as inconclusive.
+func (s *search) noteUnread(err error) {
+	if kind := oci.KindOf(err); oci.Refused(err) || kind == oci.Corrupt || kind == oci.Unsupported {
+		s.note(fmt.Errorf("no signature could be read: %.300w", err))
+	} else {
+		s.inconclusive = err
+	}
 }
 
 func (s *search) note(fault error) {
@@ -70,36 +84,49 @@ func (s *search) note(fault error) {
 	}
 }
 
-func (s *search) mayRead() bool {
+func (s *search) countRead() error {
 	s.reads++
 	if s.reads > maxReads {
-		s.note(errTooMany)
+		return errTooMany
 	}
-	return s.reads <= maxReads
+	return nil
 }
 
 func (s *search) amongReferrers(ctx context.Context, index oci.Manifest) bool {
 	links, err := index.Links()
-	if !s.got(err) {
+	if err != nil {
+		s.noteUnread(err)
 		return false
 	}
+	// What a list of referrers says of an entry only saves reading it. Nothing is trusted on its word.
 	for _, entry := range links.Manifests {
-		if !s.mayBeSignature(entry) || !s.mayRead() {
+		if isAttestation(entry) {
+			s.note(errAttestation)
 			continue
 		}
-		if m, err := s.from.Manifest(ctx, entry.Digest); s.got(err) && s.amongLayers(ctx, m) {
+		if !mayBeSignature(entry) {
+			continue
+		}
+		if err := s.countRead(); err != nil {
+			s.note(err)
+			return false
+		}
+		m, err := s.from.Manifest(ctx, entry.Digest)
+		if err != nil {
+			s.noteUnread(err)
+		} else if s.amongLayers(ctx, m) {
 			return true
 		}
 	}
 	return false
 }
 
-// mayBeSignature saves reading what a list of referrers says is something else. Nothing is trusted on its word.
-func (s *search) mayBeSignature(entry oci.Descriptor) bool {
-	if predicate := entry.Annotations[predicateAnnotation]; predicate != "" && predicate != signaturePredicate {
-		s.note(errAttestation)
-		return false
-	}
+func isAttestation(entry oci.Descriptor) bool {
+	predicate := entry.Annotations[predicateAnnotation]
+	return predicate != "" && predicate != signaturePredicate
+}
+
+func mayBeSignature(entry oci.Descriptor) bool {
 	// Some registries and clients list the type of the config in place of that of the artifact.
 	vague := entry.ArtifactType == "" || entry.ArtifactType == v1.MediaTypeEmptyJSON
 	return vague || entry.ArtifactType == legacyArtifactType || strings.HasPrefix(entry.ArtifactType, bundleType)
@@ -107,16 +134,26 @@ func (s *search) mayBeSignature(entry oci.Descriptor) bool {
 
 func (s *search) amongLayers(ctx context.Context, m oci.Manifest) bool {
 	links, err := m.Links()
-	if !s.got(err) {
+	if err != nil {
+		s.noteUnread(err)
 		return false
 	}
 	for _, layer := range links.Layers {
 		read := readerOf(layer)
-		if read == nil || layer.Size > maxSignatureSize || !s.mayRead() {
+		if read == nil {
 			continue
 		}
+		if layer.Size > maxSignatureSize {
+			s.note(errTooLarge)
+			continue
+		}
+		if err := s.countRead(); err != nil {
+			s.note(err)
+			return false
+		}
 		content, err := s.from.Blob(ctx, layer)
-		if !s.got(err) {
+		if err != nil {
+			s.noteUnread(err)
 			continue
 		}
 
