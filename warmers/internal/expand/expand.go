@@ -25,6 +25,8 @@ import (
 const (
 	// retryAfter is for a pattern whose tags could not be listed.
 	retryAfter = 30 * time.Second
+	// retryRefusedAfter is for one whose repository is unknown or denied, which seldom changes soon.
+	retryRefusedAfter = 5 * time.Minute
 	// turnGap has each replica wait a little longer than the one before it, whose listing then spares it asking.
 	turnGap = 2 * time.Second
 )
@@ -85,6 +87,8 @@ func (e *Expander) due(list lists.Record, m lists.Match) time.Time {
 	switch {
 	case m.IsPending():
 		return time.Time{}
+	case m.Failure != nil && m.Failure.Verdict.Broken():
+		return m.Tried.Add(min(interval, retryRefusedAfter))
 	case m.Failure != nil:
 		return m.Tried.Add(min(interval, retryAfter))
 	}
