@@ -13,14 +13,15 @@ import (
 )
 
 // The image that a delayed tag serves is pinned, since whoever moves the tag can also delete its old digest.
-// While a move is held back the pin is permanent. Otherwise it expires, and gives way if nothing else can.
+// While a move is held back the pin is permanent, unless nobody asks for the tag long after its delay.
+// Otherwise it expires, and is evicted if nothing else can be.
 const (
 	// pinPrefix is part of the stored format.
 	pinPrefix = "delayed "
 	// pinLife is how long a pin outlasts the tag's last pull, or the end of a delay.
 	pinLife = 72 * time.Hour
-	// tendEvery also rounds a pin's expiry, so that most pulls change nothing on disk.
-	tendEvery = time.Hour
+	// maintainEvery also rounds a pin's expiry, so that most pulls change nothing on disk.
+	maintainEvery = time.Hour
 	// republishAfter keeps a pin from expiring in the object store.
 	republishAfter = shared.PinLife / 30
 	retryPublishIn = 10 * time.Second
@@ -53,7 +54,7 @@ func (t *Tracker) Unpin(repo oci.Repo, tag string) {
 	}
 }
 
-func nextExpiry() time.Time { return wallClock().Add(pinLife + tendEvery).Truncate(tendEvery) }
+func nextExpiry() time.Time { return wallClock().Add(pinLife + maintainEvery).Truncate(maintainEvery) }
 
 func (t *Tracker) needsPermanentPin(name storage.TagName, root oci.Digest) bool {
 	h := t.History(name)
@@ -108,17 +109,17 @@ func (t *Tracker) takeUnpublished() []storage.TagName {
 	return names
 }
 
-// tendPins ends the pins that time or a new configuration has outdated, and has the object store spare the permanent ones.
-func (t *Tracker) tendPins(ctx context.Context) {
-	var tended time.Time
+// maintainPins ends the pins that time or a new configuration has outdated, and publishes the permanent ones.
+func (t *Tracker) maintainPins(ctx context.Context) {
+	var maintained time.Time
 	for wait := time.Duration(0); t.publishSoon.Wait(ctx, wait); {
-		if time.Since(tended) >= tendEvery {
-			tended = time.Now()
+		if time.Since(maintained) >= maintainEvery {
+			maintained = time.Now()
 			for _, pinName := range t.config.Store.PinNames(pinPrefix) {
 				t.adjustPin(nameOf(strings.TrimPrefix(pinName, pinPrefix)))
 			}
 		}
-		wait = tendEvery
+		wait = maintainEvery
 		for _, name := range t.takeUnpublished() {
 			if t.publish(ctx, name) != nil { // The object store logs its own failures.
 				t.markUnpublished(name)

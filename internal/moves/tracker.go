@@ -86,7 +86,7 @@ func Open(c Config) (*Tracker, error) {
 	var ctx context.Context
 	ctx, t.stop = context.WithCancel(context.Background())
 	t.loops.GoRestarting(ctx, func() { t.keepSaving(ctx) })
-	t.loops.GoRestarting(ctx, func() { t.tendPins(ctx) })
+	t.loops.GoRestarting(ctx, func() { t.maintainPins(ctx) })
 	if c.Redis != nil && len(t.rules) > 0 {
 		t.loops.GoRestarting(ctx, func() { t.keepSharing(ctx) })
 	}

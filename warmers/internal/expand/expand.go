@@ -27,8 +27,8 @@ const (
 	retryAfter = 30 * time.Second
 	// retryRefusedAfter is for one whose repository is unknown or denied, which seldom changes soon.
 	retryRefusedAfter = 5 * time.Minute
-	// turnGap has each replica wait a little longer than the one before it, whose listing then spares it asking.
-	turnGap = 2 * time.Second
+	// replicaStagger has each replica wait longer than the one before it, whose listing then spares it asking.
+	replicaStagger = 2 * time.Second
 )
 
 // Config holds the dependencies of an [Expander].
@@ -93,7 +93,7 @@ func (e *Expander) due(list lists.Record, m lists.Match) time.Time {
 		return m.Tried.Add(min(interval, retryAfter))
 	}
 	turn := time.Duration(len(e.config.Replicas.Leaders()))
-	return m.Listed.Add(interval + turn*min(turnGap, interval/4))
+	return m.Listed.Add(interval + turn*min(replicaStagger, interval/4))
 }
 
 // Refresh has the tags of all of a list's patterns listed again. The list is warming until then.

@@ -109,7 +109,7 @@ func (a *Attempt) Finish(found preflight.Image) Result {
 	if found.Failure == nil {
 		found = a.fetch(found)
 	}
-	result := Result{Found: found, Held: found.Failure == nil || a.keepAfter(found)}
+	result := Result{Found: found, Held: found.Failure == nil || a.keepAfterFailure(found)}
 	if !result.Held && found.Failure.Verdict == preflight.NoSpace {
 		result.Missing = a.fetcher.Pins.Space().Missing(found.Parts())
 	}

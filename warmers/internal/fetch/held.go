@@ -7,8 +7,8 @@ import (
 	"github.com/larder/larder/warmers/preflight"
 )
 
-// keepAfter is for an attempt that has failed. It reports whether some version is held all the same.
-func (a *Attempt) keepAfter(found preflight.Image) bool {
+// keepAfterFailure reports whether some version is held all the same.
+func (a *Attempt) keepAfterFailure(found preflight.Image) bool {
 	verifier := a.fetcher.Checks.Verifier
 	if verifier == nil || !verifier.Covers(a.job.Ref.Repo) {
 		return a.keepHeld(found.Digest)
