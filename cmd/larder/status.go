@@ -185,7 +185,7 @@ func describeServer(s api.ServerStatus) string {
 }
 
 func describeLogins(upstreams []upstream.Status) string {
-	rows := [][]string{{"CLOUD LOGIN", "CLOUD", "TOKEN ENDS", "PROBLEM"}}
+	rows := [][]string{{"CLOUD LOGIN", "CLOUD", "TOKEN EXPIRES", "PROBLEM"}}
 	for _, u := range upstreams {
 		if u.Login != nil {
 			rows = append(rows, []string{u.Name, u.Login.Cloud, timeText(u.Login.ValidUntil), cmp.Or(u.Login.Problem, "-")})

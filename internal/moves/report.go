@@ -29,7 +29,7 @@ func (m Move) String() string {
 	case m.HeldUntil.IsZero():
 		return moved + "; it is frozen, so the mirror serves the former until the move is accepted"
 	}
-	return moved + "; the mirror serves the former until " + m.HeldUntil.UTC().Format(time.RFC3339)
+	return moved + "; the mirror serves the former at least until " + m.HeldUntil.UTC().Format(time.RFC3339)
 }
 
 // LastMove returns nil for a tag that has not been seen to move.
