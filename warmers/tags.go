@@ -1,7 +1,9 @@
 package warmers
 
 import (
+	"cmp"
 	"context"
+	"time"
 
 	"github.com/larder/larder/internal/moves"
 	"github.com/larder/larder/registry/oci"
@@ -9,6 +11,8 @@ import (
 	"github.com/larder/larder/warmers/internal/reconcile"
 	"github.com/larder/larder/warmers/internal/replica"
 )
+
+const sightTimeout = 5 * time.Second
 
 func (w *Warmer) openMoves() (err error) {
 	if w.Moves == nil {
@@ -37,12 +41,25 @@ func (w *Warmer) HeldMoves() []moves.Tag { return w.Moves.Report(w.Moves.Held())
 func (w *Warmer) LastMove(tag storage.TagName) *moves.Move { return w.Moves.LastMove(tag) }
 
 // AcceptMove has every replica follow a tag's held move now. If ref has a digest, the move must be to that one.
+// The upstream is asked first, so that a digest that it has withdrawn or replaced is not accepted.
 func (w *Warmer) AcceptMove(ctx context.Context, ref oci.Reference) error {
+	tag := oci.Reference{Repo: ref.Repo, Tag: ref.Tag}
+	if move := w.LastMove(storage.TagName{Repo: ref.Repo, Tag: ref.Tag}); move != nil && move.Held {
+		ref.Digest = cmp.Or(ref.Digest, move.To)
+		w.sight(ctx, tag)
+	}
 	if err := w.Moves.Accept(ctx, ref); err != nil {
 		return err
 	}
-	w.refreshTag(ctx, oci.Reference{Repo: ref.Repo, Tag: ref.Tag})
+	w.refreshTag(ctx, tag)
 	return nil
+}
+
+// sight adds the upstream's present answer to a tag's history. If there is none in time, the last one stands.
+func (w *Warmer) sight(ctx context.Context, tag oci.Reference) {
+	ctx, cancel := context.WithTimeout(ctx, sightTimeout)
+	defer cancel()
+	_, _ = w.Mirror.As(nil).Confirmed().Manifest(ctx, tag)
 }
 
 // Notify has the upstreams asked about some tags, and about the patterns that they match, in the background.

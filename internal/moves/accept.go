@@ -14,7 +14,7 @@ var ErrNothingToAccept = errors.New("there is no such move to accept")
 // Accept follows a tag's held move now, durably. If ref has a digest, the move must be to that one.
 func (t *Tracker) Accept(ctx context.Context, ref oci.Reference) error {
 	if err := t.shareBothViews(ctx, ref.Repo, ref.Tag); err != nil {
-		return fmt.Errorf("the other replicas could not be told: %w", err)
+		return fmt.Errorf("nothing was accepted, since the other replicas cannot be told: %w", err)
 	}
 	var accepted bool
 	refusal := fmt.Errorf("%w: %s:%s is not being held back", ErrNothingToAccept, ref.Repo, ref.Tag)

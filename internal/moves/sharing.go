@@ -45,13 +45,16 @@ func (t *Tracker) isShared(name storage.TagName) bool {
 	return t.config.Redis == nil || t.rows[name] != ""
 }
 
-func (t *Tracker) shareBothViews(ctx context.Context, repo oci.Repo, tag string) (err error) {
+func (t *Tracker) shareBothViews(ctx context.Context, repo oci.Repo, tag string) error {
 	for _, name := range bothViews(repo, tag) {
-		if t.config.Redis != nil && t.Delays(name) {
-			err = errors.Join(err, t.share(ctx, name))
+		if t.config.Redis == nil || !t.Delays(name) {
+			continue
+		}
+		if err := t.share(ctx, name); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
 // bothViews names a tag as anyone sees it, and as clients with credentials do.

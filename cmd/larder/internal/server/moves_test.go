@@ -79,6 +79,25 @@ func TestListOfAFrozenTagKeepsTheOldDigestUntilTheMoveIsAccepted(t *testing.T) {
 	}
 }
 
+func TestMoveThatTheUpstreamHasReplacedIsNotAccepted(t *testing.T) {
+	t.Parallel()
+	s := newStack(t, registrytest.Options{}, configured(t, frozenTags), "--tag-ttl=1h").run(t)
+	old := s.up.AddImage("app", "v1", 100)
+	s.puller.Pull("app", "v1", old)
+
+	for _, withDigest := range []bool{true, false} {
+		seen := s.up.AddImage("app", "v1", 100)
+		call[preflight.Report](t, s, "POST check", "up.test/app:v1", http.StatusOK)
+		latest := s.up.AddImage("app", "v1", 100)
+		accept := "POST cache/tags/accept?reference=up.test/app:v1"
+		if withDigest {
+			accept += "@" + string(seen.Digest)
+		}
+		require.Contains(t, call[api.Problem](t, s, accept, "", http.StatusConflict).Detail, string(latest.Digest))
+		s.puller.Pull("app", "v1", old)
+	}
+}
+
 func TestDelayHoldsOnANewReplicaAndAfterRedisLosesItsData(t *testing.T) {
 	t.Parallel()
 	up := rig.Upstream(t, registrytest.Options{})
