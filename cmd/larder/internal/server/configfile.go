@@ -71,6 +71,7 @@ type Sections struct {
 	credentials []upstream.NamedCredential
 	tagDelays   []moves.Rule
 	signatures  []signatureEntry
+	scopes      []policyScope
 }
 
 // SectionNames are their keys.
@@ -98,6 +99,11 @@ func (c *configFile) apply() error {
 		}
 	}
 	return nil
+}
+
+// locator returns a function that gives an error the line of an entry, or of the field that it is about.
+func (c *configFile) locator(entry *yaml.Node) func(error) error {
+	return func(err error) error { return c.errorAt(yamldoc.Blame(entry, err), err) }
 }
 
 func isNull(node *yaml.Node) bool { return node.ShortTag() == "!!null" }
@@ -157,14 +163,15 @@ func (c *configFile) set(key string, value *yaml.Node) error {
 		nameOf := func(n upstream.NamedCredential) string { return n.Name }
 		return addEntries(c, key, value, &c.sections.credentials, nameOf)
 	case "tag-delay":
-		return eachEntry(c, key, value, func(rule moves.Rule, _ *yaml.Node) error {
+		return eachEntry(c, key, value, func(rule moves.Rule, node *yaml.Node) error {
+			c.sections.scopes = append(c.sections.scopes, policyScope{rule.Repositories, c.locator(node)})
 			c.sections.tagDelays = append(c.sections.tagDelays, rule)
 			return nil
 		})
 	case "signatures":
 		return eachEntry(c, key, value, func(rule signatures.Rule, node *yaml.Node) error {
-			locate := func(err error) error { return c.errorAt(yamldoc.Blame(node, err), err) }
-			c.sections.signatures = append(c.sections.signatures, signatureEntry{rule: rule, locate: locate})
+			c.sections.scopes = append(c.sections.scopes, policyScope{rule.Repositories, c.locator(node)})
+			c.sections.signatures = append(c.sections.signatures, signatureEntry{rule: rule, locate: c.locator(node)})
 			return nil
 		})
 	}

@@ -4,6 +4,9 @@ import (
 	"strings"
 
 	"github.com/larder/larder/internal/signatures"
+	"github.com/larder/larder/internal/yamldoc"
+	"github.com/larder/larder/registry/oci"
+	"github.com/larder/larder/registry/upstream"
 	"github.com/larder/larder/warmers/api"
 	"github.com/larder/larder/warmers/preflight"
 )
@@ -13,6 +16,28 @@ type signatureEntry struct {
 	rule signatures.Rule
 	// locate gives an error the entry's place in the configuration file.
 	locate func(error) error
+}
+
+// policyScope is the repositories that an entry of a policy is for.
+type policyScope struct {
+	repositories []string
+	locate       func(error) error
+}
+
+// checkScopes refuses a policy for a registry that is not an upstream, since a misspelt one would protect nothing.
+func (s Sections) checkScopes(upstreams *upstream.Set) error {
+	for _, scope := range s.scopes {
+		for i, pattern := range scope.repositories {
+			host, _, _ := strings.Cut(pattern, "/")
+			if strings.Contains(host, "*") {
+				continue
+			}
+			if _, err := upstreams.Origin(oci.CanonicalHost(host)); err != nil {
+				return scope.locate(&yamldoc.FieldError{Key: "repositories", Index: i, Err: err})
+			}
+		}
+	}
+	return nil
 }
 
 // Verifier reads the keys and trusted roots of the policy for signatures. It is nil if there is none.

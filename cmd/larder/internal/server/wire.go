@@ -54,7 +54,7 @@ func (s *Server) wire(ctx context.Context) error {
 	steps := []func(context.Context, *parts) error{
 		s.wireTelemetry,
 		s.wireUpstreams,
-		s.wireVerifier,
+		s.wirePolicies,
 		s.wireStore,
 		s.wireMirror,
 		s.wirePullAPI,
@@ -108,7 +108,10 @@ func (s *Server) wireUpstreams(_ context.Context, p *parts) error {
 	return nil
 }
 
-func (s *Server) wireVerifier(_ context.Context, p *parts) (err error) {
+func (s *Server) wirePolicies(_ context.Context, p *parts) (err error) {
+	if err := s.settings.checkScopes(p.upstreams); err != nil {
+		return err
+	}
 	p.verifier, err = s.settings.Verifier()
 	return err
 }
