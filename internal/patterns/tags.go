@@ -160,8 +160,16 @@ func (s Selector) Matches(tag string) bool {
 	if s.ranges == nil {
 		return true
 	}
+	version, isVersion := versionOf(tag)
+	return isVersion && s.ranges.Check(version)
+}
+
+// dateOrBuild matches a tag such as 20240101, which as a version would be newer than every release.
+var dateOrBuild = regexp.MustCompile(`^v?[0-9]{5,}($|-)`)
+
+func versionOf(tag string) (*semver.Version, bool) {
 	version, err := semver.NewVersion(tag)
-	return err == nil && s.ranges.Check(version)
+	return version, err == nil && !dateOrBuild.MatchString(tag)
 }
 
 // Select returns the wanted tags, newest first, and the number of all that match.
@@ -189,7 +197,7 @@ var number = regexp.MustCompile(`[0-9]+`)
 // pre-releases. Unlike in semver, every run of digits counts as a number, so that -r10 comes after -r9.
 func rankOf(tag string) string {
 	rank := "0 " + tag
-	if v, err := semver.NewVersion(tag); err == nil {
+	if v, isVersion := versionOf(tag); isVersion {
 		const release = "~" // It comes after all characters of a tag.
 		rank = fmt.Sprintf("1 %d.%d.%d %s", v.Major(), v.Minor(), v.Patch(), cmp.Or(v.Prerelease(), release))
 	}

@@ -21,7 +21,7 @@ func selected(t *testing.T, line string, tags []string) string {
 }
 
 func TestPatternSelectsTheNewestTagsInAnyOrder(t *testing.T) {
-	tags := strings.Fields("latest 1.29.9 1.30.0 1.30.2 1.30.10 v1.31.0 1.32.0-rc.1 2.0.0 " +
+	tags := strings.Fields("latest 1.29.9 1.30.0 1.30.2 1.30.10 v1.31.0 1.32.0-rc.1 2.0.0 20240101 20231231 " +
 		"1.30.2-r9 1.30.2-r10 build-9 build-10 build-100 " + oci.FallbackTag(oci.DigestOf(nil)) + ".sig")
 	random := rand.New(rand.NewPCG(1, 1))
 	for line, want := range map[string]string{
@@ -31,7 +31,8 @@ func TestPatternSelectsTheNewestTagsInAnyOrder(t *testing.T) {
 		`app regex=^1\.30\.2`:                "1.30.2 1.30.2-r10 1.30.2-r9",
 		`app regex=build newest=2`:           "build-100 build-10",
 		`app semver=">=1.30-0" regex=-r\d+$`: "1.30.2-r10 1.30.2-r9",
-		`app regex=^(latest|2.*|sha256.*)$`:  "2.0.0 latest",
+		`app regex=^(latest|2.*|sha256.*)$`:  "2.0.0 latest 20240101 20231231",
+		`app semver=* newest=1`:              "2.0.0",
 		`app semver=3.x`:                     "",
 	} {
 		random.Shuffle(len(tags), func(i, j int) { tags[i], tags[j] = tags[j], tags[i] })
