@@ -161,7 +161,10 @@ func readSpec(path string) (lists.Spec, error) {
 	spec.Images, spec.Warnings = preflight.Pulled(&found)
 	isWellFormed := func(image imagelist.Image) bool { return image.Invalid == "" }
 	if len(spec.Patterns) == 0 && !slices.ContainsFunc(spec.Images, isWellFormed) {
-		return lists.Spec{}, errors.Join(fmt.Errorf("%s: %w", path, errNoImages), spec.Malformed())
+		if malformed := spec.Malformed(); malformed != nil {
+			return lists.Spec{}, fmt.Errorf("%w; without that, %w", malformed, errNoImages)
+		}
+		return lists.Spec{}, fmt.Errorf("%s: %w", path, errNoImages)
 	}
 	return spec, nil
 }
