@@ -104,8 +104,9 @@ func (h handler) takeNotification(w http.ResponseWriter, r *http.Request) error 
 
 	h.notifications.add(answer)
 	if len(answer.Ignored) > 0 {
-		h.log.Warn("a notification names a repository that is not mirrored; ?upstream=NAME says which upstream sent it",
-			"repository", answer.Ignored[0])
+		h.log.Warn("a notification names a repository that is not mirrored, or that a rule refuses",
+			"repository", answer.Ignored[0],
+			"advice", "if the registry has another name here, add ?upstream=NAME to the notification's URL")
 	}
 	return reply(w, http.StatusAccepted, answer)
 }

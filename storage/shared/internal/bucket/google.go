@@ -180,7 +180,9 @@ func (googleService) explain(err error) error {
 		return err
 	case answer.Code == http.StatusRequestedRangeNotSatisfiable:
 		return errPastTheEnd
+	case answer.Code == http.StatusNotFound:
+		return errors.New("the store answered 404: the bucket does not exist, or the endpoint is wrong")
 	default:
-		return fmt.Errorf("the bucket answered %d: %s", answer.Code, cmp.Or(answer.Message, http.StatusText(answer.Code)))
+		return fmt.Errorf("the store answered %d: %s", answer.Code, cmp.Or(answer.Message, http.StatusText(answer.Code)))
 	}
 }
