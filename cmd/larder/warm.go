@@ -286,7 +286,7 @@ func describeState(status warmers.Status) string {
 		text += ": " + status.Detail
 	}
 	if status.SourceError != "" && status.SourceError != status.Detail {
-		text += "; its file cannot be used: " + status.SourceError
+		text += "; its file cannot be used: " + strings.ReplaceAll(status.SourceError, "\n", "; ")
 	}
 	return printable(text)
 }
