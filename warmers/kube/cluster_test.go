@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/larder/larder/internal/moves"
 	"github.com/larder/larder/internal/rig"
 	"github.com/larder/larder/registry/access"
 	"github.com/larder/larder/registry/oci"
@@ -42,9 +43,9 @@ type cluster struct {
 }
 
 // newCluster has the images app:v1 to app:v3 and the private secret:v1. It also makes the test parallel.
-func newCluster(t *testing.T) *cluster {
+func newCluster(t *testing.T, delays ...moves.Rule) *cluster {
 	t.Parallel()
-	r := rig.New(t, rig.Options{Upstream: registrytest.Options{Auth: registrytest.Bearer}})
+	r := rig.New(t, rig.Options{Upstream: registrytest.Options{Auth: registrytest.Bearer}, TagDelays: delays})
 	for _, tag := range []string{"v1", "v2", "v3"} {
 		r.Up.AddImage("app", tag, 100)
 	}

@@ -6,6 +6,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/larder/larder/internal/coverage"
+	"github.com/larder/larder/internal/moves"
 	"github.com/larder/larder/internal/rig"
 	"github.com/larder/larder/internal/signatures"
 	"github.com/larder/larder/internal/signtest"
@@ -123,4 +124,19 @@ func TestRefusalThatComesLateDeniesTheNextApply(t *testing.T) {
 
 	apply := review{path: "/enforce", object: deployment("web", pod("up.test/app:v1"))}
 	rig.Eventually(t, "it is denied", func() bool { return !c.ask(hook, apply).Allowed })
+}
+
+func TestDryRunJudgesTheDigestThatADelayedTagServes(t *testing.T) {
+	c := newCluster(t, moves.Rule{Repositories: []string{"*"}, Delay: "frozen"})
+	trusted := c.requireSignatures()
+	served := c.up.AddImage("app", "v1", 100)
+	signtest.Attach(t, c.up, "app", served.Manifest, trusted.Bundle(served.Digest, signtest.Signature))
+	c.rig.Pull("app", "v1", served)
+	c.up.AddImage("app", "v1", 100)
+	c.start(Config{})
+
+	dryRun := review{path: "/enforce", object: deployment("web", pod("up.test/app:v1")), dryRun: true}
+	response := c.ask(c.controller.Webhook(), dryRun)
+	require.True(t, response.Allowed)
+	require.Empty(t, response.Warnings)
 }
