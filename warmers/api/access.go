@@ -81,12 +81,20 @@ func (a Access) checkToken(w http.ResponseWriter, r *http.Request) error {
 		return problemf(http.StatusServiceUnavailable, "the server cannot read its admin token")
 	}
 	scheme, given, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	matches := subtle.ConstantTimeCompare([]byte(strings.TrimSpace(given)), []byte(token)) == 1
-	if !strings.EqualFold(scheme, "Bearer") || !matches {
-		w.Header().Set("Www-Authenticate", `Bearer realm="larder"`)
-		return problemf(http.StatusUnauthorized, "the bearer token is missing or wrong")
+	if !strings.EqualFold(scheme, "Bearer") || !isToken(given, token) {
+		return challenge(w, "the bearer token is missing or wrong")
 	}
 	return nil
+}
+
+func isToken(given, token string) bool {
+	return subtle.ConstantTimeCompare([]byte(strings.TrimSpace(given)), []byte(token)) == 1
+}
+
+// challenge refuses a request, and asks for a token.
+func challenge(w http.ResponseWriter, detail string) error {
+	w.Header().Set("Www-Authenticate", `Bearer realm="larder"`)
+	return problemf(http.StatusUnauthorized, "%s", detail)
 }
 
 func isLoopbackName(host string) bool {

@@ -2,7 +2,6 @@ package api
 
 import (
 	"cmp"
-	"crypto/subtle"
 	"fmt"
 	"io"
 	"net/http"
@@ -62,10 +61,9 @@ func (a Access) admitNotification(w http.ResponseWriter, r *http.Request) error 
 	if err != nil {
 		return problemf(http.StatusServiceUnavailable, "the server cannot read its notification token")
 	}
-	given := strings.TrimSpace(strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "))
-	if subtle.ConstantTimeCompare([]byte(given), []byte(token)) != 1 {
-		w.Header().Set("Www-Authenticate", `Bearer realm="larder"`)
-		return problemf(http.StatusUnauthorized, "the notification token is missing or wrong")
+	given := strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")
+	if !isToken(given, token) {
+		return challenge(w, "the notification token is missing or wrong")
 	}
 	return nil
 }
