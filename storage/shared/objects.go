@@ -186,17 +186,6 @@ func (r verifiedReader) Read(p []byte) (int, error) {
 	return n, fmt.Errorf("%s: %w (reading ended with: %s)", r.want, errWrongBytes, err.Error())
 }
 
-func copyVerified(to io.Writer, from io.Reader, d oci.Digest) error {
-	digester := d.Algorithm().Digester()
-	if _, err := io.Copy(io.MultiWriter(to, digester.Hash()), from); err != nil {
-		return err
-	}
-	if digester.Digest() != d {
-		return fmt.Errorf("%s: %w", d, errWrongBytes)
-	}
-	return nil
-}
-
 // Verify hashes an object, and deletes its bytes if they are wrong.
 func (s *ObjectStore) Verify(ctx context.Context, d oci.Digest) (valid bool, err error) {
 	err = s.do(ctx, time.Hour, func(ctx context.Context) error {
@@ -205,13 +194,16 @@ func (s *ObjectStore) Verify(ctx context.Context, d oci.Digest) (valid bool, err
 			return err
 		}
 		defer body.Close() //nolint:errcheck // Only read.
-		err = copyVerified(io.Discard, body, d)
-		valid = err == nil
-		if errors.Is(err, errWrongBytes) {
-			defer s.noteMissing(d)
-			return s.driver.Delete(ctx, dataOf(d))
+		stored, err := d.Algorithm().FromReader(body)
+		if err != nil {
+			return err
 		}
-		return err
+		valid = stored == d
+		if valid {
+			return nil
+		}
+		defer s.noteMissing(d)
+		return s.driver.Delete(ctx, dataOf(d))
 	})
 	return valid, ignoreAbsent(err)
 }
