@@ -155,9 +155,9 @@ func (c *Controller) whyNotMirrored(m mention) error {
 	return err
 }
 
-// ruleAgainst gives the refusal of an image by one of the mirror's rules, or "".
-func (c *Controller) ruleAgainst(m mention) string {
-	if err := c.whyNotMirrored(m); errors.Is(err, upstream.ErrRule) {
+// ruleIn gives the text of err if that is a refusal by one of the mirror's rules, or else "".
+func ruleIn(err error) string {
+	if errors.Is(err, upstream.ErrRule) {
 		return err.Error()
 	}
 	return ""

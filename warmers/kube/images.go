@@ -49,14 +49,15 @@ func (c *Controller) imagesOf(
 ) []assess.Image {
 	images := make([]assess.Image, len(p.images))
 	for i, m := range p.images {
+		notMirrored := c.whyNotMirrored(m)
 		image := assess.Image{
 			Reference:      m.Reference,
 			RegistryOnNode: m.registryOnNode(),
 			Invalid:        m.Invalid,
 			Unused:         m.unused,
 			NamesMirror:    m.namesMirror,
-			Refusal:        c.ruleAgainst(m),
-			Mirrored:       c.mirrors(m),
+			Refusal:        ruleIn(notMirrored),
+			Mirrored:       notMirrored == nil,
 			Selected:       p.selected,
 			SecretErr:      c.client.LastSecretError(p.namespace, p.secretNames()),
 		}

@@ -75,12 +75,13 @@ func (c *Controller) statusForPrePull(g group, m mention, statuses map[warmers.K
 	}
 	key := imageOf{g, m.Reference}.key(warmers.FromCluster)
 	status, listed := imageStatus(statuses[key], m.Reference)
+	notMirrored := c.whyNotMirrored(m)
 	switch {
 	case m.Invalid != "":
 		return failed(preflight.InvalidReference, m.Invalid)
-	case c.ruleAgainst(m) != "":
-		return failed(preflight.Denied, c.ruleAgainst(m))
-	case !c.mirrors(m):
+	case ruleIn(notMirrored) != "":
+		return failed(preflight.Denied, notMirrored.Error())
+	case notMirrored != nil:
 		return failed(preflight.NotMirrored, "its registry is not one of the mirror's upstreams")
 	case !listed && c.refused[key] != nil:
 		return failed(preflight.NoSpace, c.refused[key].Error())
