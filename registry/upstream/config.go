@@ -47,7 +47,9 @@ type Config struct {
 	DockerConfig string
 	// StallTimeout ends a request that has made no progress for so long.
 	StallTimeout time.Duration
-	UserAgent    string
+	// ProbeInterval is how old the health of an upstream in use may get before it is probed. Zero is for never.
+	ProbeInterval time.Duration
+	UserAgent     string
 	// Dial, if set, makes the direct connections. The addresses that it reaches are not checked.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 

@@ -21,6 +21,7 @@ func (e *endpoint) do(ctx context.Context, r request) (*http.Response, error) {
 	if e.set.config.Offline {
 		return nil, oci.Errorf(oci.Unreachable, "%s was not asked: %w", e.upstream.name, ErrOffline)
 	}
+	e.health.noteUse(r.repo)
 	for tries := 1; ; tries++ {
 		resp, err := retry.Do(ctx, func() (*http.Response, error) { return e.doOnce(ctx, r) })
 		if tries >= r.triesFor(err) || ctx.Err() != nil {

@@ -3,6 +3,7 @@ package upstream
 import (
 	"context"
 	"errors"
+	"time"
 
 	"go.opentelemetry.io/otel/attribute"
 
@@ -42,6 +43,7 @@ func (h *health) noteFailure(err error) {
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		h.failure = err
+		h.checked = time.Now()
 	}
 }
 
@@ -49,4 +51,6 @@ func (h *health) clearFailure() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.failure = nil
+	h.probe.failure = nil
+	h.checked = time.Now()
 }

@@ -51,7 +51,11 @@ func (s tokenService) blocked(ctx context.Context, refusal answer) bool {
 // isRegistry reports whether /v2/ is answered as by a registry, and not by a proxy that has one page for everything.
 func (e *endpoint) isRegistry(ctx context.Context) bool {
 	atRoot, err := e.ping(ctx)
-	return err == nil && (!atRoot.lacksRegistryMarkers() || atRoot.status == http.StatusOK && !atRoot.isPage)
+	return err == nil && atRoot.isRegistryRoot()
+}
+
+func (a answer) isRegistryRoot() bool {
+	return !a.lacksRegistryMarkers() || a.status == http.StatusOK && !a.isPage
 }
 
 // checkNotAPage keeps such a proxy's page from being taken for content.

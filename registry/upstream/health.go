@@ -27,6 +27,8 @@ type health struct {
 	lastAnswer time.Time
 	latency    time.Duration // of the slowest recent answers
 	failure    error         // the last, unless a call has gone well since
+	checked    time.Time     // when a call or a probe last ended
+	probe      probeState
 
 	lastPing    time.Time
 	silentSince time.Time // when the first ping went out that no answer has followed; zero if there is none

@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/larder/larder/registry/oci"
@@ -16,6 +17,10 @@ type Status struct {
 	LastAnswer time.Time `json:"lastAnswer,omitzero"`
 	RetryAt    time.Time `json:"retryAt,omitzero"`
 	Quota      *Quota    `json:"quota,omitempty"`
+	// Checked is when a call or a probe last told the health.
+	Checked time.Time `json:"checked,omitzero"`
+	// Probed is set while probes keep the health current.
+	Probed bool `json:"probed,omitempty"`
 	// Login is set for a cloud login.
 	Login *CloudLogin `json:"login,omitempty"`
 }
@@ -39,10 +44,12 @@ func (e *endpoint) status() Status {
 		URL:        e.apiURL(),
 		Health:     "ok",
 		LastAnswer: e.health.lastAnswer,
+		Checked:    e.health.checked,
+		Probed:     e.set.probes() && e.health.inUse(),
 		Quota:      e.quota.current(),
 		Login:      e.cloudLogin(),
 	}
-	if err := e.health.failure; err != nil {
+	if err := cmp.Or(e.health.probe.failure, e.health.failure); err != nil {
 		status.Health = string(oci.KindOf(err))
 		status.Detail = err.Error()
 		status.RetryAt = oci.RetryAt(err)

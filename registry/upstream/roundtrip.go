@@ -33,7 +33,9 @@ func (e *endpoint) roundTrip(req *http.Request, w watch) (*http.Response, error)
 	answered := e.health.onRecovery(func() {
 		cancel(oci.Errorf(oci.Unreachable, "%s left this request unanswered during an outage", req.URL.Host))
 	})
-	e.set.metrics.countRequest(ctx, e.upstream)
+	if !isProbe(ctx) {
+		e.set.metrics.countRequest(ctx, e.upstream)
+	}
 	resp, err := e.network.Do(req.WithContext(ctx))
 	answered()
 	body.endWait()

@@ -4,6 +4,7 @@ package upstream
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"log/slog"
 	"net/url"
@@ -74,6 +75,9 @@ func NewSet(config Config) (*Set, error) {
 	s.metrics, err = newMetrics(config.Meter, s)
 	if err != nil {
 		return nil, err
+	}
+	if s.probes() {
+		s.owner.Go(context.Background(), s.probeUntilClosed)
 	}
 	return s, nil
 }

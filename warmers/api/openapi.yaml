@@ -457,6 +457,8 @@ components:
               detail: {type: string}
               lastAnswer: *time
               retryAt: *time
+              checked: {<<: *time, description: When a call or a probe last told the health.}
+              probed: {type: boolean, description: "Probes keep the health current, since it was used in the last hour."}
               login:
                 type: object
                 description: Present for a cloud login.

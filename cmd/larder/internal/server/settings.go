@@ -45,6 +45,7 @@ type Settings struct {
 	ScrubRate             Size
 	DefaultUpstream       string
 	TagTTL                time.Duration
+	ProbeInterval         time.Duration
 	DrainDelay            time.Duration
 	DrainTimeout          time.Duration
 	ClientStallTimeout    time.Duration
@@ -84,6 +85,8 @@ func (s *Settings) AddFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&s.DefaultUpstream, "default-upstream", oci.DockerHub,
 		"upstream `name` for requests that give none")
 	flags.DurationVar(&s.TagTTL, "tag-ttl", 30*time.Second, "how long a tag is trusted; 0s revalidates each time")
+	flags.DurationVar(&s.ProbeInterval, "upstream-probe-interval", 15*time.Second,
+		"time between health probes of an idle upstream that was used in the last hour; 0s turns probes off")
 	flags.DurationVar(&s.DrainDelay, "drain-delay", 0,
 		"how long new pulls are still taken after SIGTERM, while a load balancer notices")
 	flags.DurationVar(&s.DrainTimeout, "drain-timeout", 25*time.Second,
@@ -114,6 +117,8 @@ func (s *Settings) complete() error {
 	case min(s.TagTTL, s.PinGrace, s.DrainDelay, s.DrainTimeout, s.ClientStallTimeout) < 0:
 		return errors.New("--tag-ttl, --pin-grace, --drain-delay, --drain-timeout " +
 			"and --client-stall-timeout cannot be negative")
+	case s.ProbeInterval != 0 && s.ProbeInterval < time.Second:
+		return errors.New("--upstream-probe-interval must be at least 1s, or 0s to turn probes off")
 	case s.ScrubInterval < 0:
 		return errors.New("--scrub-interval cannot be negative")
 	case s.ScrubInterval > 0 && s.ScrubRate == 0:

@@ -94,6 +94,7 @@ func (s *Server) wireUpstreams(_ context.Context, p *parts) error {
 	origins.Log = s.log
 	origins.Meter = p.meters.general
 	origins.Offline = s.settings.Offline
+	origins.ProbeInterval = s.settings.ProbeInterval
 	p.upstreams, err = upstream.NewSet(origins)
 	if err != nil {
 		return err
