@@ -17,6 +17,10 @@ const (
 	maxClients = 10_000
 	maxAgent   = 60
 	lately     = time.Hour
+	// maxImages is how many images have their last pull remembered.
+	maxImages = 20_000
+	// childWithin is how soon after an index a client asks for its own platform's manifest.
+	childWithin = 10 * time.Second
 )
 
 // Client is an address that has begun a pull. It is a node's, unless a proxy stands between.
@@ -32,6 +36,20 @@ type visit struct {
 	address, agent string
 	reference      oci.Reference
 	time           time.Time
+	digest         oci.Digest // of the manifest that it got
+	isIndex        bool
+}
+
+// leadsTo reports whether a GET by digest is a later step of this pull.
+func (v visit) leadsTo(p *pull) bool {
+	if v.reference.Repo != p.route.ref.Repo || p.start.Sub(v.time) > childWithin {
+		return false
+	}
+	return v.digest == p.manifest.Digest || v.isIndex && !isIndex(p.manifest)
+}
+
+func isIndex(m oci.Manifest) bool {
+	return m.MediaType == oci.MediaTypeIndex || m.MediaType == oci.MediaTypeDockerList
 }
 
 func (v visit) client() Client {
@@ -41,10 +59,14 @@ func (v visit) client() Client {
 // clientLog remembers who has pulled what.
 type clientLog struct {
 	byAddress *lru.Cache[string, visit]
+	byImage   *lru.Cache[oci.Reference, visit]
 }
 
 func newClientLog() clientLog {
-	return clientLog{byAddress: bounded.NewLRU[string, visit](maxClients)}
+	return clientLog{
+		byAddress: bounded.NewLRU[string, visit](maxClients),
+		byImage:   bounded.NewLRU[oci.Reference, visit](maxImages),
+	}
 }
 
 func hostOf(r *http.Request) string {
@@ -52,16 +74,31 @@ func hostOf(r *http.Request) string {
 	return host
 }
 
-// note records only a pull's first request, so that the others take no lock.
+// note records a pull's first request. containerd begins with a HEAD; podman and CRI-O begin with a GET, even by digest.
 func (l clientLog) note(p *pull) {
-	if p.route.kind != manifestRoute || p.request.Method != http.MethodHead && p.route.ref.Tag == "" {
+	if p.route.kind != manifestRoute {
 		return
 	}
-	v := visit{address: hostOf(p.request), agent: p.request.UserAgent(), reference: p.route.ref, time: p.start}
+	address := hostOf(p.request)
+	if p.request.Method == http.MethodGet && p.route.ref.Tag == "" {
+		if last, known := l.byAddress.Peek(address); known && last.leadsTo(p) {
+			return
+		}
+	}
+
+	v := visit{
+		address:   address,
+		agent:     p.request.UserAgent(),
+		reference: p.route.ref,
+		time:      p.start,
+		digest:    p.manifest.Digest,
+		isIndex:   isIndex(p.manifest),
+	}
 	if len(v.agent) > maxAgent {
 		v.agent = fmt.Sprintf("%.*s", maxAgent, v.agent)
 	}
 	l.byAddress.Add(v.address, v)
+	l.byImage.Add(v.reference, v)
 }
 
 // recent gives the clients of the last hour, latest first.
@@ -73,4 +110,17 @@ func (l clientLog) recent() []Client {
 		}
 	}
 	return clients
+}
+
+// LastPull gives the latest pull of an image since the start, by its tag or by its digest. It is nil if there was none.
+func (a *Activity) LastPull(image oci.Reference) *Client {
+	last, _ := a.clients.byImage.Peek(oci.Reference{Repo: image.Repo, Tag: image.Tag})
+	byDigest, _ := a.clients.byImage.Peek(oci.Reference{Repo: image.Repo, Digest: image.Digest})
+	if byDigest.time.After(last.time) {
+		last = byDigest
+	}
+	if last.time.IsZero() {
+		return nil
+	}
+	return new(last.client())
 }

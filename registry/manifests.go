@@ -20,6 +20,7 @@ func serveManifest(p *pull, repo mirror.Repo) (err error) {
 		return err
 	}
 	repo.NoteRead(m)
+	p.manifest = m
 	return sendManifest(p, m)
 }
 

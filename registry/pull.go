@@ -29,6 +29,7 @@ type pull struct {
 	route    route
 	upstream string
 	outcome  mirror.Outcome
+	manifest oci.Manifest // set once one has been found
 	status   int
 	waited   time.Duration // until the headers
 	sent     int64

@@ -57,6 +57,14 @@ func dialWithSmallBuffer(ctx context.Context, network, address string) (net.Conn
 	return conn, conn.(*net.TCPConn).SetReadBuffer(256 << 10)
 }
 
+// From returns a client whose connections come from another loopback address, as another node's would. It needs Linux.
+func (c Client) From(address string) Client {
+	node := NewClient(c.t, c.URL).With(c.headers...)
+	dialer := &net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(address)}}
+	node.HTTP.Transport.(*http.Transport).DialContext = dialer.DialContext
+	return node
+}
+
 // Reply is a response whose body may still be arriving.
 type Reply struct {
 	Status int

@@ -51,6 +51,7 @@ type Rig struct {
 	Upstreams *upstream.Set
 	Moves     *moves.Tracker
 	Mirror    *mirror.Mirror
+	Activity  *registry.Activity
 
 	options Options
 	stop    func()
@@ -126,7 +127,9 @@ func (r *Rig) start(t testing.TB) {
 		PrefetchLimit: cmp.Or(r.options.PrefetchLimit, 1<<30),
 		Log:           r.Log,
 	})
+	r.Activity = registry.NewActivity()
 	handler, err := registry.NewHandler(registry.Config{
+		Activity:         r.Activity,
 		Mirror:           r.Mirror,
 		DefaultUpstream:  Host,
 		MaxBlobResponses: r.options.MaxBlobResponses,

@@ -1,0 +1,47 @@
+package registry_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/larder/larder/internal/rig"
+	"github.com/larder/larder/registry/oci"
+)
+
+func TestClientIsShownWithTheImageThatItAskedFor(t *testing.T) {
+	rig.InVirtualTime(t, rig.Options{}, func(t *testing.T, r *rig.Rig) {
+		child := r.Up.AddImage("app", "", 100)
+		index := r.Up.AddIndex("app", "v1", child)
+		single := r.Up.AddImage("app", "v2", 100)
+		lastPull := func() string { return r.Activity.Pulls().Clients[0].Reference }
+
+		r.Get(rig.ManifestPath("app", index.Digest))
+		r.Get(rig.ManifestPath("app", child.Digest))
+		require.Equal(t, "up.test/app@"+string(index.Digest), lastPull(), "podman begins with a GET")
+
+		r.Pull("app", "v1", child)
+		require.Equal(t, "up.test/app:v1", lastPull())
+
+		r.Pull("app", "v2", single)
+		require.Equal(t, "up.test/app:v2", lastPull())
+		r.Get(rig.ManifestPath("app", child.Digest))
+		require.Equal(t, "up.test/app@"+string(child.Digest), lastPull(), "no index led to it")
+	})
+}
+
+func TestLastPullOfAnImageIsByTagOrByDigest(t *testing.T) {
+	rig.InVirtualTime(t, rig.Options{}, func(t *testing.T, r *rig.Rig) {
+		image := r.Up.AddImage("app", "v1", 100)
+		ref := oci.Reference{Repo: rig.Repo("app"), Tag: "v1", Digest: image.Digest}
+		require.Nil(t, r.Activity.LastPull(ref))
+
+		for _, target := range []string{"v1", string(image.Digest), "v1"} {
+			time.Sleep(time.Minute)
+			began := time.Now()
+			r.Pull("app", target, image)
+			require.WithinDuration(t, began, r.Activity.LastPull(ref).Time, time.Second)
+		}
+	})
+}
