@@ -5,24 +5,62 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/larder/larder/registry/oci"
 )
 
-const maxFailures = 50
+const (
+	// maxFailureGroups bounds the different failures that are remembered.
+	maxFailureGroups = 50
+	// maxClientsShown bounds the entries for one of them.
+	maxClientsShown = 5
+	// maxClientsCounted bounds the memory of one of them.
+	maxClientsCounted = 5000
+)
 
-// Failure is the latest of a run of requests that failed in the same way.
+// Failure is the latest of one client's requests that failed in the same way.
 type Failure struct {
-	Time      time.Time `json:"time"`
-	Reference string    `json:"reference"`
-	Client    string    `json:"client"`
-	Result    string    `json:"result"`
-	Cause     string    `json:"cause"`
-	Count     int       `json:"count"`
+	Time time.Time `json:"time"`
+	// Reference is an image or, for a blob, its repository.
+	Reference string `json:"reference"`
+	// Blob is set if the request was for a layer or a config.
+	Blob   oci.Digest `json:"blob,omitempty"`
+	Client string     `json:"client"`
+	Result string     `json:"result"`
+	Cause  string     `json:"cause"`
+	// Count is the requests of this client.
+	Count int `json:"count"`
+	// Clients counts all that have had this failure. Only the latest few have an entry.
+	Clients int `json:"clients"`
 }
 
-// failureLog remembers the latest failures.
+// failureKind is what makes two failures the same.
+type failureKind struct {
+	reference string
+	blob      oci.Digest
+	result    string
+}
+
+// failureGroup is one kind of failure, and the clients that have had it.
+type failureGroup struct {
+	kind   failureKind
+	latest []Failure // one for each of the last few clients, latest first
+	counts map[string]int
+}
+
+func (g *failureGroup) add(f Failure) {
+	f.Count = g.counts[f.Client] + 1
+	if f.Count > 1 || len(g.counts) < maxClientsCounted {
+		g.counts[f.Client] = f.Count
+	}
+	others := slices.DeleteFunc(g.latest, func(old Failure) bool { return old.Client == f.Client })
+	g.latest = slices.Insert(others[:min(len(others), maxClientsShown-1)], 0, f)
+}
+
+// failureLog remembers the latest failures. They are grouped, so that one that all nodes meet hides no other.
 type failureLog struct {
-	mu       sync.Mutex
-	failures []Failure
+	mu     sync.Mutex
+	groups []*failureGroup // latest first
 }
 
 func (l *failureLog) note(p *pull, result string, err error) {
@@ -32,24 +70,39 @@ func (l *failureLog) note(p *pull, result string, err error) {
 		Client:    hostOf(p.request),
 		Result:    result,
 		Cause:     fmt.Sprintf("%.500s", err),
-		Count:     1,
+	}
+	if p.route.kind == blobRoute && p.route.ref.Digest != "" {
+		f.Reference = p.route.ref.Repo.String()
+		f.Blob = p.route.ref.Digest
 	}
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	i := slices.IndexFunc(l.failures, func(old Failure) bool {
-		return old.Reference == f.Reference && old.Result == f.Result
-	})
-	if i >= 0 {
-		f.Count += l.failures[i].Count
-		l.failures = slices.Delete(l.failures, i, i+1)
-	}
-	l.failures = slices.Insert(l.failures[:min(len(l.failures), maxFailures-1)], 0, f)
+	l.moveToFront(failureKind{reference: f.Reference, blob: f.Blob, result: result}).add(f)
 }
 
-// recent gives the latest first.
+// moveToFront returns the group of a kind, which it makes if there is none. The caller holds l.mu.
+func (l *failureLog) moveToFront(kind failureKind) (group *failureGroup) {
+	if i := slices.IndexFunc(l.groups, func(g *failureGroup) bool { return g.kind == kind }); i >= 0 {
+		group = l.groups[i]
+		l.groups = slices.Delete(l.groups, i, i+1)
+	} else {
+		group = &failureGroup{kind: kind, counts: map[string]int{}}
+	}
+	l.groups = slices.Insert(l.groups[:min(len(l.groups), maxFailureGroups-1)], 0, group)
+	return group
+}
+
+// recent gives the latest kind of failure first, with the entries of each kind together.
 func (l *failureLog) recent() []Failure {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return append([]Failure{}, l.failures...)
+	failures := []Failure{}
+	for _, group := range l.groups {
+		for _, f := range group.latest {
+			f.Clients = len(group.counts)
+			failures = append(failures, f)
+		}
+	}
+	return failures
 }

@@ -484,7 +484,16 @@ components:
               type: array
               items:
                 type: object
-                properties: {time: *time, reference: {type: string}, client: {type: string}, result: {type: string}, cause: {type: string}, count: {type: integer}}
+                description: One client's requests that failed in the same way.
+                properties:
+                  time: *time
+                  reference: {type: string, description: "An image or, for a blob, its repository."}
+                  blob: {type: string, description: "The digest of a layer or config, if the request was for one."}
+                  client: {type: string}
+                  result: {type: string}
+                  cause: {type: string}
+                  count: {type: integer, description: The requests of this client.}
+                  clients: {type: integer, description: All that have had this failure. The latest five have an entry.}
             clients:
               type: array
               items: {type: object, properties: {address: {type: string}, agent: {type: string}, reference: {type: string}, time: *time}}
