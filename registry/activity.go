@@ -4,16 +4,18 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/larder/larder/internal/traffic"
 	"github.com/larder/larder/registry/mirror"
 	"github.com/larder/larder/registry/oci"
 )
 
 // Activity records what the pull API has done since it started.
 type Activity struct {
-	started              time.Time
-	hits, misses, served atomic.Int64
-	clients              clientLog
-	failures             failureLog
+	started                      time.Time
+	hits, misses, failed, served atomic.Int64
+	lastHour                     traffic.Hour
+	clients                      clientLog
+	failures                     failureLog
 }
 
 // Pulls sums up an Activity. Its lists have the latest first.
@@ -22,10 +24,13 @@ type Pulls struct {
 	// Hits are the requests that the cache answered, stale ones included.
 	Hits        int64     `json:"hits"`
 	Misses      int64     `json:"misses"`
+	Failed      int64     `json:"failed"`
 	ServedBytes int64     `json:"servedBytes"`
 	Failures    []Failure `json:"failures"`
 	// Clients are those of the last hour.
 	Clients []Client `json:"clients"`
+	// LastHour has the oldest minute first.
+	LastHour []traffic.Minute `json:"lastHour"`
 }
 
 // NewActivity returns an empty Activity.
@@ -36,8 +41,10 @@ func NewActivity() *Activity {
 func (a *Activity) noteServed(p *pull) {
 	if p.outcome == mirror.Miss {
 		a.misses.Add(1)
+		a.lastHour.Add(traffic.Miss, p.sent)
 	} else {
 		a.hits.Add(1)
+		a.lastHour.Add(traffic.Hit, p.sent)
 	}
 	a.clients.note(p)
 }
@@ -47,6 +54,8 @@ func (a *Activity) noteFailure(p *pull, result string, err error) {
 	if p.route.kind == noRoute || p.route.kind == referrersRoute && oci.KindOf(err) == oci.NotFound {
 		return
 	}
+	a.failed.Add(1)
+	a.lastHour.Add(traffic.Failure, p.sent)
 	a.failures.note(p, result, err)
 }
 
@@ -56,8 +65,10 @@ func (a *Activity) Pulls() Pulls {
 		Since:       a.started,
 		Hits:        a.hits.Load(),
 		Misses:      a.misses.Load(),
+		Failed:      a.failed.Load(),
 		ServedBytes: a.served.Load(),
 		Failures:    a.failures.recent(),
 		Clients:     a.clients.recent(),
+		LastHour:    a.lastHour.Since(a.started),
 	}
 }

@@ -45,3 +45,20 @@ func TestLastPullOfAnImageIsByTagOrByDigest(t *testing.T) {
 		}
 	})
 }
+
+func TestLastHourCountsHitsMissesAndFailures(t *testing.T) {
+	rig.InVirtualTime(t, rig.Options{}, func(t *testing.T, r *rig.Rig) {
+		blob := r.Up.AddBlob("app", 100)
+		for range 3 {
+			r.PullBlob("app", blob)
+		}
+		r.Get(rig.ManifestPath("app", "missing"))
+		time.Sleep(time.Second)
+
+		pulls := r.Activity.Pulls()
+		require.EqualValues(t, 1, pulls.Failed)
+		minute := pulls.LastHour[0]
+		require.Equal(t, []int64{2, 1, 1}, []int64{minute.Hits, minute.Misses, minute.Failed})
+		require.Equal(t, []int64{200, 100}, []int64{minute.HitBytes, minute.MissBytes})
+	})
+}

@@ -479,7 +479,14 @@ components:
             since: *time
             hits: {type: integer, format: int64}
             misses: {type: integer, format: int64}
+            failed: {type: integer, format: int64}
             servedBytes: *bytes
+            lastHour:
+              type: array
+              description: Each minute since the start, up to 60, oldest first.
+              items:
+                type: object
+                properties: {start: *time, hits: {type: integer}, misses: {type: integer}, failed: {type: integer}, hitBytes: *bytes, missBytes: *bytes}
             failures:
               type: array
               items:
