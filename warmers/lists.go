@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/larder/larder/registry/oci"
+	"github.com/larder/larder/warmers/internal/files"
 	"github.com/larder/larder/warmers/internal/lists"
 	"github.com/larder/larder/warmers/internal/reconcile"
 )
@@ -100,6 +101,9 @@ func (w *Warmer) Statuses() []Status {
 
 // LastStatuses is Statuses from memory.
 func (w *Warmer) LastStatuses() []Status { return publicStatuses(w.reconciler.Statuses()) }
+
+// SkippedFiles are the files in watched folders that gave no list.
+func (w *Warmer) SkippedFiles() []files.Skipped { return w.watcher.Skipped() }
 
 // StatusVersion changes whenever LastStatuses may answer differently, other than in the progress of a download.
 func (w *Warmer) StatusVersion() string { return w.reconciler.Version() + " " + w.replicas.Version() }

@@ -90,6 +90,7 @@ type Warmer struct {
 	expander   *expand.Expander
 	notified   *notify.Queue
 	catalog    *catalog.Catalog
+	watcher    *files.Watcher
 }
 
 // New resumes the stored lists, and starts watching the files. Close it before its mirror.
@@ -126,9 +127,9 @@ func New(c Config) (*Warmer, error) {
 		Patterns:     w.expander,
 	})
 	w.expander.Start()
-	watcher := files.NewWatcher(c.Files, w.editor, c.Log)
-	watcher.Scan(w.ctx)
-	w.loops.GoRestarting(w.ctx, func() { watcher.Run(w.ctx) })
+	w.watcher = files.NewWatcher(c.Files, w.editor, c.Log)
+	w.watcher.Scan(w.ctx)
+	w.loops.GoRestarting(w.ctx, func() { w.watcher.Run(w.ctx) })
 	w.loops.GoRestarting(w.ctx, w.expireTombstones)
 	return w, nil
 }

@@ -105,7 +105,7 @@ func (s *statusCommand) showAll(client api.Client) (err error) {
 	for _, warning := range all.Warnings {
 		s.cmd.PrintErrln("warning:", printable(warning))
 	}
-	text := describeLists(all.WarmLists) + describePatterns(all.WarmLists...) + "\n"
+	text := describeLists(all.WarmLists) + describePatterns(all.WarmLists...) + describeSkippedFiles(all.ServerStatus) + "\n"
 	text += describePrePulls(all.WarmLists, all.Coverage)
 	text += describeServer(all.ServerStatus)
 	if all.Coverage != nil {
@@ -158,6 +158,14 @@ func describeLists(lists []warmers.Status) string {
 		})
 	}
 	return table(rows)
+}
+
+func describeSkippedFiles(s api.ServerStatus) string {
+	rows := [][]string{{"SKIPPED FILE", "CAUSE"}}
+	for _, skipped := range s.SkippedFiles {
+		rows = append(rows, []string{skipped.File, strings.ReplaceAll(skipped.Cause, "\n", "; ")})
+	}
+	return section(rows)
 }
 
 func describeServer(s api.ServerStatus) string {

@@ -8,6 +8,7 @@ import (
 	"github.com/larder/larder/registry/peers"
 	"github.com/larder/larder/registry/upstream"
 	"github.com/larder/larder/warmers"
+	"github.com/larder/larder/warmers/internal/files"
 )
 
 // ServerStatus is the server's own state.
@@ -20,6 +21,8 @@ type ServerStatus struct {
 	Policies  []Policy          `json:"policies,omitempty"`
 	// HeldMoves are the first of the tags whose last move is being held back.
 	HeldMoves []moves.Tag `json:"heldMoves,omitempty"`
+	// SkippedFiles are the first of the files in watched folders that gave no list.
+	SkippedFiles []files.Skipped `json:"skippedFiles,omitempty"`
 	// Notifications is nil if they are off.
 	Notifications *Notifications `json:"notifications,omitempty"`
 }
@@ -49,12 +52,13 @@ func (h handler) getStatus(w http.ResponseWriter, _ *http.Request) error {
 func (h handler) serverStatus() ServerStatus {
 	usage := h.store.Usage()
 	status := ServerStatus{
-		Version:   h.version,
-		Warnings:  h.warnings(),
-		Upstreams: h.upstreams.Statuses(),
-		Policies:  h.policies,
-		HeldMoves: first(h.tags.HeldMoves()),
-		Space:     Space{Limit: usage.Limit, Used: usage.Used(), Pinned: usage.Pinned},
+		Version:      h.version,
+		Warnings:     h.warnings(),
+		Upstreams:    h.upstreams.Statuses(),
+		Policies:     h.policies,
+		HeldMoves:    first(h.tags.HeldMoves()),
+		SkippedFiles: first(h.lists.SkippedFiles()),
+		Space:        Space{Limit: usage.Limit, Used: usage.Used(), Pinned: usage.Pinned},
 	}
 	if h.notifications != nil {
 		status.Notifications = h.notifications.read()

@@ -423,6 +423,10 @@ components:
         space: {type: object, required: [limit, used, pinned], properties: {limit: *bytes, used: *bytes, pinned: *bytes}}
         warnings: *strings
         heldMoves: {<<: *tags, description: The first 50 tags whose last move is being held back.}
+        skippedFiles:
+          type: array
+          description: The first 50 files in watched folders that gave no list.
+          items: {type: object, required: [file, cause], properties: {file: {type: string}, cause: {type: string}}}
         notifications:
           type: object
           description: Present if they are on. It counts what this replica has had since its start.

@@ -10,6 +10,7 @@ import (
 	"github.com/larder/larder/registry/upstream"
 	"github.com/larder/larder/storage"
 	"github.com/larder/larder/warmers"
+	"github.com/larder/larder/warmers/internal/files"
 	"github.com/larder/larder/warmers/preflight"
 )
 
@@ -19,6 +20,7 @@ type listService interface {
 	Status(ctx context.Context, key warmers.Key, wait time.Duration) (warmers.Status, error)
 	Statuses() []warmers.Status
 	LastStatuses() []warmers.Status
+	SkippedFiles() []files.Skipped
 	Put(key warmers.Key, spec warmers.Spec, expect warmers.Precondition) (warmers.Status, bool, error)
 	Refresh(key warmers.Key) error
 	Delete(key warmers.Key, expect warmers.Precondition) error

@@ -24,9 +24,12 @@ import (
 // that a ConfigMap volume swaps, which file notifications lose track of.
 const pollEvery = 500 * time.Millisecond
 
-var errNoImages = errors.New("it has no images")
+var (
+	errNoImages      = errors.New("it has no images")
+	errOnlyMalformed = errors.New("the file has no other images")
+)
 
-// Watcher follows some files and folders. Only one goroutine may use it at a time.
+// Watcher follows some files and folders. Only one goroutine may scan at a time.
 type Watcher struct {
 	roots  []string
 	editor lists.Editor
@@ -36,6 +39,7 @@ type Watcher struct {
 	seen map[string]fs.FileInfo
 	// missing are the lists whose files were not there at the last scan.
 	missing map[lists.Key]bool
+	skipped skippedFiles
 }
 
 // NewWatcher returns a watcher that has read nothing yet.
@@ -65,6 +69,7 @@ func (w *Watcher) Scan(ctx context.Context) {
 			w.readIfChanged(ctx, path, inFolder)
 		}
 	}
+	w.skipped.keepOnly(present)
 	w.deleteMissing(ctx, present, unreachable)
 }
 
@@ -131,10 +136,12 @@ func (w *Watcher) readIfChanged(ctx context.Context, path string, inFolder bool)
 		delete(w.seen, path) // It may become readable without changing.
 	}
 	old := w.editor.Store.Get(key)
-	if errors.Is(err, errNoImages) && inFolder && !old.Exists() {
-		w.log.Warn("a watched file was passed over", "file", path, "cause", err)
+	if inFolder && !old.Exists() && mayBeSomethingElse(path, err) {
+		w.log.Warn("a watched file was skipped", "file", path, "cause", err)
+		w.skipped.add(key, Skipped{File: path, Cause: err.Error()})
 		return
 	}
+	w.skipped.remove(key)
 	if err == nil && len(old.Images)+len(old.Patterns) > 0 {
 		err = spec.Malformed() // A typing mistake must not cost an image its pin.
 	}
@@ -142,6 +149,12 @@ func (w *Watcher) readIfChanged(ctx context.Context, path string, inFolder bool)
 		err = w.put(ctx, path, spec)
 	}
 	w.report(ctx, key, err)
+}
+
+// mayBeSomethingElse reports whether a file that could not be read as a list may not be meant as one.
+// A folder can hold a Service beside its Deployment, or a LICENSE, all of whose lines are malformed references.
+func mayBeSomethingElse(path string, err error) bool {
+	return errors.Is(err, errNoImages) || errors.Is(err, errOnlyMalformed) && filepath.Ext(path) == ""
 }
 
 func (w *Watcher) put(ctx context.Context, path string, spec lists.Spec) error {
@@ -162,7 +175,10 @@ func readSpec(path string) (lists.Spec, error) {
 	isWellFormed := func(image imagelist.Image) bool { return image.Invalid == "" }
 	if len(spec.Patterns) == 0 && !slices.ContainsFunc(spec.Images, isWellFormed) {
 		if malformed := spec.Malformed(); malformed != nil {
-			return lists.Spec{}, fmt.Errorf("%w; without that, %w", malformed, errNoImages)
+			return lists.Spec{}, fmt.Errorf("%w; %w", malformed, errOnlyMalformed)
+		}
+		if len(spec.Warnings) > 0 {
+			return lists.Spec{}, fmt.Errorf("%s; %w", spec.Warnings[0], errNoImages)
 		}
 		return lists.Spec{}, fmt.Errorf("%s: %w", path, errNoImages)
 	}

@@ -62,3 +62,28 @@ func TestListGoesOnlyWhenItsFileIsKnownToBeGone(t *testing.T) {
 	watcher.Scan(t.Context())
 	require.Empty(t, store.Lists())
 }
+
+func TestNewFileThatGivesNoImageIsShown(t *testing.T) {
+	folder := t.TempDir()
+	watcher, store := watch(t, folder)
+	write := func(name, content string) string {
+		path := filepath.Join(folder, name)
+		require.NoError(t, os.WriteFile(path, []byte(content), 0o600))
+		watcher.Scan(t.Context())
+		return path
+	}
+
+	typo := write("typo.txt", "up.test/a::v1\n")
+	require.Contains(t, store.Get(keyOf(typo)).SourceError, "typo.txt:1")
+	require.Empty(t, watcher.Skipped())
+
+	license := write("LICENSE", "All rights reserved.\n")
+	pod := write("pod.yaml", "kind: Pod\n")
+	require.Len(t, store.Lists(), 1)
+	require.Equal(t, []string{license, pod}, []string{watcher.Skipped()[0].File, watcher.Skipped()[1].File})
+
+	require.NoError(t, os.Remove(license))
+	write("pod.yaml", "kind: Pod\nspec: {containers: [{image: up.test/a:v1}]}\n")
+	require.Empty(t, watcher.Skipped())
+	require.Len(t, store.Get(keyOf(pod)).Images, 1)
+}
