@@ -42,15 +42,9 @@ func (c *Catalog) readGraph(ctx context.Context) graph {
 	g := graph{links: map[oci.Reference][]oci.Digest{}}
 	reached := map[oci.Reference]bool{}
 	for _, ref := range c.Store.Manifests() {
-		manifest, err := c.Mirror.Inventory().Manifest(ctx, ref)
-		if err != nil {
-			continue // It has been evicted since.
-		}
-		links, _ := manifest.Links() // An opaque manifest has none.
-		g.links[ref] = nil
-		for _, link := range append(links.Blobs(), links.Manifests...) {
-			g.links[ref] = append(g.links[ref], link.Digest)
-			reached[oci.Reference{Repo: ref.Repo, Digest: link.Digest}] = true
+		c.readLinks(ctx, g, ref)
+		for _, d := range g.links[ref] {
+			reached[oci.Reference{Repo: ref.Repo, Digest: d}] = true
 		}
 	}
 	for name, d := range c.Store.Tags() {
@@ -67,6 +61,20 @@ func (c *Catalog) readGraph(ctx context.Context) graph {
 	}
 	slices.SortFunc(g.images, func(a, b oci.Reference) int { return cmp.Compare(a.String(), b.String()) })
 	return g
+}
+
+// readLinks adds one manifest to a graph, unless it is not cached. It returns what the manifest names.
+func (c *Catalog) readLinks(ctx context.Context, g graph, ref oci.Reference) oci.Links {
+	manifest, err := c.Mirror.Inventory().Manifest(ctx, ref)
+	if err != nil {
+		return oci.Links{}
+	}
+	links, _ := manifest.Links() // An opaque manifest has none.
+	g.links[ref] = nil
+	for _, link := range append(links.Blobs(), links.Manifests...) {
+		g.links[ref] = append(g.links[ref], link.Digest)
+	}
+	return links
 }
 
 // partsOf returns the top manifests of some images, and all that is below them.
