@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 
+	"github.com/larder/larder/internal/paging"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/storage"
 	"github.com/larder/larder/warmers/internal/catalog"
@@ -20,6 +21,16 @@ func (w *Warmer) Images(ctx context.Context) []CachedImage {
 		images = append(images, CachedImage(image))
 	}
 	return images
+}
+
+// SearchCache gives a page of the repositories that have a cached image whose reference contains text.
+func (w *Warmer) SearchCache(ctx context.Context, text string, page paging.Page) catalog.Found {
+	return w.catalog.Search(ctx, text, page)
+}
+
+// CachedRepository gives a page of one repository's cached images whose references contain text.
+func (w *Warmer) CachedRepository(ctx context.Context, repo oci.Repo, text string, page paging.Page) catalog.Repository {
+	return w.catalog.Repository(ctx, repo, text, page)
 }
 
 // Verify hashes the whole store. If anything was damaged, every list is refreshed.

@@ -45,6 +45,16 @@ func (t *Tracker) Pin(name storage.TagName, root oci.Digest, parts []oci.Digest)
 	t.setPin(name, pin)
 }
 
+// PinOf returns the pin on the image that a delayed tag serves, or the zero Pin.
+func (t *Tracker) PinOf(repo oci.Repo, tag string) storage.Pin {
+	for _, name := range bothViews(repo, tag) {
+		if pin := t.config.Store.Pin(pinNameOf(name)); pin.Root != "" {
+			return pin
+		}
+	}
+	return storage.Pin{}
+}
+
 // Unpin is for a tag that is being purged. Its history stays, so that a purge does not end a delay.
 func (t *Tracker) Unpin(repo oci.Repo, tag string) {
 	t.pinning.Lock()

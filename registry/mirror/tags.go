@@ -100,6 +100,16 @@ func (r Repo) ExpireTag(ctx context.Context, tag string) {
 	}
 }
 
+// TagConfirmed is when the upstream last said that it has a tag.
+// It is zero if it has not since the start, or has refused the tag since.
+func (m *Mirror) TagConfirmed(name storage.TagName) time.Time {
+	check, _ := m.tagChecks.Peek(name)
+	if check.refusal != nil || check.trustedUntil.IsZero() {
+		return time.Time{}
+	}
+	return check.trustedUntil.Add(-m.tagTTL)
+}
+
 func (r Repo) expiryOf(name storage.TagName) time.Time {
 	check, _ := r.mirror.tagChecks.Peek(name)
 	return check.expired

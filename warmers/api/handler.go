@@ -123,6 +123,8 @@ func (h handler) routes() []route {
 		{http.MethodPost, "warmlists/{name}/import", h.importList},
 		{http.MethodGet, "cache/images", h.getImages},
 		{http.MethodDelete, "cache/images", h.purgeImage},
+		{http.MethodGet, "cache/search", h.searchCache},
+		{http.MethodGet, "cache/repository", h.getRepository},
 		{http.MethodGet, "cache/export", h.exportImage},
 		{http.MethodPost, "cache/verify", h.verify},
 		{http.MethodGet, "cache/tags", h.getTagHistory},

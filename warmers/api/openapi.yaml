@@ -134,6 +134,29 @@ paths:
             application/json:
               schema: {type: object, required: [reference, freed], properties: {reference: {type: string}, freed: &bytes {type: integer, format: int64}}}
         default: *problem
+  /cache/search:
+    get:
+      operationId: searchCache
+      summary: A page of the repositories that have a matching image in this replica's cache, each with its first five
+      parameters: [&q {$ref: "#/components/parameters/q"}, &offset {$ref: "#/components/parameters/offset"}, &limit {$ref: "#/components/parameters/limit"}]
+      responses:
+        "200":
+          description: The repositories, by name.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [matching, repositories]
+                properties: {matching: {type: integer}, repositories: {type: array, items: {$ref: "#/components/schemas/Repository"}}}
+        default: *problem
+  /cache/repository:
+    get:
+      operationId: getRepository
+      summary: A page of one repository's cached images, with the history of their tags
+      parameters: [{name: name, in: query, required: true, schema: {type: string, example: docker.io/library/nginx}}, *q, *offset, *limit]
+      responses:
+        "200": {description: The images. Those with a tag come first., content: {application/json: {schema: {$ref: "#/components/schemas/Repository"}}}}
+        default: *problem
   /cache/export:
     get:
       operationId: exportImage
@@ -200,6 +223,9 @@ components:
     name: {name: name, in: path, required: true, schema: {type: string}}
     source: {name: source, in: query, description: "Picks among lists of one name. A bare name means the API's list, if there is one. Any other name that fits several lists is 409.", schema: {type: string}}
     namespace: {name: namespace, in: query, description: "The same; for a file, its folder.", schema: {type: string}}
+    q: {name: q, in: query, description: "Any part of a reference, in any case.", schema: {type: string, maxLength: 1000}}
+    offset: {name: offset, in: query, schema: {type: integer, minimum: 0, default: 0}}
+    limit: {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 200, default: 50}}
     platform: {name: platform, in: query, schema: *strings}
     credentials: {name: credentials, in: query, description: Names from the server's configuration., schema: *strings}
   requestBodies:
@@ -382,7 +408,47 @@ components:
     CachedImage:
       type: object
       required: [reference, digest, size, lastUse, whole, pinned]
-      properties: {reference: {type: string}, digest: {type: string}, size: *bytes, lastUse: *time, whole: {type: boolean}, pinned: {type: boolean}}
+      properties: &cachedImage
+        reference: {type: string}
+        digest: {type: string}
+        size: *bytes
+        lastUse: *time
+        whole: {type: boolean, description: "It is complete, on the server's platforms or on all of its own."}
+        pinned: {type: boolean}
+    Repository:
+      type: object
+      required: [name, matching, images]
+      properties:
+        name: {type: string}
+        matching: {type: integer, description: The images on all pages.}
+        images: {type: array, items: {$ref: "#/components/schemas/ImageDetail"}}
+    ImageDetail:
+      type: object
+      required: [reference, digest, size, whole, platforms, pins]
+      properties:
+        <<: *cachedImage
+        private: {type: boolean}
+        platforms: {type: array, items: {type: object, properties: {name: {type: string}, complete: {type: boolean}}}}
+        pins:
+          type: array
+          items:
+            type: object
+            required: [reason]
+            properties:
+              reason: {type: string, enum: [list, workloads, grace-period, tag-delay]}
+              list: {type: object, properties: {source: {type: string}, namespace: {type: string}, name: {type: string}}}
+              reference: {type: string, description: How the list names the image.}
+              until: *time
+        lastPull: &client
+          type: object
+          description: A pull through this replica since its start.
+          properties: {address: {type: string}, agent: {type: string}, reference: {type: string}, time: *time}
+        tagConfirmed: {<<: *time, description: When the upstream last said that it has the tag.}
+        upstream:
+          type: object
+          description: What a list's last check found. Absent for an image on no list.
+          properties: {verdict: {type: string}, detail: {type: string}, checked: *time}
+        history: {$ref: "#/components/schemas/Tag"}
     Move:
       type: object
       required: [from, to, seen]
@@ -507,7 +573,7 @@ components:
                   clients: {type: integer, description: All that have had this failure. The latest five have an entry.}
             clients:
               type: array
-              items: {type: object, properties: {address: {type: string}, agent: {type: string}, reference: {type: string}, time: *time}}
+              items: *client
         clientCount: {type: integer, description: Addresses that have pulled in the last hour.}
         fetchedBytes: *bytes
         downloads:

@@ -6,10 +6,12 @@ import (
 	"time"
 
 	"github.com/larder/larder/internal/moves"
+	"github.com/larder/larder/internal/paging"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/registry/upstream"
 	"github.com/larder/larder/storage"
 	"github.com/larder/larder/warmers"
+	"github.com/larder/larder/warmers/internal/catalog"
 	"github.com/larder/larder/warmers/internal/files"
 	"github.com/larder/larder/warmers/preflight"
 )
@@ -31,6 +33,8 @@ type listService interface {
 // cacheService is what the routes for the cache need of it.
 type cacheService interface {
 	Images(ctx context.Context) []warmers.CachedImage
+	SearchCache(ctx context.Context, text string, page paging.Page) catalog.Found
+	CachedRepository(ctx context.Context, repo oci.Repo, text string, page paging.Page) catalog.Repository
 	Purge(ctx context.Context, ref oci.Reference) (int64, error)
 	ExportImage(ctx context.Context, ref oci.Reference) (func(io.Writer) error, error)
 	Verify(ctx context.Context) (storage.Verification, error)

@@ -4,8 +4,10 @@ package lists
 
 import (
 	"cmp"
+	"fmt"
 	"regexp"
 	"strconv"
+	"strings"
 
 	"github.com/larder/larder/registry/oci"
 )
@@ -29,6 +31,14 @@ type Key struct {
 // ID spells a key for storage. No ID is a prefix of another.
 func ID(key Key) string {
 	return key.Source + strconv.Quote(key.Namespace) + strconv.Quote(key.Name)
+}
+
+// KeyAtStartOf undoes [ID], for a text that starts with one.
+func KeyAtStartOf(text string) Key {
+	key := Key{}
+	key.Source, _, _ = strings.Cut(text, `"`)
+	_, _ = fmt.Sscanf(text[len(key.Source):], "%q%q", &key.Namespace, &key.Name) // Any other text leaves them empty.
+	return key
 }
 
 // FullName spells a key for people, as NAME or NAMESPACE/NAME.
