@@ -118,6 +118,7 @@ func (h handler) routes() []route {
 		{http.MethodGet, "warmlists/{name}", h.getList},
 		{http.MethodPut, "warmlists/{name}", h.putList},
 		{http.MethodDelete, "warmlists/{name}", h.deleteList},
+		{http.MethodGet, "warmlists/{name}/images", h.getListPage},
 		{http.MethodPost, "warmlists/{name}/refresh", h.refreshList},
 		{http.MethodGet, "warmlists/{name}/export", h.exportList},
 		{http.MethodPost, "warmlists/{name}/import", h.importList},

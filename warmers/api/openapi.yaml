@@ -88,6 +88,20 @@ paths:
       summary: Remove a list and release its pins
       parameters: [*source, *namespace, *ifMatch]
       responses: {"204": {description: It is gone.}, default: *problem}
+  /warmlists/{name}/images:
+    get:
+      operationId: getListPage
+      summary: A list with one page of its images, problems first
+      parameters:
+        - *name
+        - *source
+        - *namespace
+        - &q {$ref: "#/components/parameters/q"}
+        - &offset {$ref: "#/components/parameters/offset"}
+        - &limit {$ref: "#/components/parameters/limit"}
+      responses:
+        "200": {description: The page., content: {application/json: {schema: {$ref: "#/components/schemas/ListPage"}}}}
+        default: *problem
   /warmlists/{name}/refresh:
     post:
       operationId: refreshList
@@ -138,7 +152,7 @@ paths:
     get:
       operationId: searchCache
       summary: A page of the repositories that have a matching image in this replica's cache, each with its first five
-      parameters: [&q {$ref: "#/components/parameters/q"}, &offset {$ref: "#/components/parameters/offset"}, &limit {$ref: "#/components/parameters/limit"}]
+      parameters: [*q, *offset, *limit]
       responses:
         "200":
           description: The repositories, by name.
@@ -394,6 +408,15 @@ components:
         patterns: {type: array, items: {$ref: "#/components/schemas/PatternStatus"}}
         images: {type: array, items: {$ref: "#/components/schemas/ImageStatus"}}
         warnings: *warnings
+    ListPage:
+      type: object
+      required: [list, images, warm, problems, matching]
+      properties:
+        list: {$ref: "#/components/schemas/ListStatus"}
+        images: {type: integer, description: All that the list has.}
+        warm: {type: integer}
+        problems: {type: integer, description: "The images that have failed, or are broken upstream."}
+        matching: {type: integer, description: The images on all pages.}
     PatternStatus:
       type: object
       required: [repository, tags, matching]
