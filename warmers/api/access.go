@@ -29,9 +29,9 @@ func (a Access) guard(serve func(http.ResponseWriter, *http.Request) error) http
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		w.Header().Set("Cache-Control", "no-store")
-		err := a.admit(w, r)
+		role, err := a.admit(w, r)
 		if err == nil {
-			err = serve(w, r)
+			err = serve(w, r.WithContext(context.WithValue(r.Context(), roleKey{}, role)))
 		}
 		if err != nil {
 			writeProblem(w, err)
@@ -39,12 +39,31 @@ func (a Access) guard(serve func(http.ResponseWriter, *http.Request) error) http
 	})
 }
 
-func (a Access) admit(w http.ResponseWriter, r *http.Request) error {
+// role is what a caller may do.
+type role string
+
+const (
+	adminRole  role = "admin"
+	readerRole role = "reader"
+)
+
+type roleKey struct{}
+
+// roleOf is for a request that has passed the guard.
+func roleOf(r *http.Request) role { return r.Context().Value(roleKey{}).(role) }
+
+func (a Access) admit(w http.ResponseWriter, r *http.Request) (role, error) {
 	switch {
 	case r.Pattern == NotificationsPath:
-		return a.admitNotification(w, r)
+		return "", a.admitNotification(w, r)
 	case a.Kubernetes != nil && r.Header.Get(KubernetesTokenHeader) != "":
 		return a.checkAccount(r)
+	}
+	return adminRole, a.checkAdmin(w, r)
+}
+
+func (a Access) checkAdmin(w http.ResponseWriter, r *http.Request) error {
+	switch {
 	case a.Token != nil:
 		return a.checkToken(w, r)
 	case a.Kubernetes != nil && !a.Loopback:
@@ -61,18 +80,18 @@ func (a Access) admit(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
-func (a Access) checkAccount(r *http.Request) error {
+func (a Access) checkAccount(r *http.Request) (role, error) {
 	admin, err := a.Kubernetes(r.Context(), r.Header.Get(KubernetesTokenHeader))
 	if err != nil || admin {
-		return err
+		return adminRole, err
 	}
 	reads := r.Method == http.MethodGet || r.Method == http.MethodHead
 	// The route decides, not the path: a list can be named export.
 	exports := strings.HasSuffix(r.Pattern, "/export")
 	if !reads || exports {
-		return problemf(http.StatusForbidden, "the reader account may only read; changes and exports need the admin account")
+		return "", problemf(http.StatusForbidden, "the reader account may only read; changes and exports need the admin account")
 	}
-	return nil
+	return readerRole, nil
 }
 
 func (a Access) checkToken(w http.ResponseWriter, r *http.Request) error {

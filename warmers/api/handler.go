@@ -38,6 +38,8 @@ type Config struct {
 	Activity *registry.Activity
 	Version  string
 	Access   Access
+	// PullURL is where clients reach the pull API, and Namespace where the server runs in Kubernetes. The console shows both.
+	PullURL, Namespace string
 	// Policies are shown in the status.
 	Policies []Policy
 	// Warnings says what is wrong with the server's surroundings.
@@ -65,6 +67,7 @@ type handler struct {
 	activity    *registry.Activity
 	log         *slog.Logger
 	version     string
+	place       place
 	policies    []Policy
 	warnings    func() []string
 	coverage    func() coverage.Report
@@ -94,6 +97,7 @@ func newHandler(c Config) handler {
 		activity:      c.Activity,
 		log:           cmp.Or(c.Log, defaults.Log),
 		version:       c.Version,
+		place:         place{PullURL: c.PullURL, Namespace: c.Namespace},
 		policies:      c.Policies,
 		warnings:      c.Warnings,
 		coverage:      c.Coverage,

@@ -23,7 +23,7 @@ paths:
   /overview:
     get:
       operationId: getOverview
-      summary: What the status page shows. Its lists are cut short
+      summary: What the console shows first. Its lists are cut short
       responses:
         "200": {description: The overview., content: {application/json: {schema: {$ref: "#/components/schemas/Overview"}}}}
         default: *problem
@@ -328,7 +328,7 @@ components:
       required: [summary, nodes, workloads]
       properties:
         summary: {$ref: "#/components/schemas/CoverageSummary"}
-        unknown: {type: array, description: What could not be told., items: {type: string}}
+        unknown: {type: array, description: What Larder could not see., items: {type: string}}
         nodes: {type: array, items: {$ref: "#/components/schemas/NodeCoverage"}}
         workloads: {type: array, items: {$ref: "#/components/schemas/WorkloadCoverage"}}
         spegelFilters: {type: array, description: The registryFilters that keep the known private images out of Spegel., items: {type: string}}
@@ -565,6 +565,10 @@ components:
       type: object
       required: [status, pulls, clientCount, fetchedBytes, downloads, lists]
       properties:
+        role: {type: string, description: What the caller may do., enum: [admin, reader]}
+        pullURL: {type: string, description: Where clients reach the pull API. The host is empty if it listens on every address.}
+        namespace: {type: string, description: "The server's own, in Kubernetes."}
+        coverage: {$ref: "#/components/schemas/CoverageSummary"}
         status: {$ref: "#/components/schemas/ServerStatus"}
         pulls:
           type: object

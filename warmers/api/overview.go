@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/larder/larder/internal/coverage"
 	"github.com/larder/larder/registry"
 	"github.com/larder/larder/storage"
 	"github.com/larder/larder/warmers"
@@ -13,14 +14,24 @@ import (
 // maxShown keeps the overview small enough to ask for every few seconds.
 const maxShown = 50
 
-// overview is what the status page shows.
+// overview is what the console shows first.
 type overview struct {
+	place
+	Role role `json:"role"`
+	// Coverage is nil outside Kubernetes.
+	Coverage     *coverage.Summary  `json:"coverage,omitempty"`
 	Status       ServerStatus       `json:"status"`
 	Pulls        registry.Pulls     `json:"pulls"`
 	ClientCount  int                `json:"clientCount"`
 	FetchedBytes int64              `json:"fetchedBytes"`
 	Downloads    []storage.Download `json:"downloads"`
 	Lists        []listOverview     `json:"lists"`
+}
+
+// place says where the server is.
+type place struct {
+	PullURL   string `json:"pullURL,omitempty"`
+	Namespace string `json:"namespace,omitempty"`
 }
 
 // listOverview has, of the list's images, only the first of those with a problem.
@@ -33,13 +44,18 @@ type listOverview struct {
 
 func first[T any](all []T) []T { return all[:min(len(all), maxShown)] }
 
-func (h handler) getOverview(w http.ResponseWriter, _ *http.Request) error {
+func (h handler) getOverview(w http.ResponseWriter, r *http.Request) error {
 	o := overview{
+		place:        h.place,
+		Role:         roleOf(r),
 		Status:       h.serverStatus(),
 		Pulls:        h.activity.Pulls(),
 		FetchedBytes: h.upstreams.Fetched(),
 		Downloads:    first(h.store.Downloads()),
 		Lists:        []listOverview{},
+	}
+	if h.coverage != nil {
+		o.Coverage = new(h.coverage().Summary)
 	}
 	o.ClientCount = len(o.Pulls.Clients)
 	o.Pulls.Clients = first(o.Pulls.Clients)

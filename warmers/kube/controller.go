@@ -240,6 +240,9 @@ func (c *Controller) Close() {
 	c.running.Wait()
 }
 
+// Namespace is the server's own.
+func (c *Controller) Namespace() string { return c.client.Namespace }
+
 // Warnings says what is wrong with Larder's place in the cluster.
 func (c *Controller) Warnings() []string {
 	warnings := c.watchFailures()

@@ -54,6 +54,18 @@ func TestOnlyTheTwoAccountsUseTheAPIAndTheReaderOnlyReads(t *testing.T) {
 	require.NotContains(t, s.logs.String(), admin)
 }
 
+func TestOverviewTellsACallerItsRoleAndWhereTheServerIs(t *testing.T) {
+	s := withAccounts(t)
+	type overview struct{ Role, PullURL, Namespace string }
+	for role, login := range map[string][]string{
+		"reader": {api.KubernetesTokenHeader, clustertest.Token("larder", "reader")},
+		"admin":  {"Authorization", "Bearer sesame"},
+	} {
+		want := overview{Role: role, PullURL: "http://" + s.PullAddress(), Namespace: "larder"}
+		require.Equal(t, want, call[overview](t, s, "GET overview", "", http.StatusOK, login...))
+	}
+}
+
 func TestWebhookListenerServesTheAPIOnlyToTheAccounts(t *testing.T) {
 	authority, err := registrytest.NewAuthority()
 	require.NoError(t, err)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"strconv"
 	"strings"
 
 	"go.opentelemetry.io/otel/trace"
@@ -200,10 +201,12 @@ func (s *Server) wireAdminAPI(_ context.Context, p *parts) error {
 		Activity:  p.activity,
 		Version:   Version(),
 		Access:    s.adminAccess(p),
+		PullURL:   s.pullURL(p),
 		Policies:  s.settings.policies(),
 		Warnings:  func() []string { return s.warnings(p) },
 	}
 	if p.controller != nil {
+		config.Namespace = p.controller.Namespace()
 		config.Coverage = p.controller.Coverage
 		config.WorkloadsOf = p.controller.WorkloadsOf
 		if p.controller.PrePulls() {
@@ -217,6 +220,21 @@ func (s *Server) wireAdminAPI(_ context.Context, p *parts) error {
 	p.admin.Handle(api.Prefix, s.settings.access.adminTLS.requireClient(handler))
 	p.admin.Handle(api.NotificationsPath, handler) // Registries have no client certificate to send.
 	return nil
+}
+
+// pullURL has no host if the server listens on every address and has no better name.
+func (s *Server) pullURL(p *parts) string {
+	if s.settings.access.externalURL != "" {
+		return s.settings.access.externalURL
+	}
+	address := s.pull.Addr().(*net.TCPAddr)
+	var host string
+	if install := s.settings.cluster.config.Install; install != "" && p.controller != nil {
+		host = install + "." + p.controller.Namespace() + ".svc"
+	} else if !address.IP.IsUnspecified() {
+		host = address.IP.String()
+	}
+	return s.settings.access.pullTLS.scheme() + net.JoinHostPort(host, strconv.Itoa(address.Port))
 }
 
 func (s *Server) adminAccess(p *parts) api.Access {
