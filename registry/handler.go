@@ -11,6 +11,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/larder/larder/internal/setting"
 	"github.com/larder/larder/registry/access"
 	"github.com/larder/larder/registry/mirror"
 	"github.com/larder/larder/registry/oci"
@@ -156,7 +157,7 @@ func (h *handler) serve(p *pull) (err error) {
 	}
 	err = h.serveFrom(p, repo)
 	if oci.KindOf(err) == oci.Denied && !errors.Is(err, oci.ErrPolicy) {
-		err = fmt.Errorf("%w; without --client-credentials this mirror has no private images", err)
+		err = fmt.Errorf("%w; without %s this mirror has no private images", err, setting.Name("--client-credentials"))
 	}
 	return err
 }

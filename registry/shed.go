@@ -5,6 +5,7 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/larder/larder/internal/setting"
 	"github.com/larder/larder/registry/mirror"
 	"github.com/larder/larder/registry/oci"
 )
@@ -26,7 +27,7 @@ func (s *shedder) admit(p *pull, repo mirror.Repo) (done func(), err error) {
 	}
 	if s.limit > 0 && s.running.Load() >= s.limit && fallsBack(p) && repo.OriginOffers(p.ctx, p.route.ref.Digest) {
 		return nil, oci.Errorf(oci.Overloaded,
-			"%d blobs are being sent already (--max-blob-responses); the origin has this one", s.limit)
+			"%d blobs are being sent already (%s); the origin has this one", s.limit, setting.Name("--max-blob-responses"))
 	}
 	// In a crowd, the connections that nodes keep open between blobs take as much
 	// memory as those at work. Without TLS a new one costs next to nothing.

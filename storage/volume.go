@@ -9,6 +9,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/larder/larder/internal/setting"
 	"github.com/larder/larder/registry/oci"
 )
 
@@ -104,9 +105,9 @@ func (u Usage) Constraint() string {
 		return ""
 	case u.volume.size < u.Limit:
 		size := formatSize(u.volume.size)
-		return fmt.Sprintf("the volume has only %s in all (%s free), less than --max-size allows", size, free)
+		return fmt.Sprintf("the volume has only %s in all (%s free), less than %s allows", size, free, limitName())
 	default:
-		return fmt.Sprintf("the volume has only %s free, less than --max-size allows", free)
+		return fmt.Sprintf("the volume has only %s free, less than %s allows", free, limitName())
 	}
 }
 
@@ -122,6 +123,8 @@ func (u Usage) noRoom(n int64) error {
 	return oci.Errorf(oci.NoSpace, "no room for %s: %s, and the rest is pinned, being read or being downloaded",
 		formatSize(n), cause)
 }
+
+func limitName() string { return setting.Name("--max-size") }
 
 func formatSize(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }
 
@@ -143,7 +146,7 @@ func (s *Store) CheckRoom(n int64) error {
 
 	cause := usage.Constraint()
 	if cause == "" {
-		cause = "--max-size is " + formatSize(usage.Limit)
+		cause = limitName() + " is " + formatSize(usage.Limit)
 	}
 	return oci.Errorf(oci.NoSpace, "no room for %s of records: %s; pinned content takes %s and records take %s",
 		formatSize(n), cause, formatSize(usage.Pinned), formatSize(usage.Records))

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/larder/larder/cmd/larder/internal/server"
+	"github.com/larder/larder/internal/setting"
 )
 
 // TestMain puts this test binary on the PATH under both of its names.
@@ -36,6 +37,21 @@ func TestManualNamesEveryFlag(t *testing.T) {
 	}
 	for _, flag := range ownFlags(newRoot()) {
 		require.True(t, strings.Contains(manual.String(), "`--"+flag.Name), "--%s is not in the manual", flag.Name)
+	}
+}
+
+func TestMessagesNameOnlyValuesThatTheChartHas(t *testing.T) {
+	values := chartValues(t)
+	for _, flag := range settingNames(newServe()) {
+		values = append(values, "config."+flag)
+	}
+	args := readFile(t, projectRoot+"deploy/helm/larder/templates/statefulset.yaml")
+	for _, flag := range settingNames(newServe()) {
+		value := setting.ChartValue(flag)
+		require.Contains(t, values, value)
+		if !strings.HasPrefix(value, "config.") {
+			require.Contains(t, args, "--"+flag, "the chart does not set it from %s", value)
+		}
 	}
 }
 

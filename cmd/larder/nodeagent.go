@@ -4,6 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/larder/larder/cmd/larder/internal/server"
+	"github.com/larder/larder/internal/setting"
 )
 
 func newNodeAgent() *cobra.Command {
@@ -16,7 +17,11 @@ func newNodeAgent() *cobra.Command {
 			if err := resolveSettings(cmd, &settings.UpstreamSettings); err != nil {
 				return err
 			}
-			return server.RunAgent(cmd.Context(), settings, cmd.ErrOrStderr())
+			if settings.InDaemonSet() {
+				setting.UseChartValues()
+			}
+			err := server.RunAgent(cmd.Context(), settings, cmd.ErrOrStderr())
+			return setting.Reword(err, settingNames(cmd))
 		},
 	}
 	settings.AddFlags(cmd.Flags())

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/larder/larder/cmd/larder/internal/server"
+	"github.com/larder/larder/internal/setting"
 )
 
 func newServe() *cobra.Command {
@@ -20,9 +21,12 @@ func newServe() *cobra.Command {
 			if err := resolveSettings(cmd, &settings.UpstreamSettings); err != nil {
 				return err
 			}
+			if settings.InCluster() {
+				setting.UseChartValues()
+			}
 			s, err := server.New(cmd.Context(), settings, cmd.ErrOrStderr())
 			if err != nil {
-				return err
+				return setting.Reword(err, settingNames(cmd))
 			}
 			slog.SetDefault(s.Log()) // Package background logs there.
 			server.LimitMemory(cmd.Context(), s.Log())

@@ -15,6 +15,7 @@ import (
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/larder/larder/internal/setting"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/registry/upstream/internal/outbound"
 )
@@ -170,7 +171,7 @@ func networkError(at *url.URL, err error) error {
 		err = errors.New("it closed the connection with no answer")
 	}
 	if errors.Is(err, http.ErrSchemeMismatch) {
-		err = fmt.Errorf("%w; for plain HTTP give --upstream NAME=http://%s", err, at.Host)
+		err = fmt.Errorf("%w; for plain HTTP give %s NAME=http://%s", err, setting.Name("--upstream"), at.Host)
 	}
 	kind := oci.Unreachable
 	if netErr, ok := errors.AsType[net.Error](err); ok && netErr.Timeout() {

@@ -16,6 +16,7 @@ import (
 	"github.com/ryanuber/go-glob"
 	"golang.org/x/net/http/httpproxy"
 
+	"github.com/larder/larder/internal/setting"
 	"github.com/larder/larder/registry/internal/flight"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/registry/upstream/internal/credentials"
@@ -106,7 +107,8 @@ func (s *Set) Origin(host string) (*Origin, error) {
 	}
 	i := slices.IndexFunc(s.wildcards, func(t template) bool { return glob.Glob(t.Name, host) })
 	if i < 0 || !oci.ValidHost(host) {
-		return nil, oci.Errorf(oci.NotMirrored, "%.300q is not an upstream of this mirror; allow it with --upstream", host)
+		return nil, oci.Errorf(oci.NotMirrored, "%.300q is not an upstream of this mirror; allow it with %s",
+			host, setting.Name("--upstream"))
 	}
 
 	s.mu.Lock()

@@ -14,6 +14,8 @@ import (
 	"sync"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/larder/larder/internal/setting"
 )
 
 // maxRedisConnections bounds the counts in a URL. The library reserves memory for a whole pool, and panics at a huge one.
@@ -33,48 +35,53 @@ var (
 	}
 )
 
+// ignoredOptions are names, with spaces between them, that are ignored for one reason.
+type ignoredOptions struct{ names, reason string }
+
 // ignoredRedisOptions are those that the library accepts in a URL and Larder does not apply.
-var ignoredRedisOptions = []struct{ names, reason string }{
-	{
-		names:  "dial_timeout read_timeout write_timeout pool_timeout context_timeout_enabled",
-		reason: fmt.Sprintf("Larder sets its own deadlines: %v for a pull and %v for an edit", pullTimeout, editTimeout),
-	},
-	{
-		names: "max_retries min_retry_backoff max_retry_backoff dialer_retries dialer_retry_timeout " +
-			"max_redirects failing_timeout_seconds",
-		reason: "Larder sets its own retries, to fit its deadlines",
-	},
-	{
-		names:  "skip_verify",
-		reason: "certificates are always verified; name a private CA with --redis-ca",
-	},
-	{
-		names:  "protocol unstable_resp3",
-		reason: "Larder speaks RESP2 to Redis",
-	},
-	{
-		names: "read_only replica_only use_disconnected_replicas " +
-			"route_randomly route_by_latency route_by_latency_tolerance",
-		reason: "leases and lists must be read from the master",
-	},
-	{
-		names:  "max_active_conns",
-		reason: "a call over this limit would count as an outage; use pool_size",
-	},
-	{
-		names:  "disable_identity disableIdentity identity_suffix identitySuffix",
-		reason: "Larder does not send the library's name; use client_name",
-	},
-	{
-		names: "read_buffer_size write_buffer_size pipeline_read_buffer_size pipeline_write_buffer_size " +
-			"pipeline_pool_size pipeline_min_idle_conns",
-		reason: "Larder's commands are small, and need no tuning of buffers or pipelines",
-	},
+func ignoredRedisOptions() []ignoredOptions {
+	return []ignoredOptions{
+		{
+			names:  "dial_timeout read_timeout write_timeout pool_timeout context_timeout_enabled",
+			reason: fmt.Sprintf("Larder sets its own deadlines: %v for a pull and %v for an edit", pullTimeout, editTimeout),
+		},
+		{
+			names: "max_retries min_retry_backoff max_retry_backoff dialer_retries dialer_retry_timeout " +
+				"max_redirects failing_timeout_seconds",
+			reason: "Larder sets its own retries, to fit its deadlines",
+		},
+		{
+			names:  "skip_verify",
+			reason: "certificates are always verified; name a private CA with " + setting.Name("--redis-ca"),
+		},
+		{
+			names:  "protocol unstable_resp3",
+			reason: "Larder speaks RESP2 to Redis",
+		},
+		{
+			names: "read_only replica_only use_disconnected_replicas " +
+				"route_randomly route_by_latency route_by_latency_tolerance",
+			reason: "leases and lists must be read from the master",
+		},
+		{
+			names:  "max_active_conns",
+			reason: "a call over this limit would count as an outage; use pool_size",
+		},
+		{
+			names:  "disable_identity disableIdentity identity_suffix identitySuffix",
+			reason: "Larder does not send the library's name; use client_name",
+		},
+		{
+			names: "read_buffer_size write_buffer_size pipeline_read_buffer_size pipeline_write_buffer_size " +
+				"pipeline_pool_size pipeline_min_idle_conns",
+			reason: "Larder's commands are small, and need no tuning of buffers or pipelines",
+		},
+	}
 }
 
 // whyIgnored returns "" for a name that is not among ignoredRedisOptions.
 func whyIgnored(name string) string {
-	for _, group := range ignoredRedisOptions {
+	for _, group := range ignoredRedisOptions() {
 		if slices.Contains(strings.Fields(group.names), name) {
 			return group.reason
 		}
@@ -89,7 +96,7 @@ func isRedisOption(name string) bool {
 
 // warnIgnored logs no value, since a password with a character that was not escaped can end up in any.
 func warnIgnored(log *slog.Logger, option, reason string) {
-	log.Warn("an option of --redis-url is ignored", "option", option, "reason", reason)
+	log.Warn("an option of "+setting.Name("--redis-url")+" is ignored", "option", option, "reason", reason)
 }
 
 // applyURLOptions takes the options of a URL that the library has accepted. It applies each, or warns that it does not.
@@ -97,7 +104,7 @@ func applyURLOptions(options *redis.UniversalOptions, u *url.URL, log *slog.Logg
 	warnOfUnreadableOptions(u, log)
 	database := strings.Trim(u.Path, "/")
 	if options.IsClusterMode && database != "" && database != "0" {
-		warnIgnored(log, "db", "a cluster has only database 0; keep fleets apart with --redis-prefix")
+		warnIgnored(log, "db", "a cluster has only database 0; keep fleets apart with "+setting.Name("--redis-prefix"))
 	}
 
 	query := u.Query()

@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+
+	"github.com/larder/larder/internal/setting"
 )
 
 // KubernetesTokenHeader carries a ServiceAccount's token, since the Kubernetes service proxy drops Authorization.
@@ -70,7 +72,7 @@ func (a Access) checkAdmin(w http.ResponseWriter, r *http.Request) error {
 		return problemf(http.StatusUnauthorized, "on this address the API needs a token in %s", KubernetesTokenHeader)
 	case !a.Loopback:
 		return problemf(http.StatusForbidden,
-			"the API is off: on an address other than loopback it needs --admin-token-file")
+			"the API is off: on an address other than loopback it needs %s", setting.Name("--admin-token-file"))
 	// A web page can make its own name resolve to loopback.
 	case !isLoopbackName((&url.URL{Host: r.Host}).Hostname()):
 		return problemf(http.StatusForbidden, "the Host %.200q is not a loopback name", r.Host)

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/larder/larder/internal/setting"
 	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/warmers/internal/notify"
 )
@@ -55,7 +56,7 @@ func (c *notificationCounter) read() *Notifications {
 // admitNotification takes the token with or without "Bearer", since Harbor sends its auth header as it was typed.
 func (a Access) admitNotification(w http.ResponseWriter, r *http.Request) error {
 	if a.NotificationToken == nil {
-		return problemf(http.StatusForbidden, "notifications are off: they need --notification-token-file")
+		return problemf(http.StatusForbidden, "notifications are off: they need %s", setting.Name("--notification-token-file"))
 	}
 	token, err := a.NotificationToken()
 	if err != nil {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/larder/larder/internal/retry"
+	"github.com/larder/larder/internal/setting"
 	"github.com/larder/larder/registry/access"
 	"github.com/larder/larder/registry/mirror"
 	"github.com/larder/larder/registry/oci"
@@ -22,8 +23,10 @@ import (
 	"github.com/larder/larder/warmers/preflight"
 )
 
-const privateNotFetched = "it is private, and without --client-credentials no node could pull it from the mirror, " +
-	"so it was not fetched"
+func privateNotFetched() string {
+	return "it is private, and without " + setting.Name("--client-credentials") +
+		" no node could pull it from the mirror, so it was not fetched"
+}
 
 // Uploader makes sure that the object store has stored content.
 type Uploader interface {
@@ -104,7 +107,7 @@ func (a *Attempt) Check(ctx context.Context, checker *checks.Checker) preflight.
 // Finish fetches the image that a check has found. After a failure it keeps what is held.
 func (a *Attempt) Finish(found preflight.Image) Result {
 	if found.Failure == nil && a.logins != nil && a.fetcher.Grants == nil {
-		return a.end(Result{Found: found, Detail: privateNotFetched})
+		return a.end(Result{Found: found, Detail: privateNotFetched()})
 	}
 	if found.Failure == nil {
 		found = a.fetch(found)

@@ -55,6 +55,9 @@ func (s *AgentSettings) AddFlags(flags *pflag.FlagSet) {
 	flags.IntVar(&c.ConcurrentPulls, "concurrent-pulls", 2, "images that are pre-pulled at once")
 }
 
+// InDaemonSet reports whether the agent runs as the chart installs it.
+func (s *AgentSettings) InDaemonSet() bool { return s.config.DaemonSet != "" }
+
 // RunAgent works until ctx ends.
 func RunAgent(ctx context.Context, s AgentSettings, logs io.Writer) error {
 	upstreams, err := s.Config()

@@ -100,6 +100,9 @@ func (s *clusterSettings) check() error {
 
 func (s *clusterSettings) on() bool { return s.mode == "namespace" || s.mode == "cluster" }
 
+// InCluster reports whether the server runs as the chart or its manifests install it.
+func (s *Settings) InCluster() bool { return s.cluster.on() && s.cluster.config.Install != "" }
+
 func (s *clusterSettings) hasAccounts() bool { return s.readerAccount != "" || s.adminAccount != "" }
 
 // wireWarmer also starts the controller, since each needs the other.

@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
+
+	"github.com/larder/larder/internal/setting"
 )
 
 // reach classifies an address by who may contact it.
@@ -143,7 +145,7 @@ func (g *guard) check(what string, r reach) error {
 		return nil
 	}
 	return refusedError{
-		fmt.Errorf("refused to contact %s, which is not a public address; --allow-network can allow its range",
-			what),
+		fmt.Errorf("refused to contact %s, which is not a public address; %s can allow its range",
+			what, setting.Name("--allow-network")),
 	}
 }

@@ -100,7 +100,7 @@ func (i Image) risk(namespace string) coverage.Risk {
 	case s.Verdict.Broken():
 		return because(coverage.GoneUpstream, string(s.Verdict)+": "+s.Detail,
 			"push the image again, correct the reference, or load a copy with larder cache import")
-	case strings.Contains(s.Detail, "--client-credentials"):
+	case strings.Contains(s.Detail, "it is private, and without "):
 		return because(coverage.PrivateNotCached, "it is private, so the mirror does not cache it",
 			"set clientCredentials, with tls or allowPlaintextCredentials")
 	}
