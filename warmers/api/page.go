@@ -1,31 +1,10 @@
 package api
 
 import (
-	"embed"
 	"net/http"
-	"strings"
+
+	"github.com/larder/larder/warmers/internal/console"
 )
 
-//go:embed page
-var page embed.FS
-
-const pagePolicy = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; " +
-	"form-action 'none'; base-uri 'none'; frame-ancestors 'none'"
-
-// Page serves the status page on / and its parts under /page/. They hold no
-// data: the page asks the API for that, as any other client must.
-func Page() http.Handler {
-	files := http.FileServerFS(page)
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("Content-Security-Policy", pagePolicy)
-		w.Header().Set("X-Content-Type-Options", "nosniff")
-		switch {
-		case r.URL.Path == "/":
-			http.ServeFileFS(w, r, page, "page/status.html")
-		case strings.HasSuffix(r.URL.Path, "/"):
-			http.NotFound(w, r)
-		default:
-			files.ServeHTTP(w, r)
-		}
-	})
-}
+// Page serves the console on / and its parts under /page/.
+func Page() http.Handler { return console.Handler() }
