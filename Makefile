@@ -13,7 +13,7 @@ BUILDFLAGS := -trimpath -tags grpcnotrace -ldflags '$(LDFLAGS)'
 # Programs that the build made or CI installed come before the machine's own.
 TOOLS := PATH="$(CURDIR)/bin:$(CURDIR)/.tools/bin:$$PATH"
 
-.PHONY: build run demo test e2e e2e-programs e2e-cluster e2e-rollout manifests soak dist bench bench-fleet microbench lint
+.PHONY: build run demo test e2e e2e-programs e2e-cluster e2e-rollout manifests console-libraries soak dist bench bench-fleet microbench lint
 
 build: ## Build the static binary bin/larder
 	CGO_ENABLED=0 go build $(BUILDFLAGS) -o bin/larder ./cmd/larder
@@ -74,6 +74,17 @@ manifests: ## Render the chart into deploy/manifests
 	  $(TOOLS) helm template larder deploy/helm/larder --namespace larder --set scope=$$scope,mountConfigMap=true \
 	    >deploy/manifests/$$scope.yaml || exit; \
 	done
+
+# The console has no build step, so its two libraries are kept in the repository as they are published.
+UPLOT := uplot@1.6.32
+LIT_HTML := lit-html@3.3.3
+LIBRARIES := warmers/internal/console/page/libraries
+console-libraries: ## Copy the console's libraries from npm, after a change of their versions
+	set -e; from=$$(mktemp -d); trap 'rm -rf $$from' EXIT; \
+	$(TOOLS) npm install --prefix $$from --ignore-scripts --no-audit --no-fund $(UPLOT) $(LIT_HTML); \
+	rm -rf $(LIBRARIES) && mkdir -p $(LIBRARIES); \
+	tar -c -C $$from/node_modules uplot/LICENSE uplot/dist/uPlot.iife.min.js uplot/dist/uPlot.min.css lit-html/LICENSE \
+	  lit-html/lit-html.js lit-html/directive.js lit-html/directive-helpers.js lit-html/directives/repeat.js | tar -x -C $(LIBRARIES)
 
 bench: build ## Measure Larder beside distribution and nginx; ARGS=-h lists the options
 	go run ./loadtest/internal/bench $(ARGS)
