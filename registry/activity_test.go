@@ -7,7 +7,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/larder/larder/internal/rig"
-	"github.com/larder/larder/registry/oci"
 )
 
 func TestClientIsShownWithTheImageThatItAskedFor(t *testing.T) {
@@ -34,15 +33,17 @@ func TestClientIsShownWithTheImageThatItAskedFor(t *testing.T) {
 func TestLastPullOfAnImageIsByTagOrByDigest(t *testing.T) {
 	rig.InVirtualTime(t, rig.Options{}, func(t *testing.T, r *rig.Rig) {
 		image := r.Up.AddImage("app", "v1", 100)
-		ref := oci.Reference{Repo: rig.Repo("app"), Tag: "v1", Digest: image.Digest}
-		require.Nil(t, r.Activity.LastPull(ref))
+		require.Nil(t, r.Activity.LastPull(rig.Repo("app"), image.Digest))
 
 		for _, target := range []string{"v1", string(image.Digest), "v1"} {
 			time.Sleep(time.Minute)
 			began := time.Now()
 			r.Pull("app", target, image)
-			require.WithinDuration(t, began, r.Activity.LastPull(ref).Time, time.Second)
+			require.WithinDuration(t, began, r.Activity.LastPull(rig.Repo("app"), image.Digest).Time, time.Second)
 		}
+
+		moved := r.Up.AddImage("app", "v1", 100)
+		require.Nil(t, r.Activity.LastPull(rig.Repo("app"), moved.Digest), "the tag's pulls were of another image")
 	})
 }
 

@@ -98,7 +98,7 @@ func (l clientLog) note(p *pull) {
 		v.agent = fmt.Sprintf("%.*s", maxAgent, v.agent)
 	}
 	l.byAddress.Add(v.address, v)
-	l.byImage.Add(v.reference, v)
+	l.byImage.Add(oci.Reference{Repo: v.reference.Repo, Digest: v.digest}, v)
 }
 
 // recent gives the clients of the last hour, latest first.
@@ -112,14 +112,11 @@ func (l clientLog) recent() []Client {
 	return clients
 }
 
-// LastPull gives the latest pull of an image since the start, by its tag or by its digest. It is nil if there was none.
-func (a *Activity) LastPull(image oci.Reference) *Client {
-	last, _ := a.clients.byImage.Peek(oci.Reference{Repo: image.Repo, Tag: image.Tag})
-	byDigest, _ := a.clients.byImage.Peek(oci.Reference{Repo: image.Repo, Digest: image.Digest})
-	if byDigest.time.After(last.time) {
-		last = byDigest
-	}
-	if last.time.IsZero() {
+// LastPull gives the latest pull since the start that got this manifest, by any tag or by digest.
+// It is nil if there was none.
+func (a *Activity) LastPull(repo oci.Repo, manifest oci.Digest) *Client {
+	last, found := a.clients.byImage.Peek(oci.Reference{Repo: repo, Digest: manifest})
+	if !found {
 		return nil
 	}
 	return new(last.client())

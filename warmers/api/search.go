@@ -88,7 +88,7 @@ func (h handler) withDetails(found ...catalog.Repository) []repository {
 		for _, image := range r.Images {
 			detail := imageDetail{Image: image, Upstream: checks.of(image)}
 			if h.activity != nil {
-				detail.LastPull = h.activity.LastPull(image.Name)
+				detail.LastPull = h.activity.LastPull(image.Name.Repo, image.Digest)
 			}
 			images = append(images, detail)
 		}
