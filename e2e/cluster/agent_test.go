@@ -30,7 +30,7 @@ func TestNodeAgent(t *testing.T) {
 	r := install(newNamespace(t, "agent"), fmt.Sprintf(`
 config: {upstream: [other.test]}
 tolerations: [{key: %s, operator: Exists}]
-discovery: {enabled: false}
+discovery: {selector: discovered=never}
 webhook: {enabled: false}
 nodeAgent: {enabled: true, startupTaint: %[1]s, prePull: {namespaces: [nodes]}}`, startupTaint))
 	// startPod reports whether the mirror fetched the image, or else the node did.
@@ -55,6 +55,7 @@ nodeAgent: {enabled: true, startupTaint: %[1]s, prePull: {namespaces: [nodes]}}`
 	require.True(t, startPod("woken"))
 
 	prePullsUnlessTainted(apps, events)
+	t.Run("console", func(t *testing.T) { consoleShowsCoverage(t, r.in(t), apps.with(t)) })
 
 	r.uninstall()
 	require.Equal(t, before, folder())

@@ -1,4 +1,5 @@
-// Package console serves the web console's files.
+// Package console serves the web console: plain JavaScript modules, which need no build step.
+// They hold no data. The browser asks the admin API for that, as any other client must.
 package console
 
 import (
@@ -10,19 +11,20 @@ import (
 //go:embed page
 var page embed.FS
 
-const pagePolicy = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; " +
+// policy keeps the browser from asking any other site for anything.
+const policy = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; " +
 	"form-action 'none'; base-uri 'none'; frame-ancestors 'none'"
 
-// Handler serves the status page on / and its parts under /page/. They hold no
-// data: the page asks the API for that, as any other client must.
+// Handler serves the console on / and its parts under /page/.
 func Handler() http.Handler {
 	files := http.FileServerFS(page)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("Content-Security-Policy", pagePolicy)
+		w.Header().Set("Content-Security-Policy", policy)
 		w.Header().Set("X-Content-Type-Options", "nosniff")
+		w.Header().Set("Cache-Control", "no-cache") // The modules of two versions must not meet after an upgrade.
 		switch {
 		case r.URL.Path == "/":
-			http.ServeFileFS(w, r, page, "page/status.html")
+			http.ServeFileFS(w, r, page, "page/index.html")
 		case strings.HasSuffix(r.URL.Path, "/"):
 			http.NotFound(w, r)
 		default:
