@@ -154,8 +154,8 @@ func TestSeveralTargetsTakeTurnsAndAreShownAsText(t *testing.T) {
 	report.Targets[1].Name = `<script>"`
 	var page strings.Builder
 	require.NoError(t, report.WriteHTML(&page))
-	require.NotRegexp(t, `<script|https?://|NaN`, page.String())
-	require.Equal(t, 8, strings.Count(page.String(), "<polyline"))
+	require.NotRegexp(t, `<script|src=|href=|url\(|@import|NaN`, page.String())
+	require.Equal(t, 8, strings.Count(page.String(), `class="line `))
 }
 
 func TestOutageFailsHalfThePullsThatHaveNoMirror(t *testing.T) {

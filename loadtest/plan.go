@@ -1,5 +1,5 @@
 // Package loadtest drives simulated nodes against registries and mirrors, and
-// reports what they held.
+// reports how fast they were served.
 package loadtest
 
 import (

@@ -50,18 +50,18 @@ func (r Report) Table() (rows [][]string) {
 	})
 	row("pulls a second", func(t Result) string { return fmt.Sprintf("%.1f", t.PullsPerSecond) })
 	row("throughput", func(t Result) string { return humanize.IBytes(uint64(t.BytesPerSecond)) + "/s" })
-	row("whole pull p50 / p95 / p99", func(t Result) string { return t.Pull.String() })
+	row("pull time p50 / p95 / p99", func(t Result) string { return t.Pull.String() })
 	row("first byte p50 / p95 / p99", func(t Result) string { return t.FirstByte.String() })
-	row("upstream bytes for each needed", func(t Result) string {
+	row("upstream bytes per byte needed", func(t Result) string {
 		if t.Upstream == nil {
 			return ""
 		}
 		return fmt.Sprintf("%.3f, in %d requests", t.Upstream.PerByteNeeded, t.Upstream.Requests)
 	})
-	row("rate, over the first's", versus(func(v Ratios) float64 { return v.PullsPerSecond }))
-	row("p50, over the first's", versus(func(v Ratios) float64 { return v.PullP50 }))
-	row("p99, over the first's", versus(func(v Ratios) float64 { return v.PullP99 }))
-	row("first byte, over the first's", versus(func(v Ratios) float64 { return v.FirstByteP50 }))
+	row("pulls a second, relative to the first target", versus(func(v Ratios) float64 { return v.PullsPerSecond }))
+	row("pull time p50, relative to the first target", versus(func(v Ratios) float64 { return v.PullP50 }))
+	row("pull time p99, relative to the first target", versus(func(v Ratios) float64 { return v.PullP99 }))
+	row("first byte p50, relative to the first target", versus(func(v Ratios) float64 { return v.FirstByteP50 }))
 	return rows
 }
 
@@ -83,7 +83,7 @@ func (r Report) Notes() (notes []string) {
 			notes = append(notes, fmt.Sprintf("%s misses a threshold: %s", t.Name, breach))
 		}
 		if t.Bottleneck != "" {
-			notes = append(notes, fmt.Sprintf("%s may hold more: the generator was a bottleneck, as %s",
+			notes = append(notes, fmt.Sprintf("%s may be faster than this: the load generator was a bottleneck, as %s",
 				t.Name, t.Bottleneck))
 		}
 	}

@@ -17,6 +17,7 @@ type Report struct {
 	Load        string    `json:"load"`
 	Ended       time.Time `json:"ended"`
 	Interrupted bool      `json:"interrupted,omitempty"`
+	Settings    []Setting `json:"settings"`
 	Targets     []Result  `json:"targets"`
 }
 
@@ -83,7 +84,7 @@ type Interval struct {
 	End            float64 `json:"end"`
 	PullsPerSecond float64 `json:"pullsPerSecond"`
 	BytesPerSecond float64 `json:"bytesPerSecond"`
-	P95            float64 `json:"p95"`
+	P95            float64 `json:"p95"` // 0 if no pull succeeded
 	Failed         int     `json:"failed"`
 }
 
@@ -97,12 +98,10 @@ func ratio(a, b float64) float64 {
 func (t *Test) report(tallies []*tally, interrupted bool) Report {
 	report := Report{
 		Scenario:    t.plan.Scenario,
-		Load:        fmt.Sprint(t.plan.Nodes, " nodes"),
+		Load:        t.plan.describeLoad(),
+		Settings:    t.plan.settings(tallies),
 		Ended:       time.Now(),
 		Interrupted: interrupted,
-	}
-	if t.plan.Rate > 0 {
-		report.Load = fmt.Sprint(t.plan.Rate, " pulls a second")
 	}
 	for i, tally := range tallies {
 		r := tally.result()

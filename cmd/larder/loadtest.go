@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -35,8 +34,8 @@ func newLoadTest() *cobra.Command {
 	l := &loadTestCommand{}
 	cmd := &cobra.Command{
 		Use:   "loadtest [REF|FILE|DIR|-...]",
-		Short: "Measure what a registry or mirror holds",
-		Long: "Measure what a registry or mirror holds. " +
+		Short: "Measure how fast a registry or mirror serves pulls",
+		Long: "Measure how fast a registry or mirror serves pulls.\n" +
 			"With no images it generates some; with no --target it tests a throwaway Larder.\n\n" +
 			"Exit status: 0 every threshold is met; 1 one is not; 2 wrong call; 3 the test could not run to its end.",
 		Example: "  larder loadtest\n" +
@@ -148,7 +147,7 @@ func (l *loadTestCommand) completePlan(cmd *cobra.Command, args []string) error 
 	}
 
 	if l.htmlFile != "" { // Better found out before the test than after it.
-		if _, err := os.Stat(filepath.Dir(l.htmlFile)); err != nil {
+		if err := checkWritable(l.htmlFile); err != nil {
 			return fmt.Errorf("--html: %w", err)
 		}
 	}
@@ -166,6 +165,19 @@ func (l *loadTestCommand) completePlan(cmd *cobra.Command, args []string) error 
 		l.plan.Upstream.Listen = cmp.Or(l.plan.Upstream.Listen, "127.0.0.1:5050")
 	}
 	return l.plan.Complete()
+}
+
+// checkWritable leaves a file as it finds it.
+func checkWritable(path string) error {
+	_, missing := os.Lstat(path)
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o644)
+	if err != nil {
+		return err
+	}
+	if missing != nil {
+		err = os.Remove(path)
+	}
+	return errors.Join(err, file.Close())
 }
 
 func (l *loadTestCommand) readImages(cmd *cobra.Command, args []string) (refs []oci.Reference, err error) {
@@ -215,7 +227,11 @@ func (l *loadTestCommand) startThrowaway(ctx context.Context, test *loadtest.Tes
 }
 
 func (l *loadTestCommand) print(cmd *cobra.Command, report loadtest.Report) (verdict error) {
-	out := fmt.Sprintf("%s, %s\n%s", report.Scenario, report.Load, table(report.Table()))
+	var settings [][]string
+	for _, s := range report.Settings {
+		settings = append(settings, []string{s.Name + ":", s.Value})
+	}
+	out := fmt.Sprintf("%s\n\n%s\n%s", printable(report.Summary()), table(settings), table(report.Table()))
 	for _, note := range report.Notes() {
 		out += "\n" + printable(note) //nolint:modernize // There are only a few.
 	}
