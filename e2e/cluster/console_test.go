@@ -21,7 +21,7 @@ func consoleShowsCoverage(t *testing.T, r release, apps namespace) {
 		}
 
 		signIn("larder-reader")
-		tab.Shows("#summary", "at risk in an outage 1 of 1 node")
+		tab.Shows("#summary", "at risk in an outage Nodes that use the mirror: 1 of 1")
 		tab.Shows("#nodes", "node1 Proven")
 		tab.Shows("#workloads", "Deployment nodes/unmirrored at risk.*What to do: add elsewhere.test to config.upstream")
 		tab.Shows("#pre-pull", "nodes/base Done 1 of 1")

@@ -61,9 +61,9 @@ export const adviceOnUncached = (app) => "Larder tries again by itself. A privat
   `${setting(app, "--client-credentials", "clientCredentials")}.`;
 
 export const adviceOnPrePull = {
-  NodeFailed: "Mend the cause that is given for each node. The nodes try again by themselves.",
+  NodeFailed: "Fix the cause that is given for each node. The nodes try again by themselves.",
   ImageWithheld: "Get the image warm first. A private one also needs the chart value nodeAgent.prePull.private.",
   NoNodes: "Check the node selector, and that the nodes are ready and not cordoned.",
   NoAgent: "Turn on the chart values nodeAgent.enabled and nodeAgent.prePull.enabled, and check the agent's pods.",
-  NotAllowed: "Add the namespace to the chart value nodeAgent.prePull.namespaces, or mend what is named above.",
+  NotAllowed: "Add the namespace to the chart value nodeAgent.prePull.namespaces, or fix what is named above.",
 };

@@ -1,7 +1,7 @@
 // Which nodes use the mirror, and which workloads would start with their registries down.
 import { html, nothing } from "../html.js";
 import { call } from "../api.js";
-import { listTitle, number, plural, sentence } from "../format.js";
+import { listTitle, number, sentence } from "../format.js";
 import { badge, explanation, heading, matchesSearch, note, pagedTable, reference, searchBox, section } from "../parts.js";
 import { imageHref, listHref } from "../route.js";
 import { prePullTable } from "./prepull.js";
@@ -29,8 +29,8 @@ function summary({ summary, unknown = [] }) {
   return html`
     <section class="card notice ${tone}" id="summary">
       <h3>${title}</h3>
-      <p>${number(summary.nodesUsingMirror)} of ${plural(summary.nodes, "node")} use the mirror.
-        ${number(summary.workloadsProtected)} of ${plural(summary.workloads, "workload")} are protected.</p>
+      <p>Nodes that use the mirror: ${number(summary.nodesUsingMirror)} of ${number(summary.nodes)}.
+        Workloads that are protected: ${number(summary.workloadsProtected)} of ${number(summary.workloads)}.</p>
       ${unknown.map((cause) => explanation(`Not known: ${cause}`))}
       ${unknown.length > 0 ? explanation("", advice) : nothing}
     </section>`;

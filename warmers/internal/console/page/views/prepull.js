@@ -16,9 +16,10 @@ function nodes({ nodes, done, pulling, waiting, failed, skipped }) {
 
 function details({ state, detail, failures = [] }) {
   const advice = adviceOnPrePull[state];
-  if (!advice && !detail) return "";
+  if (!advice) return "";
   const causes = failures.slice(0, maxFailuresShown).map((failure) => explanation(`${failure.node}: ${failure.detail}`));
-  return html`${explanation(detail)}${causes}${explanation("", advice)}`;
+  // With failures, the detail only repeats the counts and the first of them.
+  return html`${state === "NodeFailed" && causes.length > 0 ? causes : explanation(detail)}${explanation("", advice)}`;
 }
 
 /** Each row is {title, link, prePull}. */
