@@ -13,10 +13,13 @@ BUILDFLAGS := -trimpath -tags grpcnotrace -ldflags '$(LDFLAGS)'
 # Programs that the build made or CI installed come before the machine's own.
 TOOLS := PATH="$(CURDIR)/bin:$(CURDIR)/.tools/bin:$$PATH"
 
-.PHONY: build run demo test e2e e2e-programs e2e-cluster e2e-rollout manifests console-libraries soak dist bench bench-fleet microbench lint
+.PHONY: build run demo test e2e e2e-programs e2e-cluster e2e-rollout manifests console-libraries soak dist release help bench bench-fleet microbench lint
 
 build: ## Build the static binary bin/larder
 	CGO_ENABLED=0 go build $(BUILDFLAGS) -o bin/larder ./cmd/larder
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "make %-18s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 run: build ## Mirror the public registries on 127.0.0.1:5000; ARGS adds flags
 	bin/larder serve $(ARGS)
@@ -31,7 +34,7 @@ test: ## Run the tests that need only Go; TESTFLAGS=-race adds the race detector
 e2e: e2e-programs e2e-cluster e2e-rollout ## Run the tests against real programs, as root
 
 E2E_PROGRAMS := build $(addprefix .tools/bin/,azurite-blob conformance fake-gcs-server larder-released)
-e2e-programs: $(E2E_PROGRAMS)
+e2e-programs: $(E2E_PROGRAMS) ## Only those with containerd, Redis, object stores, a browser and the like
 	$(TOOLS) go test -tags e2e -parallel 4 -count 1 -timeout 30m $(TESTFLAGS) ./e2e
 	cd e2e/formats && $(TOOLS) go test -count 1 ./...
 
@@ -39,13 +42,13 @@ e2e-programs: $(E2E_PROGRAMS)
 CONTAINERDS ?= $(CURDIR)/.tools/containerd2 /usr/bin
 BED_PROGRAMS := build .tools/bin/larder-released .tools/bin/spegel .tools/containerd2/containerd
 IN_BED := go test -tags e2e -count 1 -exec $(CURDIR)/e2e/cluster/cluster.sh
-e2e-cluster: $(BED_PROGRAMS)
+e2e-cluster: $(BED_PROGRAMS) ## Only those in a Kubernetes cluster
 	for dir in $(CONTAINERDS); do \
 	  $(TOOLS) CONTAINERD_BIN=$$dir $(IN_BED) -timeout 30m $(TESTFLAGS) ./e2e/cluster || exit; \
 	done
 
 # Spegel needs containerd 2.
-e2e-rollout: $(BED_PROGRAMS)
+e2e-rollout: $(BED_PROGRAMS) ## Only those of rollouts to many nodes
 	$(TOOLS) CONTAINERD_BIN=$(CURDIR)/.tools/containerd2 $(IN_BED) -timeout 30m $(TESTFLAGS) ./e2e/rollout
 
 SOAK ?= 20m
@@ -54,20 +57,18 @@ soak: $(E2E_PROGRAMS) ## Pull and warm under faults, kills and a full disk, as r
 	$(TOOLS) go test -tags e2e -parallel 2 -count 1 -timeout 0 -v -run Soak ./e2e -soak $(SOAK) -seed $(SEED)
 
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
-DIST ?= dist
-RELEASE = $(patsubst v%,%,$(filter v%,$(VERSION)))
-dist: ## Build the archives, the packaged chart and their checksums
-	mkdir -p $(DIST) && rm -f $(DIST)/larder*gz
-	set -e; for platform in $(PLATFORMS); do \
-	  os=$${platform%/*} arch=$${platform#*/} stage=$$(mktemp -d); \
-	  CGO_ENABLED=0 GOOS=$$os GOARCH=$$arch go build $(BUILDFLAGS) -o $$stage/larder ./cmd/larder; \
-	  cp LICENSE README.md $$stage; \
-	  ln -s larder $$stage/kubectl-larder; \
-	  tar -czf $(DIST)/larder_$(VERSION)_$${os}_$$arch.tar.gz -C $$stage larder kubectl-larder LICENSE README.md; \
-	  rm -r $$stage; \
-	done
-	$(TOOLS) helm package deploy/helm/larder --destination $(DIST) $(if $(RELEASE),--version $(RELEASE) --app-version $(RELEASE))
-	cd $(DIST) && shasum -a 256 larder*gz >checksums.txt
+GORELEASER = $(TOOLS) VERSION=$(VERSION) PLATFORMS='$(PLATFORMS)' REGISTRY=$(REGISTRY) LARDER_LDFLAGS='$(LDFLAGS)' \
+  goreleaser release --clean
+dist: ## Build the archives, SBOMs, chart and checksums into dist; needs goreleaser, syft and helm
+	$(GORELEASER) --snapshot
+	cp bin/chart/*.tgz dist/
+
+# Without --snapshot, GoReleaser insists on a clean tree and a tag of the form v1.2.3.
+release: ## The same for a tagged commit, and push the image and chart to REGISTRY; needs buildah too
+	$(if $(REGISTRY),,$(error name the registry, as in REGISTRY=registry.example.com/team))
+	$(GORELEASER)
+	cp bin/chart/*.tgz dist/
+	$(TOOLS) REGISTRY=$(REGISTRY) deploy/release/push $(VERSION) $(BUILDAH_FLAGS)
 
 manifests: ## Render the chart into deploy/manifests
 	for scope in cluster namespace; do \
@@ -96,12 +97,14 @@ bench-fleet: $(BED_PROGRAMS) ## Measure rollouts to 8 and 24 nodes with Spegel, 
 microbench: ## Run the Go benchmarks; BENCH selects some
 	go test -run '^$$' -bench '$(or $(BENCH),.)' -benchmem -timeout 60m -p 1 ./...
 
-lint: .tools/bin/apidiff ## Run golangci-lint, go vet and apidiff, and check formatting and go.mod
+lint: .tools/bin/apidiff ## Lint the Go code, the workflows and the release scripts, and compare the Go API with the last release
 	$(TOOLS) golangci-lint run
 	go vet -tags e2e ./...
 	go mod tidy -diff
 	$(TOOLS) .ci/apidiff $(RELEASED)
 	cd e2e/formats && $(TOOLS) golangci-lint run && go vet ./...
+	$(TOOLS) actionlint
+	$(TOOLS) shellcheck deploy/release/* .ci/*
 
 .tools/bin/apidiff:
 	GOBIN="$(CURDIR)/.tools/bin" go install $(APIDIFF)

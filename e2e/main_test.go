@@ -32,6 +32,7 @@ var needs = map[string]string{
 	"redis-server": "redis-server", "redis-cli": "redis-tools", "weed": "seaweedfs", "haproxy": "haproxy",
 	"ollama": "ollama", "chromium": "chromium", "promtool": "prometheus", "cosign": "cosign",
 	"azurite-blob": "make e2e installs it with npm", "node": "Node.js 22", "fake-gcs-server": "make e2e builds it",
+	"buildah": "buildah", "goreleaser": "goreleaser", "syft": "syft",
 	"git": "git", "go": "Go", "make": "make",
 }
 
