@@ -88,7 +88,7 @@ func (s *Store) updateBackups(kind string) error {
 		content, exists := documents[saved.key]
 		upToDate[saved.key] = bytes.Equal(content, saved.content)
 		if !upToDate[saved.key] {
-			s.log.Warn("a backup differs from records.db, which stands; unless the last run was an older Larder "+
+			s.log.Warn("a backup differs from records.db, which is used; unless the last run was an older Larder "+
 				"or ended badly, records.db may be damaged", "kind", kind, "key", saved.key)
 		}
 		if !exists {

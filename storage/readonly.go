@@ -32,7 +32,7 @@ func (s *Store) setReadOnly(readOnly bool) {
 
 	switch {
 	case changed && readOnly:
-		s.log.Warn("the volume is read-only: serving what it holds, and streaming other pulls through")
+		s.log.Warn("the volume is read-only: serving what is cached, and passing other pulls through uncached")
 	case changed:
 		s.log.Info("the volume can be written again")
 	}

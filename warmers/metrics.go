@@ -36,7 +36,7 @@ func (w *Warmer) observe() error {
 	var g gauges
 	g.state = gauge("larder_warmlist_state", "1 for the state that a warm list is in, and 0 for the others.")
 	g.images = gauge("larder_warmlist_images", "A warm list's images, by state and verdict.")
-	g.problem = gauge("larder_warmlist_image_problem", "1 for a declared image that is not held, or is broken upstream.")
+	g.problem = gauge("larder_warmlist_image_problem", "1 for a declared image that is not cached, or is broken upstream.")
 	g.sourceError = gauge("larder_warmlist_source_error", "1 while a warm list's file cannot be used.")
 	_, err := w.Meter.RegisterCallback(func(_ context.Context, observer metric.Observer) error {
 		g.report(observer, w.declaredFirst())
@@ -49,7 +49,7 @@ func (w *Warmer) observeTags() error {
 	set := observe.From(w.Meter, func() *Warmer { return w })
 	set.Counter("larder_listed_tag_moves", "Times that a tag on a warm list was seen to move.",
 		func(w *Warmer) int64 { return w.reconciler.TagMoves() })
-	set.Gauge("larder_tag_moves_held", "Tags whose last move is being held back by tag-delay.",
+	set.Gauge("larder_tag_moves_held", "Tags whose last move is being delayed by tag-delay.",
 		func(w *Warmer) int64 { return int64(len(w.Moves.Held())) })
 	return set.Err()
 }

@@ -15,7 +15,7 @@ import (
 func newCache() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "cache",
-		Short: "Look into a server's cache, and carry images in and out",
+		Short: "List, purge, verify, export and import a server's cached images",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return fmt.Errorf("usage: %s ls|rm|verify|export|import|history|accept", cmd.CommandPath())
@@ -34,7 +34,7 @@ func newCacheList() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		rows := [][]string{{"SIZE", "LAST USE", "WHOLE", "PINNED", "IMAGE"}}
+		rows := [][]string{{"SIZE", "LAST USE", "COMPLETE", "PINNED", "IMAGE"}}
 		for _, image := range cached.Images {
 			rows = append(rows, []string{
 				bytesText(image.Size),
@@ -73,7 +73,7 @@ func newCacheRemove() *cobra.Command {
 func newCacheVerify() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "verify",
-		Short: "Hash every file, and drop the damaged ones; exit 1 if there were any",
+		Short: "Verify every cached file's digest, and delete damaged files; exit 1 if there were any",
 		Args:  cobra.NoArgs,
 	}
 	output := addFormatFlag(cmd)

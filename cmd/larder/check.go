@@ -33,7 +33,7 @@ func newCheck() *cobra.Command {
 		Short: "Prove that images pull, from the tag down to the last layer",
 		Long: "Prove that images pull, from the tag down to the last layer. " +
 			"It asks the registries, and needs no server.\n\n" +
-			"Exit status: 0 all pull; 1 an image is broken; 2 wrong call or unreadable input; " +
+			"Exit status: 0 all pull; 1 an image is broken; 2 wrong usage or unreadable input; " +
 			"3 inconclusive (registry unreachable or rate-limited).",
 		Example: "  larder check nginx:1.27 deploy/\n  helm template . | larder check - --platform linux/amd64,linux/arm64",
 		RunE:    c.run,

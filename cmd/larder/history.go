@@ -15,7 +15,7 @@ import (
 func newCacheHistory() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "history [NAME[:TAG]]",
-		Short:   "Show the digests that a tag, a repository's tags, or all tags that have moved have had",
+		Short:   "Show the past digests of a tag, of a repository's tags, or of every tag that has moved",
 		Example: "  larder cache history\n  larder cache history nginx:1.27",
 		Args:    argumentCount(0, 1),
 	}
@@ -39,8 +39,8 @@ func newCacheHistory() *cobra.Command {
 func newCacheAccept() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "accept NAME:TAG[@DIGEST]",
-		Short: "Follow a move that tag-delay is holding back",
-		Long: "Follow a move that tag-delay is holding back.\n\n" +
+		Short: "Start serving a tag's new digest now, ahead of its tag-delay",
+		Long: "Start serving a tag's new digest now, ahead of its tag-delay.\n\n" +
 			"With a digest, nothing is accepted if the tag has moved again since you looked.",
 		Args: argumentCount(1, 1),
 	}
@@ -77,7 +77,7 @@ func describeHistory(tags []moves.Tag) string {
 }
 
 func describeHeldMoves(tags []moves.Tag) string {
-	rows := [][]string{{"HELD TAG", "MOVED", "STATE", "NEW DIGEST"}}
+	rows := [][]string{{"DELAYED TAG", "MOVED", "STATE", "NEW DIGEST"}}
 	for _, tag := range tags {
 		if move := tag.LastMove; move != nil {
 			rows = append(rows, []string{nameOfTag(tag), timeText(move.Seen), describeHold(move), string(move.To)})
@@ -96,11 +96,11 @@ func nameOfTag(tag moves.Tag) string {
 func describeHold(move *moves.Move) string {
 	switch {
 	case move == nil || move.HeldUntil.IsZero():
-		return "held: frozen"
+		return "delayed until accepted"
 	case time.Now().After(move.HeldUntil):
-		return "held until the upstream next confirms it"
+		return "delayed until the upstream next confirms it"
 	}
-	return fmt.Sprint("held until ", dateText(move.HeldUntil))
+	return fmt.Sprint("delayed until ", dateText(move.HeldUntil))
 }
 
 func dateText(t time.Time) string {

@@ -40,12 +40,12 @@ func newHosts() *cobra.Command {
 	h.upstreams.AddNameFlags(flags)
 	flags.StringVar(&h.config.Mirror, "mirror", "http://127.0.0.1:5000", "`URL` at which nodes reach the pull API")
 	flags.StringVar(&h.config.CAFile, "mirror-ca", "",
-		"`path` of the CA of an https mirror: on the node, or here for a platform")
+		"`path` of an https mirror's CA file: on the node, or on this machine for a runtime such as talos")
 	flags.StringSliceVar(&h.config.Except, "except", nil, "upstream `NAME` to leave out, where * is anything (repeatable)")
 	flags.StringSliceVar(&h.config.Include, "include", nil,
-		"Red Hat registry `NAME` to mirror for CRI-O, podman or OpenShift all the same (repeatable)")
+		"Red Hat registry `NAME` to mirror although CRI-O, podman and OpenShift may then miss its signatures (repeatable)")
 	flags.BoolVar(&h.config.CatchAll, "default", false,
-		"also send every other registry to the mirror, whose 404 then hides their login errors")
+		"also send every other registry to the mirror; containerd then reports their login errors as 404")
 	flags.StringVar(&h.config.Agent, "for-agent", "",
 		"write files that the node agent of the install `NAMESPACE/NAME` takes over, as for a node image")
 	flags.StringVar(&h.config.Spegel.Address, "spegel", "", "`HOST:PORT` of the node's Spegel, to ask before the mirror")

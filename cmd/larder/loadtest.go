@@ -37,7 +37,7 @@ func newLoadTest() *cobra.Command {
 		Short: "Measure how fast a registry or mirror serves pulls",
 		Long: "Measure how fast a registry or mirror serves pulls.\n" +
 			"With no images it generates some; with no --target it tests a throwaway Larder.\n\n" +
-			"Exit status: 0 every threshold is met; 1 one is not; 2 wrong call; 3 the test could not run to its end.",
+			"Exit status: 0 every threshold is met; 1 one is not; 2 wrong usage; 3 the test could not run to its end.",
 		Example: "  larder loadtest\n" +
 			"  larder loadtest --scenario steady --target http://10.0.0.5:5000 --rate 50 --duration 1m --html report.html",
 		RunE: l.run,
@@ -55,7 +55,7 @@ func newLoadTest() *cobra.Command {
 	flags.DurationVar(&p.Duration, "duration", 0, "how long a round starts pulls (default, with no --pulls: 10s)")
 	flags.IntVar(&p.Rounds, "rounds", 0, "turns that each target gets (default 1, or 3 with several targets)")
 	flags.DurationVar(&p.PullTimeout, "pull-timeout", 5*time.Minute, "when a pull counts as failed")
-	flags.BoolVar(&p.NoVerify, "no-verify", false, "check sizes only, and spare the generator the hashing")
+	flags.BoolVar(&p.NoVerify, "no-verify", false, "check sizes but not digests, which saves the load generator CPU")
 	flags.BoolVar(&p.ByPath, "by-path", false, "name the upstream in the path, in place of ?ns=")
 	flags.StringVar(&p.Username, "username", "", "`user` to log in to the targets as")
 	flags.StringVar(&l.passwordFile, "password-file", "", "`file` with that user's password")
@@ -63,7 +63,7 @@ func newLoadTest() *cobra.Command {
 	flags.StringSliceVar(&l.upstreams, "upstream", nil, "`NAME[=URL]` for the throwaway Larder to allow (repeatable)")
 	flags.BoolVar(&p.AllowPublicPulls, "allow-public-pulls", false,
 		"pull images whose registry may be public, and spend its quota")
-	flags.BoolVar(&p.AllowChurn, "allow-churn", false, "run churn against a target, and push real images out of its cache")
+	flags.BoolVar(&p.AllowChurn, "allow-churn", false, "allow a test that may evict real images from a target's cache")
 
 	u := &p.Upstream
 	u.ImageSize = 64 << 20
@@ -71,19 +71,21 @@ func newLoadTest() *cobra.Command {
 		"`address` of the built-in upstream (default with a --target: 127.0.0.1:5050)")
 	flags.IntVar(&u.Images, "image-count", 0, "images to generate (default 10; 1 for a rollout, 40 for churn)")
 	flags.Var((*server.Size)(&u.ImageSize), "image-size", "size of each generated image")
-	flags.DurationVar(&u.Latency, "upstream-latency", 20*time.Millisecond, "wait before each of its answers")
-	flags.Var((*server.Size)(&u.Bandwidth), "upstream-bandwidth", "its bytes a second in all; 0 for no limit")
+	flags.DurationVar(&u.Latency, "upstream-latency", 20*time.Millisecond, "the built-in upstream's delay before each answer")
+	flags.Var((*server.Size)(&u.Bandwidth), "upstream-bandwidth",
+		"the built-in upstream's bytes a second in all; 0 for no limit")
 	flags.Var((*server.Size)(&u.ConnBandwidth), "upstream-connection-bandwidth",
-		"its bytes a second for each connection; 0 for no limit")
-	flags.IntVar(&u.FailEvery, "upstream-fail-every", 0, "answer every `N`th request with 503")
-	flags.IntVar(&u.CutEvery, "upstream-cut-every", 0, "cut every `N`th blob off")
+		"the built-in upstream's bytes a second for each connection; 0 for no limit")
+	flags.IntVar(&u.FailEvery, "upstream-fail-every", 0, "have the built-in upstream answer every `N`th request with 503")
+	flags.IntVar(&u.CutEvery, "upstream-cut-every", 0, "have the built-in upstream cut off every `N`th blob")
 
 	t := &p.Thresholds
 	flags.Float64Var(&t.MaxErrorRate, "max-error-rate", 0, "share of pulls that may fail, from 0 to 1")
-	flags.DurationVar(&t.MaxP99, "max-p99", 0, "threshold for the p99 of a whole pull")
-	flags.DurationVar(&t.MaxFirstByteP99, "max-first-byte-p99", 0, "threshold for the p99 of the first byte")
-	flags.Float64Var(&t.MinRate, "min-rate", 0, "threshold for pulls a second")
-	flags.Float64Var(&t.MaxUpstreamRatio, "max-upstream-ratio", 0, "threshold for upstream bytes for each byte needed")
+	flags.DurationVar(&t.MaxP99, "max-p99", 0, "fail if the p99 of a pull's time is above this")
+	flags.DurationVar(&t.MaxFirstByteP99, "max-first-byte-p99", 0,
+		"fail if the p99 of the wait for a first byte is above this")
+	flags.Float64Var(&t.MinRate, "min-rate", 0, "fail below this many pulls a second")
+	flags.Float64Var(&t.MaxUpstreamRatio, "max-upstream-ratio", 0, "fail if upstream bytes per byte needed are above this")
 	flags.StringVar(&l.htmlFile, "html", "", "also write the report, with charts, to this `file`")
 	l.output = addFormatFlag(cmd)
 	return cmd

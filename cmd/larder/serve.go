@@ -16,7 +16,13 @@ func newServe() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run the mirror",
-		Args:  cobra.NoArgs,
+		Long: "Run the mirror. With no flags, it caches the well-known public registries on 127.0.0.1:5000,\n" +
+			"and serves its console on http://127.0.0.1:5001.\n\n" +
+			"An upstream is a registry that Larder may pull from. Credentials and TLS for one go in the --config file.",
+		Example: "  larder serve\n" +
+			"  larder serve --upstream registry.example.com --max-size 200GiB\n" +
+			"  larder serve --listen :5000 --warm-file images.txt --config larder.yaml",
+		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := resolveSettings(cmd, &settings.UpstreamSettings); err != nil {
 				return err

@@ -38,12 +38,12 @@ type warmCommand struct {
 func newWarm() *cobra.Command {
 	w := warmCommand{cmd: &cobra.Command{
 		Use:   "warm NAME REF|FILE|DIR|-...",
-		Short: "Send a warm list, and wait until it is ready or has failed",
+		Short: "Cache a list of images and keep it cached; wait until that is done",
 		Long: "Send a warm list, replacing any of that name, and wait until it is ready or has failed.\n" +
 			"With --pre-pull, also wait until the nodes have the images.\n" +
 			"With --delete and only a name, remove that list.\n\n" +
 			"Exit status: 0 ready; 1 an image is broken, does not fit, or failed on a node; " +
-			"2 wrong call or unreadable input; " +
+			"2 wrong usage or unreadable input; " +
 			"3 inconclusive, or not finished in time.",
 		Example: "  helm template . | larder warm release -\n" +
 			"  larder warm base nginx:1.27 redis:7 --platform all\n" +
@@ -57,7 +57,7 @@ func newWarm() *cobra.Command {
 	w.addUpstreamFlags(w.cmd)
 	flags.StringSliceVar(&w.request.Platforms, "platform", nil,
 		"`OS/ARCH` to warm, or all (repeatable; default: the server's)")
-	flags.StringVar(&w.request.Refresh, "refresh", "", "`time` between passes (default 15m)")
+	flags.StringVar(&w.request.Refresh, "refresh", "", "`time` between checks of each image (default 15m)")
 	flags.StringSliceVar(&w.request.Credentials, "use-credentials", nil,
 		"`name` of credentials in the server's configuration (repeatable)")
 	flags.BoolVar(&w.request.Referrers, "referrers", false, "also warm signatures and other referrers")
@@ -66,7 +66,7 @@ func newWarm() *cobra.Command {
 		"`KEY=VALUE` label of the nodes to pre-pull onto (repeatable; default: all nodes)")
 	flags.DurationVar(&w.timeout, "timeout", 30*time.Minute,
 		"how long to wait; the server goes on warming after that; 0s for no limit")
-	flags.BoolVar(&w.strict, "strict", false, "also fail on an image that is held, but gone upstream")
+	flags.BoolVar(&w.strict, "strict", false, "also fail on a cached image that is gone upstream, or could not be checked")
 	w.output = addFormatFlag(w.cmd)
 	flags.BoolVar(&w.delete, "delete", false, "remove the list, and release its pins")
 	server.MarkCommandLineOnly(flags, "delete")
@@ -179,7 +179,7 @@ func (w *warmCommand) report(status warmers.Status) error {
 	case status.State == warmers.Warming:
 		w.cmd.PrintErrln("larder: stopped waiting; the server goes on warming")
 	case verdict != nil && status.State == warmers.Ready:
-		defer w.cmd.PrintErrln("larder: every image is held, but not every one is valid as its upstream now has it")
+		defer w.cmd.PrintErrln("larder: every image is cached, but some are broken upstream or could not be checked")
 	case verdict == nil && mayYetSucceed(status.PrePull):
 		w.cmd.PrintErrln("larder: stopped waiting; the nodes go on pulling")
 	}

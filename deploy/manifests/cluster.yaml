@@ -207,7 +207,7 @@ spec:
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
       schema:
         openAPIV3Schema:
-          description: Images that Larder fetches whole, keeps fresh and never evicts.
+          description: Images that Larder fetches in full, keeps fresh and never evicts.
           type: object
           required: [spec]
           properties:
@@ -260,10 +260,10 @@ spec:
                       observedGeneration: {type: integer, format: int64}
                       lastTransitionTime: {type: string, format: date-time}
                 images: {type: integer}
-                warm: {description: Images that are held whole., type: integer}
+                warm: {description: Images that are cached in full., type: integer}
                 broken: {description: Images that would not pull from their upstream., type: integer}
                 problems:
-                  description: The first 50 images that are not held, or are broken upstream.
+                  description: The first 50 images that are not cached, or are broken upstream.
                   type: array
                   items:
                     type: object

@@ -178,7 +178,7 @@ func runningImageIsDeletedUpstream(r release, apps, _ namespace) {
 	r.awaitHeld(current.pinned)
 	r.awaitHeld(previous.pinned)
 	up.Delete(current.repo, string(current.digest))
-	event := apps.awaitEvent("running", "ImageBroken", "Larder holds it")
+	event := apps.awaitEvent("running", "ImageBroken", "Larder has a cached copy")
 	require.Contains(t, event, `container "app": `+current.pinned+": manifest-unknown")
 	require.Equal(t, 1.0, r.admin().Metric("larder_workloads_with_broken_images", `"apps"`))
 	apps.kubectl("scale", "deployment/running", "--replicas=0")
@@ -283,7 +283,7 @@ podSecurityContext: {runAsUser: 1000660000, runAsGroup: 0}`, "--kube-as-user=ten
 	n.apply("apiVersion: v1\nkind: ConfigMap\n"+
 		"metadata: {name: base, labels: {larder.dev/warm: \"true\"}}\n"+
 		"data: {images.txt: \""+app.tagged+"\\r\\n\"}", "--as=tenant")
-	n.awaitEvent("base", "Warm", "all 1 images are held")
+	n.awaitEvent("base", "Warm", "all 1 images are cached")
 	require.NotContains(t, string(r.admin().Get(api.Prefix+"status").Body), "warnings")
 	status := run(t, "larder", "status", "--kubeconfig", kubeconfigOf(t, "tenant"), "-n", n.name)
 	require.Regexp(t, `tenant +configmap:base +cluster +1/1`, status)

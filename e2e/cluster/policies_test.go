@@ -111,5 +111,5 @@ func patternFollowsPushes(r release, apps namespace) {
 	}
 	eventually(t, `["v2","v1"]`, apps.command("get", "warmlist/versions", "-o", "jsonpath={.status.patterns[0].tags}")...)
 	apps.awaitEvent("versions", "TagMoved", "it is frozen")
-	require.Contains(t, run(t, "larder", "status", "-n", r.name), "held: frozen")
+	require.Contains(t, run(t, "larder", "status", "-n", r.name), "delayed until accepted")
 }

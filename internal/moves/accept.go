@@ -14,10 +14,10 @@ var ErrNothingToAccept = errors.New("there is no such move to accept")
 // Accept follows a tag's held move now, durably. If ref has a digest, the move must be to that one.
 func (t *Tracker) Accept(ctx context.Context, ref oci.Reference) error {
 	if err := t.shareBothViews(ctx, ref.Repo, ref.Tag); err != nil {
-		return fmt.Errorf("nothing was accepted, since the other replicas cannot be told: %w", err)
+		return fmt.Errorf("nothing was accepted, since the other replicas cannot be notified: %w", err)
 	}
 	var accepted bool
-	refusal := fmt.Errorf("%w: %s:%s is not being held back", ErrNothingToAccept, ref.Repo, ref.Tag)
+	refusal := fmt.Errorf("%w: %s:%s has no delayed move", ErrNothingToAccept, ref.Repo, ref.Tag)
 	for _, name := range bothViews(ref.Repo, ref.Tag) {
 		t.update(name, func(h History) History {
 			latest := h.latest().Digest

@@ -27,9 +27,9 @@ func (m Move) String() string {
 	case !m.Held:
 		return moved
 	case m.HeldUntil.IsZero():
-		return moved + "; it is frozen, so the mirror serves the former until the move is accepted"
+		return moved + "; it is frozen, so the mirror serves the old digest until the move is accepted"
 	}
-	return moved + "; the mirror serves the former at least until " + m.HeldUntil.UTC().Format(time.RFC3339)
+	return moved + "; the mirror serves the old digest at least until " + m.HeldUntil.UTC().Format(time.RFC3339)
 }
 
 // LastMove returns nil for a tag that has not been seen to move.

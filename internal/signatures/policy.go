@@ -111,7 +111,7 @@ func (r requirement) check(c candidate) error {
 	if !r.rule.isKeyless() {
 		return errors.New("a signature was made with another key, or has been altered")
 	}
-	return fmt.Errorf("a signature does not hold: %.400w", err)
+	return fmt.Errorf("a signature is not valid: %.400w", err)
 }
 
 // withKeyOnly drops the certificates and the proofs of logs, which add nothing to a key that is trusted by itself.

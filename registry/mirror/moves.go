@@ -47,7 +47,7 @@ func (r Repo) manifestToServe(ctx context.Context, tag string, m oci.Manifest, a
 		var err error
 		m, err = r.fetchManifest(ctx, served)
 		if err != nil {
-			return m, fmt.Errorf("tag %q is held at %s by tag-delay, until its move is accepted: %w", tag, served, err)
+			return m, fmt.Errorf("tag %q is kept at %s by tag-delay, until its move is accepted: %w", tag, served, err)
 		}
 	}
 	if tracker := r.mirror.moves; tracker != nil && tracker.Delays(r.TagName(tag)) {

@@ -205,7 +205,7 @@ paths:
   /cache/tags/accept:
     post:
       operationId: acceptMove
-      summary: Follow a move that tag-delay is holding back
+      summary: Start serving a tag's new digest now, ahead of its tag-delay
       parameters: [{name: reference, in: query, required: true, description: "NAME:TAG, or NAME:TAG@DIGEST to accept only that digest.", schema: {type: string}}]
       responses:
         "200": *history
@@ -316,9 +316,9 @@ components:
       required: [reference, state]
       properties:
         <<: *result
-        state: {type: string, description: What the mirror holds., enum: [warming, warm, failed]}
-        heldDigest: {type: string, description: The version that is whole and pinned.}
-        private: {type: boolean, description: What is held goes only to clients with credentials.}
+        state: {type: string, description: Whether the mirror has it cached., enum: [warming, warm, failed]}
+        heldDigest: {type: string, description: The version that is complete and pinned.}
+        private: {type: boolean, description: The cached copy goes only to clients with credentials.}
         size: *bytes
         fetched: *bytes
         lastMove: {$ref: "#/components/schemas/Move"}
@@ -511,7 +511,7 @@ components:
         version: {type: string}
         space: {type: object, required: [limit, used, pinned], properties: {limit: *bytes, used: *bytes, pinned: *bytes}}
         warnings: *strings
-        heldMoves: {<<: *tags, description: The first 50 tags whose last move is being held back.}
+        heldMoves: {<<: *tags, description: The first 50 tags whose last move is being delayed.}
         skippedFiles:
           type: array
           description: The first 50 files in watched folders that gave no list.

@@ -47,7 +47,7 @@ func (c *Controller) reportOnWorkloads(statuses map[warmers.Key]warmers.Status, 
 		if s.Verdict == preflight.SignatureInvalid {
 			outlook = "pods still start, but Larder does not warm this version"
 		} else if s.State == warmers.Warm {
-			outlook = "Larder holds it, so pods still start through the mirror"
+			outlook = "Larder has a cached copy, so pods still start through the mirror"
 		}
 		for _, u := range users {
 			// Somebody who has just corrected an image need not hear of it again.

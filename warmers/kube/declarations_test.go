@@ -28,7 +28,7 @@ func TestWarmListIsWarmedEditedAndDeleted(t *testing.T) {
 	lift()
 	_, ready = c.awaitCondition("base", "Ready", "Warm")
 	require.Equal(t, metav1.ConditionTrue, ready.Status)
-	require.Equal(t, "all 1 images are held", c.api.AwaitEvent("base", "Warm"))
+	require.Equal(t, "all 1 images are cached", c.api.AwaitEvent("base", "Warm"))
 
 	c.applyWarmList("base", `images: [up.test/slow:v1, up.test/app:v1]`)
 	status, _ := c.awaitCondition("base", "Ready", "Warm")
@@ -70,7 +70,7 @@ func TestInvalidEditKeepsTheLastGoodList(t *testing.T) {
 	c.applyWarmList("base", `images: [up.test/app:v2], refresh: 5s`)
 	_, ready := c.awaitCondition("base", "Ready", "Invalid")
 	require.Equal(t, "refresh must be at least 1m, not 5s", ready.Message)
-	require.Contains(t, c.api.AwaitEvent("base", "Invalid"), "any earlier version of the list stands")
+	require.Contains(t, c.api.AwaitEvent("base", "Invalid"), "any earlier version of the list stays in force")
 	c.start(Config{})
 	c.applyWarmList("other", `images: [up.test/app:v3]`)
 	c.awaitCondition("other", "Ready", "Warm")
@@ -152,7 +152,7 @@ func TestLabelledConfigMapInTheOwnNamespaceIsAList(t *testing.T) {
 	// An edit of a ConfigMap does not change its generation.
 	apply(k8stest.Namespace, "base", "true", "up.test/app:v1\nup.test/app:v2")
 	rig.Eventually(t, "the edit is announced", func() bool { return len(c.api.Events("base", "Warm")) == 2 })
-	require.ElementsMatch(t, []string{"all 1 images are held", "all 2 images are held"}, c.api.Events("base", "Warm"))
+	require.ElementsMatch(t, []string{"all 1 images are cached", "all 2 images are cached"}, c.api.Events("base", "Warm"))
 
 	apply(k8stest.Namespace, "base", "false", "up.test/app:v1")
 	c.awaitWarm()

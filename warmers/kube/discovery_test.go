@@ -97,7 +97,7 @@ func TestWorkloadIsToldOfABrokenImage(t *testing.T) {
 	for _, list := range c.warmer.Statuses() {
 		require.NoError(t, c.warmer.Refresh(list.Key))
 	}
-	require.Contains(t, c.api.AwaitEvent("held", "ImageBroken"), "Larder holds it")
+	require.Contains(t, c.api.AwaitEvent("held", "ImageBroken"), "Larder has a cached copy")
 	rig.Eventually(t, "two workloads are counted", func() bool {
 		return c.metrics.Gauge("larder_workloads_with_broken_images")[team] == 2
 	})

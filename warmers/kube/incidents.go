@@ -48,6 +48,6 @@ func (c *Controller) announceRecovery(object corev1.ObjectReference, image warme
 		return
 	}
 	c.incidents.Add(key, incident{number: i.number + 1})
-	message := fmt.Sprintf("%s is sound upstream again, and Larder holds it", image.Reference)
+	message := fmt.Sprintf("%s is valid upstream again, and is cached", image.Reference)
 	c.client.Event(c.ctx, object, corev1.EventTypeNormal, "ImageRecovered", fmt.Sprint(image.Reference, i.number), message)
 }

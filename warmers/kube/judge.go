@@ -138,7 +138,7 @@ func (j *judge) check(image imageOf, m mention, dryRun bool) finding {
 		if excused {
 			result = j.knownFault(image)
 			if result.Verdict != "" {
-				result.Detail += "; Larder holds it"
+				result.Detail += "; Larder has a cached copy"
 			}
 		} else {
 			found, _ := newChecker(options, keyring).Check(ctx, m.Image, ref)

@@ -188,12 +188,12 @@ func (c *Controller) recordEvents(d declaration, revision int64, status warmList
 	ready := meta.FindStatusCondition(status.Conditions, "Ready")
 	switch {
 	case ready.Reason == "Invalid":
-		warn("Invalid", ready.Message, ready.Message+"; any earlier version of the list stands")
+		warn("Invalid", ready.Message, ready.Message+"; any earlier version of the list stays in force")
 	case ready.Status == metav1.ConditionTrue:
 		// Unlike a warning, this is not worth saying again each hour.
 		if last, _ := c.announced.Get(d.object.UID); last != revision {
 			c.announced.Add(d.object.UID, revision)
-			message := fmt.Sprintf("all %d images are held", status.Images)
+			message := fmt.Sprintf("all %d images are cached", status.Images)
 			c.client.Event(c.ctx, d.object, corev1.EventTypeNormal, "Warm", fmt.Sprint(revision), message)
 		}
 	}

@@ -170,7 +170,7 @@ func TestWebhookAdmitsAHeldImageThatIsGoneUpstream(t *testing.T) {
 
 	response := c.ask(c.controller.Webhook(), review{path: "/enforce", object: deployment("new", pod("up.test/app:v1"))})
 	require.True(t, response.Allowed)
-	require.Contains(t, strings.Join(response.Warnings, ""), "Larder holds it")
+	require.Contains(t, strings.Join(response.Warnings, ""), "Larder has a cached copy")
 }
 
 func TestWebhookAdmitsWhileTheUpstreamHangs(t *testing.T) {

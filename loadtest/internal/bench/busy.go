@@ -61,7 +61,7 @@ func (b bench) hitsBeside(title string, s setup, work otherWork) error {
 			of: func(own, _ busyHits) float64 { return 1000 * own.idle.p99.Seconds() }},
 		figure[busyHits]{name: "p99 when busy", format: "%.1f ms",
 			of: func(own, _ busyHits) float64 { return 1000 * own.busy.p99.Seconds() }},
-		figure[busyHits]{name: "busy over idle", format: "%.2fx", atMost: 3,
+		figure[busyHits]{name: "busy relative to idle", format: "%.2fx", atMost: 3,
 			of: func(own, _ busyHits) float64 { return own.busy.p99.Seconds() / own.idle.p99.Seconds() }},
 		figure[busyHits]{name: "median when busy", format: "%.2f ms",
 			of: func(own, _ busyHits) float64 { return 1000 * own.busy.median.Seconds() }},

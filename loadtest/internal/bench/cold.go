@@ -87,7 +87,7 @@ var (
 		of: func(own, _ coldPull) float64 { return own.took.Seconds() }}
 	upstreamRequests = figure[coldPull]{name: "upstream requests", format: "%.0f",
 		of: func(own, _ coldPull) float64 { return float64(own.requests) }}
-	upstreamTraffic = figure[coldPull]{name: "upstream bytes over the image's", format: "%.3fx",
+	upstreamTraffic = figure[coldPull]{name: "copies downloaded", format: "%.3fx",
 		of: func(own, _ coldPull) float64 { return own.traffic }}
 )
 
@@ -97,7 +97,7 @@ func (b bench) besideDirect(title string, link registrytest.Options, layers []in
 	if err != nil {
 		return err
 	}
-	ratio := figure[coldPull]{name: "over a direct pull's", format: "%.3fx", atMost: target,
+	ratio := figure[coldPull]{name: "relative to a direct pull", format: "%.3fx", atMost: target,
 		of: func(own, direct coldPull) float64 { return own.took.Seconds() / direct.took.Seconds() }}
 	return report(title, pulls, direct, pullTime, ratio, upstreamRequests, upstreamTraffic)
 }
@@ -126,7 +126,7 @@ func (b bench) rollout() error {
 		return err
 	}
 	const linkSeconds = 2
-	ratio := figure[coldPull]{name: "over the link's own 2 s", format: "%.3fx", atMost: 1.03,
+	ratio := figure[coldPull]{name: "relative to the 2 s that the link needs", format: "%.3fx", atMost: 1.03,
 		of: func(own, _ coldPull) float64 { return own.took.Seconds() / linkSeconds }}
 	traffic := upstreamTraffic
 	traffic.atMost = 1.005
@@ -142,6 +142,6 @@ func (b bench) firstByte() error {
 	return report("The same link, one node: the wait for a layer's first byte", pulls, direct,
 		figure[coldPull]{name: "wait", format: "%.0f ms",
 			of: func(own, _ coldPull) float64 { return 1000 * own.firstByte.Seconds() }},
-		figure[coldPull]{name: "over a direct pull's", format: "%.2fx", atMost: 1.25,
+		figure[coldPull]{name: "relative to a direct pull", format: "%.2fx", atMost: 1.25,
 			of: func(own, direct coldPull) float64 { return own.firstByte.Seconds() / direct.firstByte.Seconds() }})
 }

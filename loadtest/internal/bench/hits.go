@@ -37,7 +37,7 @@ func (b bench) manifestRate() error {
 		err = report("A cached manifest by "+by.name+", 64 connections of wrk", loads, nginx,
 			figure[load]{name: "requests a second", format: "%.0f",
 				of: func(own, _ load) float64 { return own.perSecond }},
-			figure[load]{name: "over nginx's", format: "%.2fx", atLeast: 0.7,
+			figure[load]{name: "relative to nginx", format: "%.2fx", atLeast: 0.7,
 				of: func(own, nginx load) float64 { return own.perSecond / nginx.perSecond }})
 		if err != nil {
 			return err
@@ -88,7 +88,7 @@ func (b bench) blobHits(title string, s setup) (err error) {
 	return report(title, loads, nginx,
 		figure[load]{name: "CPU for a GiB", format: "%.0f ms",
 			of: func(own, _ load) float64 { return own.cpuSeconds * blobsInAGiB * 1000 }},
-		figure[load]{name: "over nginx's", format: "%.2fx", atMost: 1.2,
+		figure[load]{name: "relative to nginx", format: "%.2fx", atMost: 1.2,
 			of: func(own, nginx load) float64 { return own.cpuSeconds / nginx.cpuSeconds }},
 		figure[load]{name: "GiB a second", format: "%.1f",
 			of: func(own, _ load) float64 { return own.perSecond / blobsInAGiB }})

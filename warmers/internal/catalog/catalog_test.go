@@ -75,6 +75,6 @@ func TestListThatIsNotReadyIsNotExported(t *testing.T) {
 		w.Await("base")
 		_, err := w.Export(t.Context(), warmtest.Key("base"))
 		require.ErrorIs(t, err, warmers.ErrNotReady)
-		require.ErrorContains(t, err, "1 of 1 images are not held")
+		require.ErrorContains(t, err, "1 of 1 images are not cached")
 	})
 }

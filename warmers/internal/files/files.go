@@ -196,6 +196,6 @@ func (w *Watcher) report(ctx context.Context, key lists.Key, cause error) {
 		_, _ = w.editor.Put(ctx, key, lists.Spec{}, nil)
 	}
 	if w.editor.Store.SetSourceError(key, cause.Error()) && ctx.Err() == nil {
-		w.log.Error("a warm file cannot be used; its last good list stands", "list", key.Name, "cause", cause)
+		w.log.Error("a warm file cannot be used; its last good version stays in force", "list", key.Name, "cause", cause)
 	}
 }

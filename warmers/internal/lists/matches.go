@@ -171,7 +171,7 @@ func (m Match) verdict() (verdict preflight.Verdict, detail string) {
 	case m.IsPending():
 		return "", ""
 	case m.Failure != nil && len(m.Tags) > 0:
-		return m.Failure.Verdict, m.Failure.Detail + "; the tags that it last matched stand"
+		return m.Failure.Verdict, m.Failure.Detail + "; the tags that it last matched stay on the list"
 	case m.Failure != nil:
 		return m.Failure.Verdict, m.Failure.Detail
 	case len(m.Tags) == 0:

@@ -35,7 +35,7 @@ func (r *Reconciler) pullsOffline(img *image) (version pinning.Version, problem 
 	if given == version.Pin.Root || r.isCompleteForAnother(img, given, version.Pin.Private) {
 		return version, ""
 	}
-	return version, "its tag now gives " + string(given) + ", which is not held for this list yet"
+	return version, "its tag now resolves to " + string(given) + ", which is not cached for this list yet"
 }
 
 func tagOf(img *image, version pinning.Version) storage.TagName {

@@ -125,7 +125,7 @@ func (r *Reconciler) statusAfter(
 	status.Fetched = version.Size
 	if status.Digest != "" && status.Digest != status.HeldDigest {
 		status.Warnings = append(slices.Clip(status.Warnings),
-			fmt.Sprintf("what is held is the earlier %s, which the tag gives only in an outage", status.HeldDigest))
+			fmt.Sprintf("the cached version is the earlier %s, which is served only in an outage", status.HeldDigest))
 	}
 	return status
 }

@@ -187,7 +187,7 @@ func (r *Reconciler) explainFailure(s *selection) string {
 		return cmp.Or(strings.Join(emptyPatterns, "; "), s.record.SourceError)
 	}
 	first := failed[0].outcome
-	parts := []string{fmt.Sprintf("%d of %d images are not held", len(failed), len(s.members))}
+	parts := []string{fmt.Sprintf("%d of %d images are not cached", len(failed), len(s.members))}
 	if err := r.config.Pins.ObjectStoreFailure(); err != nil {
 		parts = append(parts, "the object store cannot be used: "+err.Error())
 	}

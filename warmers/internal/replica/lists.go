@@ -63,7 +63,7 @@ func (t *listTable) commit(ctx context.Context, current, next lists.Record) (com
 		return false, err
 	}
 	if _, err := t.store.Merge(next, time.Time{}); err != nil {
-		return true, fmt.Errorf("the edit stands on the other replicas, but this one could not save it: %w", err)
+		return true, fmt.Errorf("the edit took effect on the other replicas, but this one could not save it: %w", err)
 	}
 	return true, nil
 }
@@ -166,7 +166,7 @@ func (t *listTable) mergeRow(ctx context.Context, own lists.Record, name, stamp 
 	}
 	theirs, usable := decodeRow(name, content)
 	if !usable {
-		t.log.Error("a list in Redis cannot be read, and is passed over", "list", name)
+		t.log.Error("a list in Redis cannot be read, and is skipped", "list", name)
 		return nil
 	}
 	if theirs.Expired() && !own.Exists() {
@@ -184,7 +184,7 @@ func (t *listTable) mergeRow(ctx context.Context, own lists.Record, name, stamp 
 	}
 	ownWins := winner.Edited.Equal(own.Edited) && !winner.SameVersion(theirs)
 	if own.Exists() && theirs.Exists() && (ownWins || theirs.Alone) && !lists.SameSpec(own.Spec, theirs.Spec) {
-		t.log.Warn("replicas that were cut off from each other had different versions of a list; the later edit stands",
+		t.log.Warn("replicas that were cut off from each other had different versions of a list; the later edit is kept",
 			"list", name, "revision", winner.Revision)
 	}
 	renumbered := winner.Edited.Equal(theirs.Edited) && winner.Revision != theirs.Revision

@@ -32,14 +32,14 @@ func (a *accessSettings) addFlags(flags *pflag.FlagSet) {
 	flags.BoolVar(&a.clientCredentials, "client-credentials", false,
 		"cache private images, and authorize each client by its own credentials")
 	flags.DurationVar(&a.grantTTL, "grant-ttl", time.Minute,
-		"how long an upstream's acceptance of credentials is trusted")
+		"how long before a client's credentials are checked with the upstream again")
 	flags.DurationVar(&a.grantGrace, "grant-grace", 24*time.Hour,
-		"how long accepted credentials work while the upstream cannot be asked")
+		"how long credentials that the upstream accepted keep working while it is down")
 	flags.StringVar(&a.externalURL, "external-url", "",
-		"`URL` at which clients reach the pull API, if a proxy stands between")
+		"`URL` at which clients reach the pull API, if it is behind a proxy or an ingress")
 	flags.StringVar(&a.htpasswd, "htpasswd", "", "`file` of the users who may pull, with bcrypt hashes")
 	flags.BoolVar(&a.allowPlaintext, "allow-plaintext-credentials", false,
-		"take credentials over plain HTTP on an address other than loopback")
+		"accept credentials over plain HTTP on an address other than loopback")
 	a.pullTLS.addFlags(flags, "", "pull")
 	a.adminTLS.addFlags(flags, "admin-", "admin")
 }
@@ -99,5 +99,5 @@ func (s *Server) wireAccess(c *registry.Config, p parts) (err error) {
 }
 
 func (s *Server) reportReload(err error) {
-	s.log.Error("a changed file cannot be used; its last good content stands", "cause", err)
+	s.log.Error("a changed file cannot be used; its last good content stays in use", "cause", err)
 }

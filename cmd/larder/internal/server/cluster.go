@@ -45,20 +45,21 @@ func addKubeconfigFlags(flags *pflag.FlagSet, kubeconfig, prePull *string) {
 func (s *clusterSettings) addFlags(flags *pflag.FlagSet) {
 	c := &s.config
 	addKubeconfigFlags(flags, &c.Kubeconfig, &c.PrePull)
-	flags.StringVar(&s.mode, "kubernetes", "off", "`scope` in which to watch for lists: off, namespace or cluster")
+	flags.StringVar(&s.mode, "kubernetes", "off",
+		"`scope` in which to watch Kubernetes: namespace, cluster, or off, which removes its lists")
 	flags.StringVar(&c.Install, "install-name", "",
-		"`name` of the server's own StatefulSet; the node agent's DaemonSet is NAME-agent")
+		"`name` of the server's StatefulSet, without which it reports no coverage of nodes; the agent's is NAME-agent")
 	flags.BoolVar(&c.ImageCaches, "image-caches", false, "read kube-fledged ImageCaches as lists")
-	flags.BoolVar(&c.Discover, "discover", false, "warm the images of workloads")
+	flags.BoolVar(&c.Discover, "discover", false, "find the images that workloads use, and keep them warm")
 	flags.StringVar(&c.NamespaceSelector, "discover-namespaces", "",
 		"label `selector` of the namespaces to discover in")
 	flags.StringVar(&c.WorkloadSelector, "discover-selector", "", "label `selector` of the workloads to discover")
 	flags.StringSliceVar(&c.CustomKinds, "discover-kind", nil,
 		"custom kind to discover too, as `GROUP/VERSION/RESOURCE` (repeatable)")
 	flags.DurationVar(&c.Refresh, "discover-refresh", 15*time.Minute, "time between checks of a discovered image")
-	flags.Var(&s.budget, "discover-budget", "how much discovered images may pin; 0 for half of --max-size")
+	flags.Var(&s.budget, "discover-budget", "disk space that discovered images may pin; 0 for half of --max-size")
 	flags.DurationVar(&s.expiry, "discover-lapse", 72*time.Hour,
-		"how long a discovered image stays pinned after its last use")
+		"how long a discovered image stays pinned after the last workload stops naming it")
 	flags.StringSliceVar(&c.PrePullNamespaces, "pre-pull-namespace", nil,
 		"`namespace` whose lists and workloads may be pre-pulled onto nodes (repeatable)")
 	flags.BoolVar(&c.PrePullPrivate, "pre-pull-private", false,
@@ -75,7 +76,7 @@ func (s *clusterSettings) addFlags(flags *pflag.FlagSet) {
 		"`name` of the ServiceAccount whose tokens may read the admin API")
 	flags.StringVar(&s.adminAccount, "admin-account", "",
 		"`name` of the ServiceAccount whose tokens may use all of the admin API")
-	flags.BoolVar(&s.ephemeral, "ephemeral", false, "have the status warn that the data folder goes with the pod")
+	flags.BoolVar(&s.ephemeral, "ephemeral", false, "warn in the status that the cache is lost when the pod is deleted")
 }
 
 func (s *clusterSettings) check() error {

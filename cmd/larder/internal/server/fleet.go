@@ -34,11 +34,11 @@ func (f *fleetSettings) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&f.redis.PasswordFile, "redis-password-file", "", "`file` with Redis's password")
 	flags.StringVar(&f.redis.CAFile, "redis-ca", "", "CA `file` of a Redis with TLS")
 	flags.StringVar(&f.redis.Prefix, "redis-prefix", "larder",
-		"`name` that keeps this fleet apart from others in one Redis")
+		"`name` that starts every Redis key, so that several installs can share a Redis")
 	flags.StringVar(&f.advertise, "advertise-url", "",
 		"`URL` at which other replicas reach the admin listener (default: its address)")
 	flags.StringVar(&f.keyFile, "cluster-key-file", "",
-		"`file` with the key that replicas know each other by (default: one made through Redis)")
+		"`file` with the key that replicas sign their requests with (default: one shared through Redis)")
 	flags.StringVar(&f.objectStore, "object-store", "",
 		"`URL` of shared storage: s3://BUCKET, gs://BUCKET, azblob://CONTAINER?account=NAME or file:///FOLDER")
 	flags.Var(&f.objectStoreSize, "object-store-max-size", "size limit of the object store")

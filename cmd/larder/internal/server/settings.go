@@ -70,29 +70,30 @@ func (s *Settings) AddFlags(flags *pflag.FlagSet) {
 		"`path` of a file or folder of warm lists, which is watched (repeatable)")
 	flags.DurationVar(&s.PinGrace, "pin-grace", 24*time.Hour,
 		"how long an image stays pinned after an edit drops it from a list")
-	flags.BoolVar(&s.Offline, "offline", false, "contact no upstream, and serve only what is held")
+	flags.BoolVar(&s.Offline, "offline", false, "contact no upstream, and serve only what is cached; anything else gets 502")
 	flags.UintVar(&s.MaxBlobResponses, "max-blob-responses", 0,
-		"concurrent blob responses past which containerd is sent to the origin; 0 for no limit")
+		"above this many layers being sent at once, containerd is told to use the upstream; 0 for no limit")
 	flags.StringVar(&s.DataDir, "data-dir", "", "`folder` of the cache (default: larder in the user's cache folder)")
-	flags.Var(&s.MaxSize, "max-size", "hard limit of the data folder")
+	flags.Var(&s.MaxSize, "max-size", "most disk space that the data folder may use, at least 1MiB")
 	flags.Var(&s.PrefetchLimit, "prefetch-limit",
-		"most bytes of an image to fetch ahead of the client that pulls it; 0 turns prefetching off")
+		"when a client asks for a layer, prefetch up to this much of the same image; 0 turns prefetching off")
 	flags.BoolVar(&s.store.RecoverRecords, "recover-records", false,
-		"set a damaged records.db aside and restore the records, instead of refusing to start")
+		"if records.db is damaged, rebuild it from its journal and backups instead of refusing to start")
 	flags.DurationVar(&s.ScrubInterval, "scrub-interval", 7*24*time.Hour,
-		"how often every stored file is hashed again; 0s for never")
-	flags.Var(&s.ScrubRate, "scrub-rate", "bytes a second that the scrub reads")
+		"how often every cached file is verified against its digest; 0s for never")
+	flags.Var(&s.ScrubRate, "scrub-rate", "bytes a second that this verification may read")
 	flags.StringVar(&s.DefaultUpstream, "default-upstream", oci.DockerHub,
-		"upstream `name` for requests that give none")
-	flags.DurationVar(&s.TagTTL, "tag-ttl", 30*time.Second, "how long a tag is trusted; 0s revalidates each time")
+		"`name` of the upstream for pulls that name no registry, as Docker's do")
+	flags.DurationVar(&s.TagTTL, "tag-ttl", 30*time.Second,
+		"how long a tag's digest is served before the upstream is asked again; 0s asks at every pull")
 	flags.DurationVar(&s.ProbeInterval, "upstream-probe-interval", 15*time.Second,
 		"time between health probes of an idle upstream that was used in the last hour; 0s turns probes off")
 	flags.DurationVar(&s.DrainDelay, "drain-delay", 0,
-		"how long new pulls are still taken after SIGTERM, while a load balancer notices")
+		"how long to accept new pulls after SIGTERM, so that a load balancer can react")
 	flags.DurationVar(&s.DrainTimeout, "drain-timeout", 25*time.Second,
 		"how long running pulls may take to finish after SIGTERM")
 	flags.DurationVar(&s.ClientStallTimeout, "client-stall-timeout", 2*time.Minute,
-		"how long a client may read nothing of a response (Linux only); 0s for no limit")
+		"timeout for a client that stops reading a response (Linux only); 0s for no limit")
 	s.addLogFlags(flags)
 	s.cluster.addFlags(flags)
 }
@@ -175,17 +176,17 @@ func (s *UpstreamSettings) AddNameFlags(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&s.pairs, "upstream", nil,
 		"allow an upstream, as `NAME[=URL]`; NAME may have * wildcards (repeatable)")
 	flags.BoolVar(&s.noBuiltIn, "no-built-in-upstreams", false,
-		"leave the well-known public registries off the allow list")
+		"allow only the upstreams that you name, and not the well-known public registries")
 }
 
 // AddFlags declares all the settings.
 func (s *UpstreamSettings) AddFlags(flags *pflag.FlagSet) {
 	s.AddNameFlags(flags)
 	flags.StringSliceVar(&s.networks, "allow-network", nil,
-		"private `CIDR` range that public upstreams may lead to (repeatable)")
+		"private `CIDR` range that public upstreams may resolve or redirect to (repeatable)")
 	flags.StringVar(&s.dockerConfig, "docker-config", "", "Docker config `file` with credentials for upstreams")
 	flags.DurationVar(&s.stallTimeout, "stall-timeout", upstream.DefaultStallTimeout,
-		"how long an upstream may send nothing")
+		"timeout for an upstream that sends nothing, after which the request is retried")
 }
 
 // Config merges the flags into the file's upstreams, and checks the result.

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 
 	"github.com/larder/larder/internal/background"
+	"github.com/larder/larder/internal/setting"
 	"github.com/larder/larder/storage"
 	"github.com/larder/larder/warmers"
 )
@@ -40,14 +41,14 @@ func storeWarnings(usage storage.Usage, dataDir string) (warnings []string) {
 	constraint := usage.Constraint()
 	if usage.ReadOnly {
 		warnings = append(warnings,
-			constraint+": what it holds is served, other pulls are streamed through, and changes are refused")
+			constraint+": cached images still pull, but nothing new is cached and changes are refused; repair or replace it")
 	} else if constraint != "" {
-		warnings = append(warnings, constraint)
+		warnings = append(warnings, constraint+"; free or grow the volume, or lower "+setting.Name("--max-size"))
 	}
 
 	switch {
 	case usage.RecordsDamaged && usage.ReadOnly:
-		warnings = append(warnings, "records.db was damaged, and the journal and the backups stand in for it; "+
+		warnings = append(warnings, "records.db was damaged, and the journal and the backups are used instead; "+
 			"repair the volume and restart")
 	case usage.RecordsDamaged:
 		warnings = append(warnings, fmt.Sprintf(
@@ -56,7 +57,8 @@ func storeWarnings(usage storage.Usage, dataDir string) (warnings []string) {
 	}
 	if usage.Damaged+usage.DiskFaults > 0 {
 		warnings = append(warnings, fmt.Sprintf(
-			"since the start, %d stored files were found missing or damaged, and %d writes failed",
+			"since the start, %d stored files were found missing or damaged, and %d writes failed; "+
+				"run larder cache verify, and check the volume",
 			usage.Damaged, usage.DiskFaults))
 	}
 	return warnings

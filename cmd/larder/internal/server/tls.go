@@ -30,7 +30,7 @@ func (t *tlsSettings) addFlags(flags *pflag.FlagSet, prefix, listener string) {
 		"certificate `file` of the "+listener+" listener; read again when it changes")
 	flags.StringVar(&t.key, prefix+"tls-key", "", "`file` with that certificate's key")
 	flags.StringVar(&t.clientCA, prefix+"tls-client-ca", "",
-		"CA `file` that must have certified the "+listener+" listener's clients")
+		"CA `file` that client certificates must be signed by, on the "+listener+" listener")
 }
 
 // config is nil for plain HTTP.

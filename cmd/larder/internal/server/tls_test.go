@@ -53,7 +53,7 @@ func TestTLSOnBothListenersFollowsItsFiles(t *testing.T) {
 
 	require.NoError(t, os.WriteFile(keyFile, []byte("half written"), 0o600))
 	client(s.PullAddress(), certified).Pull("app", "v1", image)
-	require.Contains(t, s.logs.String(), "its last good content stands")
+	require.Contains(t, s.logs.String(), "its last good content stays in use")
 }
 
 func TestLoginToTheMirrorItself(t *testing.T) {

@@ -64,7 +64,7 @@ func (i Image) risk(namespace string) coverage.Risk {
 		return because(coverage.InvalidReference, i.Invalid, "correct the reference")
 	case i.SecretErr != nil && i.SecretErr.Malformed():
 		return because(coverage.SecretNotReadable, i.SecretErr.Error(),
-			"mend the secret: the kubelet fails every pull with it")
+			"correct the secret: the kubelet fails every pull with it")
 	case i.Refusal != "":
 		return because(coverage.RefusedByRule, i.Refusal, "use another image, or change the rule in config.upstreams")
 	case !i.Mirrored:
@@ -73,7 +73,7 @@ func (i Image) risk(namespace string) coverage.Risk {
 	case s.State == warmers.Warm, i.rechecking():
 		return coverage.Risk{}
 	case !i.Selected:
-		return because(coverage.NotDiscovered, "discovery's selectors leave the workload out, and no list holds the image",
+		return because(coverage.NotDiscovered, "discovery's selectors leave the workload out, and the image is on no list",
 			"widen discovery.namespaceSelector and discovery.selector, or add the image to a WarmList")
 	case i.ListErr != nil:
 		return because(coverage.OverBudget, i.ListErr.Error(),

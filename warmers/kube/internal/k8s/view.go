@@ -81,11 +81,12 @@ func Watch[T any](
 		v.absent.Store(apierrors.IsNotFound(err))
 		var failure *string
 		if err != nil && !v.absent.Load() && ctx.Err() == nil {
-			failure = new(fmt.Sprintf("%s cannot be watched: %v", q.Resource.GroupResource(), err))
+			failure = new(fmt.Sprintf("%s cannot be watched: %v; check the API server, and Larder's RBAC",
+				q.Resource.GroupResource(), err))
 		}
 		before := v.failure.Swap(failure)
 		if before == nil && failure != nil {
-			c.Log.Warn("part of the cluster cannot be seen; the lists that came from it stand", "cause", *failure)
+			c.Log.Warn("part of the cluster cannot be seen; the lists that came from it stay as they were", "cause", *failure)
 		}
 		changed()
 	}
