@@ -13,7 +13,7 @@ BUILDFLAGS := -trimpath -tags grpcnotrace -ldflags '$(LDFLAGS)'
 # Programs that the build made or CI installed come before the machine's own.
 TOOLS := PATH="$(CURDIR)/bin:$(CURDIR)/.tools/bin:$$PATH"
 
-.PHONY: build run demo test e2e e2e-programs e2e-cluster e2e-rollout manifests console-libraries soak dist release help bench bench-fleet microbench lint
+.PHONY: build run demo test e2e e2e-programs e2e-cluster e2e-rollout manifests console-libraries soak dist release help reference bench bench-fleet microbench lint
 
 build: ## Build the static binary bin/larder
 	CGO_ENABLED=0 go build $(BUILDFLAGS) -o bin/larder ./cmd/larder
@@ -69,6 +69,9 @@ release: ## The same for a tagged commit, and push the image and chart to REGIST
 	$(GORELEASER)
 	cp bin/chart/*.tgz dist/
 	$(TOOLS) REGISTRY=$(REGISTRY) deploy/release/push $(VERSION) $(BUILDAH_FLAGS)
+
+reference: ## Write docs/flags.md from the code
+	go test -count 1 ./cmd/larder -run ReferenceOfFlags -update-reference
 
 manifests: ## Render the chart into deploy/manifests
 	for scope in cluster namespace; do \

@@ -46,6 +46,9 @@ func main() {
 	os.Exit(int(code))
 }
 
+// Help lists the commands in the order in which a newcomer meets them.
+func init() { cobra.EnableCommandSorting = false }
+
 func newRoot() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "larder",

@@ -24,22 +24,6 @@ func mainInTest() {
 	main()
 }
 
-func TestManualNamesEveryFlag(t *testing.T) {
-	pages, err := os.ReadDir("../../docs")
-	require.NoError(t, err)
-	var manual strings.Builder
-	for _, page := range pages {
-		if strings.HasSuffix(page.Name(), ".md") {
-			content, err := os.ReadFile("../../docs/" + page.Name())
-			require.NoError(t, err)
-			manual.Write(content)
-		}
-	}
-	for _, flag := range ownFlags(newRoot()) {
-		require.True(t, strings.Contains(manual.String(), "`--"+flag.Name), "--%s is not in the manual", flag.Name)
-	}
-}
-
 func TestMessagesNameOnlyValuesThatTheChartHas(t *testing.T) {
 	values := chartValues(t)
 	for _, flag := range settingNames(newServe()) {
