@@ -276,7 +276,11 @@ func printList(cmd *cobra.Command, status warmers.Status, format string) error {
 			rows[i].Reference += " (" + strings.Join(image.Workloads, ", ") + ")"
 		}
 	}
-	footer := fmt.Sprintf("\nlist %s is %s\n", fullName(status.Key), describeState(status)) + describePrePullOf(status)
+	verb := "is"
+	if status.State == warmers.Failed {
+		verb = "has"
+	}
+	footer := fmt.Sprintf("\nlist %s %s %s\n", fullName(status.Key), verb, describeState(status)) + describePrePullOf(status)
 	return printText(cmd, imageTable([]string{"STATE", "VERDICT", "SIZE"}, rows)+describePatterns(status)+footer)
 }
 
