@@ -157,3 +157,22 @@ func BenchmarkIdleLists(b *testing.B) {
 		w.larder.Kill()
 	}
 }
+
+// BenchmarkConsole times what the console asks for, beside the whole list and the whole cache.
+func BenchmarkConsole(b *testing.B) {
+	const count = 20_000
+	w := newWarmBench(b)
+	w.put("many", api.Request{Images: w.addImages(count)})
+	require.Equal(b, warmers.Ready, w.await("many").State)
+
+	for _, route := range []string{"overview", "warmlists/many/images", "warmlists/many", "cache/search?limit=20", "cache/images"} {
+		b.Run(route, func(b *testing.B) {
+			var reply *rig.Reply
+			for b.Loop() {
+				reply = w.larder.Admin.Get(api.Prefix + route)
+			}
+			require.Equal(b, http.StatusOK, reply.Status)
+			b.ReportMetric(float64(len(reply.Body))/1024, "KiB")
+		})
+	}
+}
