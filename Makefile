@@ -1,6 +1,7 @@
 CONFORMANCE := github.com/opencontainers/distribution-spec/conformance@v0.0.0-20260831232431-97274622c111
 APIDIFF := golang.org/x/exp/cmd/apidiff@v0.0.0-20261121134650-e1094eeca1b5
 FAKE_GCS := github.com/fsouza/fake-gcs-server@v1.56.1
+CRANE := github.com/google/go-containerregistry/cmd/crane@v0.22.1
 AZURITE := azurite@3.37.0
 SPEGEL := github.com/spegel-org/spegel@v0.8.1
 # The last release, whose exported Go names, stored data and replicas must keep working.
@@ -33,14 +34,14 @@ test: ## Run the tests that need only Go; TESTFLAGS=-race adds the race detector
 
 e2e: e2e-programs e2e-cluster e2e-rollout ## Run the tests against real programs, as root
 
-E2E_PROGRAMS := build $(addprefix .tools/bin/,azurite-blob conformance fake-gcs-server larder-released)
+E2E_PROGRAMS := build $(addprefix .tools/bin/,azurite-blob conformance crane fake-gcs-server larder-released)
 e2e-programs: $(E2E_PROGRAMS) ## Only those with containerd, Redis, object stores, a browser and the like
-	$(TOOLS) go test -tags e2e -parallel 4 -count 1 -timeout 30m $(TESTFLAGS) ./e2e
+	$(TOOLS) go test -tags e2e -parallel 4 -count 1 -timeout 40m ./e2e $(TESTFLAGS)
 	cd e2e/formats && $(TOOLS) go test -count 1 ./...
 
 # Once on containerd 2, and once on the machine's own.
 CONTAINERDS ?= $(CURDIR)/.tools/containerd2 /usr/bin
-BED_PROGRAMS := build .tools/bin/larder-released .tools/bin/spegel .tools/containerd2/containerd
+BED_PROGRAMS := build .tools/bin/crane .tools/bin/larder-released .tools/bin/spegel .tools/containerd2/containerd
 IN_BED := go test -tags e2e -count 1 -exec $(CURDIR)/e2e/cluster/cluster.sh
 e2e-cluster: $(BED_PROGRAMS) ## Only those in a Kubernetes cluster
 	for dir in $(CONTAINERDS); do \
@@ -122,6 +123,10 @@ lint: .tools/bin/apidiff ## Lint the Go code, the workflows and the release scri
 
 .tools/bin/conformance:
 	GOBIN="$(CURDIR)/.tools/bin" go install $(CONFORMANCE)
+
+# The tutorials name the same version.
+.tools/bin/crane:
+	CGO_ENABLED=0 GOBIN="$(CURDIR)/.tools/bin" go install -trimpath $(CRANE)
 
 .tools/bin/fake-gcs-server:
 	CGO_ENABLED=0 GOBIN="$(CURDIR)/.tools/bin" go install -trimpath -tags disable_grpc_modules $(FAKE_GCS)

@@ -33,7 +33,7 @@ var needs = map[string]string{
 	"ollama": "ollama", "chromium": "chromium", "promtool": "prometheus", "cosign": "cosign",
 	"azurite-blob": "make e2e installs it with npm", "node": "Node.js 22", "fake-gcs-server": "make e2e builds it",
 	"buildah": "buildah", "goreleaser": "goreleaser", "syft": "syft",
-	"git": "git", "go": "Go", "make": "make",
+	"crane": "make e2e builds it", "curl": "curl", "git": "git", "go": "Go", "make": "make",
 }
 
 func TestMain(m *testing.M) {

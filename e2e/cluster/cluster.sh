@@ -22,7 +22,7 @@ source "${SELF%/*}/bed/node.sh"
 outside() {
   PATH=${CONTAINERD_BIN:-/usr/bin}:$PATH:/usr/sbin:/sbin
   local missing=()
-  for program in buildah busybox chromium conntrack containerd ctr etcd go helm ip iptables kube-apiserver \
+  for program in buildah busybox chromium conntrack containerd crane ctr curl etcd go helm ip iptables kube-apiserver \
     kube-controller-manager kube-proxy kube-scheduler cosign kubectl kubelet larder larder-released nsenter openssl pgrep \
     redis-server runc spegel tc unshare weed /usr/lib/cni/bridge; do
     command -v "$program" >/dev/null || missing+=("$program")
