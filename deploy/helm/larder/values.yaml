@@ -28,7 +28,7 @@ clusterKeySecret: "" # with the key "key"; by default a key is made through Redi
 
 persistence:
   enabled: true # without it the cache is an emptyDir
-  size: 50Gi # --max-size is 90% of this
+  size: 50Gi # config.max-size is by default 90% of this
   expandedSize: "" # to grow later, expand the claims, and set this and config.max-size
   storageClass: ""
   existingClaim: ""
@@ -87,9 +87,9 @@ discovery:
   enabled: true
   namespaceSelector: ""
   selector: ""
-  budget: "" # by default half of --max-size
+  budget: "" # by default half of config.max-size
   refresh: 15m
-  lapse: 72h
+  lapse: 72h # how long an image stays pinned after the last workload stops naming it
 
 # Custom kinds that are discovered and checked like workloads.
 customKinds: []
