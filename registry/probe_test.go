@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/larder/larder/internal/rig"
+	"github.com/larder/larder/registry/oci"
 	"github.com/larder/larder/registry/registrytest"
 	"github.com/larder/larder/registry/upstream"
 )
@@ -123,5 +124,54 @@ func TestProbeDoesNotClearARejectedLogin(t *testing.T) {
 		r.Up.ResetCounts()
 		require.Equal(t, "login-rejected", healthAfter(r, 5*time.Minute))
 		require.Zero(t, r.Up.Count(registrytest.Match{Path: "/token"}), "a login that is tried again and again may be locked")
+	})
+}
+
+func TestProbeDoesNotClearAFailureThatItCannotMeet(t *testing.T) {
+	withProbes(t, registrytest.Options{}, func(t *testing.T, r *rig.Rig) {
+		layer := r.Up.AddBlob("app", 100)
+		lift := r.Up.Inject(registrytest.Fault{Match: registrytest.Match{Path: "/blobs/"}, Drop: true})
+		require.Equal(t, http.StatusBadGateway, r.Get(rig.BlobPath("app", layer.Digest)).Status)
+		failed := time.Now()
+		require.Equal(t, "unreachable", healthAfter(r, 5*time.Minute))
+		require.WithinDuration(t, failed, r.Upstreams.Statuses()[0].Checked, time.Second)
+		lift()
+
+		// A proxy asks for a login, and the registry behind it is dead.
+		manifests := registrytest.Match{Path: "/manifests/"}
+		r.Up.Inject(registrytest.Fault{Match: registrytest.Match{Path: "/manifests/v1"}, Status: 502})
+		r.Up.Inject(registrytest.Fault{Match: manifests, Status: 401, Challenge: `Basic realm="proxy"`})
+		require.Equal(t, http.StatusBadGateway, r.Get(rig.ManifestPath("app", "v1")).Status)
+		require.Equal(t, "unreachable", healthAfter(r, 5*time.Minute))
+	})
+}
+
+func TestHealthRecoversWhenTrafficEndsWithTheOutage(t *testing.T) {
+	withProbes(t, registrytest.Options{}, func(t *testing.T, r *rig.Rig) {
+		layer := r.Up.AddBlob("app", 100)
+		lift := r.Up.Inject(registrytest.Fault{Status: 503})
+		for range 10 {
+			r.Get(rig.BlobPath("app", layer.Digest))
+			time.Sleep(time.Second)
+		}
+		lift()
+		require.Equal(t, "ok", healthAfter(r, 30*time.Second))
+	})
+}
+
+func TestRateLimitOnAProbeHoldsUpNoPull(t *testing.T) {
+	withProbes(t, registrytest.Options{}, func(t *testing.T, r *rig.Rig) {
+		image := r.Up.AddImage("app", "v1", 100)
+		r.Pull("app", "v1", image)
+		lift := r.Up.Inject(registrytest.Fault{Status: 503})
+		r.Get(rig.ManifestPath("app", "v1"))
+		lift()
+		probed := registrytest.Match{Path: string(oci.DigestOf(nil))}
+		r.Up.Inject(registrytest.Fault{Match: probed, Status: 429, RetryAfter: "300"})
+		require.Equal(t, "rate-limited", healthAfter(r, 20*time.Second))
+
+		moved := r.Up.AddImage("app", "v1", 100)
+		r.Pull("app", "v1", moved)
+		require.Equal(t, "ok", healthAfter(r, 0))
 	})
 }

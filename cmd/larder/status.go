@@ -169,7 +169,7 @@ func describeSkippedFiles(s api.ServerStatus) string {
 }
 
 func describeServer(s api.ServerStatus) string {
-	rows := [][]string{{"UPSTREAM", "LAST ANSWER", "QUOTA", "HEALTH"}}
+	rows := [][]string{{"UPSTREAM", "CHECKED", "QUOTA", "HEALTH"}}
 	for _, u := range s.Upstreams {
 		var quota string
 		if u.Quota != nil {
@@ -181,7 +181,8 @@ func describeServer(s api.ServerStatus) string {
 			name += " at " + u.URL
 		}
 		health := strings.TrimSuffix(u.Health+": "+u.Detail, ": ")
-		rows = append(rows, []string{name, timeText(u.LastAnswer), cmp.Or(quota, "-"), health})
+		checked := cmp.Or(u.Checked, u.LastAnswer) // The first release gives only the latter.
+		rows = append(rows, []string{name, timeText(checked), cmp.Or(quota, "-"), health})
 	}
 	space := fmt.Sprintf("\n%s of %s used, %s pinned\n",
 		bytesText(s.Space.Used), bytesText(s.Space.Limit), bytesText(s.Space.Pinned))

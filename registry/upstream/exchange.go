@@ -21,7 +21,7 @@ func (e *endpoint) do(ctx context.Context, r request) (*http.Response, error) {
 	if e.set.config.Offline {
 		return nil, oci.Errorf(oci.Unreachable, "%s was not asked: %w", e.upstream.name, ErrOffline)
 	}
-	e.health.noteUse(r.repo)
+	e.health.noteUse(r)
 	for tries := 1; ; tries++ {
 		resp, err := retry.Do(ctx, func() (*http.Response, error) { return e.doOnce(ctx, r) })
 		if tries >= r.triesFor(err) || ctx.Err() != nil {
@@ -130,7 +130,8 @@ func (e *endpoint) send(ctx context.Context, r request, authorization string) (*
 	started := time.Now()
 	quotaBefore := e.quota.current()
 	resp, err := e.roundTrip(req, r.watch)
-	if err == nil && outbound.SameSite(r.url, e.api) { // A CDN that answers says nothing of the registry.
+	// Neither a CDN's answer nor that to a probe says how the registry treats pulls.
+	if err == nil && outbound.SameSite(r.url, e.api) && !isProbe(ctx) {
 		e.health.noteAnswer(time.Since(started))
 		if r.client == anonymous {
 			e.quota.observe(resp.Header, quotaBefore)

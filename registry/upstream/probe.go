@@ -3,6 +3,7 @@ package upstream
 import (
 	"context"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/larder/larder/internal/background"
@@ -11,7 +12,7 @@ import (
 )
 
 // A probe keeps an endpoint's reported health current while no pull or list asks it anything.
-// It sends no credentials, and no pull waits for it or goes by its result.
+// It sends no credentials, and stays out of the back-offs, the quota and the latency that pulls go by.
 const (
 	// inUseFor is how long after its last real request an endpoint is probed.
 	inUseFor     = time.Hour
@@ -22,10 +23,26 @@ const (
 
 // probeState is guarded by the mutex of the health that holds it.
 type probeState struct {
-	lastUse  time.Time
-	lastRepo string // that of the last real request
-	running  bool
-	failure  error // of the last probe, unless a call has gone well since
+	// lastUse and lastTarget are those of the last real request.
+	lastUse    time.Time
+	lastTarget probeTarget
+
+	started time.Time
+	running bool
+	failure error // of the last probe, unless a call has gone well since
+}
+
+// probeTarget is what a probe keeps of a real request.
+type probeTarget struct {
+	repo   string
+	isBlob bool
+}
+
+// probeResult is how a probe ended.
+type probeResult struct {
+	err error
+	// lookedUp is set if the registry said that it has no such manifest, which a proxy that asks for a login cannot.
+	lookedUp bool
 }
 
 // probeKey marks the context of a probe, whose requests the metrics leave out.
@@ -55,30 +72,30 @@ func (e *endpoint) probe(ctx context.Context, repo string) {
 	probing, cancel := context.WithTimeoutCause(context.WithValue(ctx, probeKey{}, true), probeTimeout, timeout)
 	defer cancel()
 
-	err := e.sendProbe(probing, repo)
+	result := e.sendProbe(probing, repo)
 	if ctx.Err() != nil {
 		return
 	}
-	failedBefore := e.health.endProbe(err)
+	failedBefore := e.health.endProbe(result)
 	switch {
-	case err != nil && !failedBefore:
-		e.log.Warn("the upstream fails its health probe", "cause", err)
-	case err == nil && failedBefore:
+	case result.err != nil && !failedBefore:
+		e.log.Warn("the upstream fails its health probe", "cause", result.err)
+	case result.err == nil && failedBefore:
 		e.log.Info("the upstream passes its health probe again")
 	}
 }
 
 // sendProbe asks for /v2/, which settles most cases.
-func (e *endpoint) sendProbe(ctx context.Context, repo string) error {
+func (e *endpoint) sendProbe(ctx context.Context, repo string) probeResult {
 	resp, err := e.send(ctx, e.pingRequest(), "")
 	if err != nil {
-		return err
+		return probeResult{err: err}
 	}
-	refusal := failure(resp, e.api)
-	atRoot := answerOf(refusal)
+	asFailure := failure(resp, e.api)
+	atRoot := answerOf(asFailure)
 	switch {
-	case atRoot.status >= http.StatusInternalServerError || refusal.Kind == oci.RateLimited:
-		return refusal
+	case atRoot.status >= http.StatusInternalServerError || atRoot.status == http.StatusTooManyRequests:
+		return probeResult{err: asFailure}
 	case !atRoot.isRegistryRoot():
 		// It is a firewall, or a registry that serves nothing at /v2/. The body of an answer about a manifest tells which.
 		return e.probeManifests(ctx, http.MethodGet, repo)
@@ -86,33 +103,29 @@ func (e *endpoint) sendProbe(ctx context.Context, repo string) error {
 		// A registry that fails every call may still answer at /v2/.
 		return e.probeManifests(ctx, http.MethodHead, repo)
 	}
-	return nil
+	return probeResult{}
 }
 
 // probeManifests asks for a manifest that cannot exist, and so costs no quota. A working registry refuses that.
-func (e *endpoint) probeManifests(ctx context.Context, method, repo string) error {
+func (e *endpoint) probeManifests(ctx context.Context, method, repo string) probeResult {
 	r := source{endpoint: e, repo: repo}.manifestRequest(method, oci.Reference{Digest: oci.DigestOf(nil)})
-	r.anonymous = true
-	resp, err := e.sendLoggedIn(ctx, r)
+	resp, err := e.authenticate(ctx, r, anonymous)
 	if err == nil {
 		defer discard(resp)
-		return e.checkNotAPage(ctx, resp)
+		return probeResult{err: e.checkNotAPage(ctx, resp)}
 	}
-	switch statusOf(err) {
-	case http.StatusBadRequest, http.StatusMethodNotAllowed, http.StatusNotImplemented:
-		return nil
+	dislikesTheQuestion := []int{http.StatusBadRequest, http.StatusMethodNotAllowed, http.StatusNotImplemented}
+	if oci.Refused(err) || slices.Contains(dislikesTheQuestion, statusOf(err)) {
+		return probeResult{lookedUp: oci.KindOf(err) == oci.NotFound}
 	}
-	if oci.Refused(err) {
-		return nil
-	}
-	return err
+	return probeResult{err: err}
 }
 
-func (h *health) noteUse(repo string) {
+func (h *health) noteUse(r request) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.probe.lastUse = time.Now()
-	h.probe.lastRepo = repo
+	h.probe.lastTarget = probeTarget{repo: r.repo, isBlob: r.route == "blobs"}
 }
 
 // inUse reports whether there has been a real request lately. The caller holds h.mu.
@@ -131,32 +144,48 @@ func isOutage(err error) bool {
 	return err != nil && (oci.KindOf(err) == oci.Unreachable || oci.KindOf(err) == oci.Timeout)
 }
 
+// beginProbe does not wait for a quiet interval while calls fail: a probe that has met an outage can tell when it ends.
 func (h *health) beginProbe(interval time.Duration) (repo string, due bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	now := time.Now()
 	backingOff := now.Before(oci.RetryAt(h.failure)) || now.Before(oci.RetryAt(h.probe.failure))
-	quiet := now.Sub(h.checked) >= interval && (!h.checked.IsZero() || now.Sub(h.probe.lastUse) >= interval)
-	if !h.inUse() || !quiet || backingOff || h.probe.running {
+	probedLately := h.probe.running || now.Sub(h.probe.started) < interval
+	usedLately := now.Sub(h.probe.lastUse) < interval
+	if !h.inUse() || backingOff || probedLately || usedLately && !isOutage(h.failure) {
 		return "", false
 	}
+	h.probe.started = now
 	h.probe.running = true
-	return h.probe.lastRepo, true
+	return h.probe.lastTarget.repo, true
 }
 
-// endProbe lets a probe that went well end an outage or a passing rate limit.
-// It says nothing of a rejected login or a spent quota, so those stand.
-func (h *health) endProbe(err error) (failedBefore bool) {
+func (h *health) endProbe(result probeResult) (failedBefore bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	failedBefore = h.probe.failure != nil
-	h.probe.running = false
-	h.probe.failure = err
-	h.checked = time.Now()
-
-	passingLimit := oci.KindOf(h.failure) == oci.RateLimited && !answerOf(h.failure).quotaSpent
-	if err == nil && (isOutage(h.failure) || passingLimit) {
+	if result.err == nil && h.isOverAfter(result) {
 		h.failure = nil
 	}
+	h.probe.running = false
+	h.probe.failure = result.err
+	if result.err != nil || h.failure == nil { // Otherwise the health is still that of the last call.
+		h.checked = time.Now()
+	}
 	return failedBefore
+}
+
+// isOverAfter reports whether a probe that went well shows that the last call's failure is over. The caller holds h.mu.
+func (h *health) isOverAfter(result probeResult) bool {
+	switch {
+	case oci.KindOf(h.failure) == oci.RateLimited:
+		return !answerOf(h.failure).quotaSpent
+	case !isOutage(h.failure):
+		return false // A probe does not log in.
+	case h.probe.failure != nil:
+		return true // The probes met the same outage.
+	case h.probe.lastTarget.isBlob:
+		return false // It may be a CDN that fails, which a probe never asks.
+	}
+	return statusOf(h.failure) == 0 || result.lookedUp
 }
