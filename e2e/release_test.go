@@ -22,11 +22,11 @@ import (
 // releaseScript does what the release workflow does, but for its last step, which needs GitHub.
 const releaseScript = `set -e
 checkout=$1 registry=$2 user=$3 password=$4
-git -c safe.directory='*' clone -q "file://$checkout" clone
+git -c safe.directory='*' clone -q --no-tags "file://$checkout" clone
 git -C clone tag v9.9.9
 echo "$password" | buildah login --username "$user" --password-stdin "$registry"
 echo "$password" | helm registry login --username "$user" --password-stdin "$registry"
-make -C clone release REGISTRY="$registry/team" PLATFORMS='linux/amd64 linux/arm64' \
+make -C clone release VERSION=v9.9.9 REGISTRY="$registry/team" PLATFORMS='linux/amd64 linux/arm64' \
   BUILDAH_FLAGS='--build-arg BASE_IMAGE=scratch'
 
 make -C clone build
@@ -73,7 +73,8 @@ func TestRelease(t *testing.T) {
 
 	t.Run("the image has a binary for each platform", func(t *testing.T) {
 		for _, arch := range []string{"amd64", "arm64"} {
-			container := strings.TrimSpace(run(t, "buildah", "from", "-q", "--pull-always", "--arch="+arch, registry+"/larder:9.9.9"))
+			pulled := run(t, "buildah", "from", "-q", "--pull-always", "--arch="+arch, registry+"/larder:9.9.9")
+			container := strings.TrimSpace(pulled)
 			root := strings.TrimSpace(run(t, "buildah", "mount", container))
 			require.Equal(t, "65532:0 775\n", run(t, "stat", "-c", "%u:%g %a", root+"/data"))
 			binary := root + "/usr/local/bin/larder"
