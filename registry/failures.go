@@ -30,8 +30,9 @@ type Failure struct {
 	Cause  string     `json:"cause"`
 	// Count is the requests of this client.
 	Count int `json:"count"`
-	// Clients counts all that have had this failure. Only the latest few have an entry.
+	// Clients counts all that have had this failure, and Total their requests. Only the latest few have an entry.
 	Clients int `json:"clients"`
+	Total   int `json:"total"`
 }
 
 // failureKind is what makes two failures the same.
@@ -46,9 +47,11 @@ type failureGroup struct {
 	kind   failureKind
 	latest []Failure // one for each of the last few clients, latest first
 	counts map[string]int
+	total  int
 }
 
 func (g *failureGroup) add(f Failure) {
+	g.total++
 	f.Count = g.counts[f.Client] + 1
 	if f.Count > 1 || len(g.counts) < maxClientsCounted {
 		g.counts[f.Client] = f.Count
@@ -101,6 +104,7 @@ func (l *failureLog) recent() []Failure {
 	for _, group := range l.groups {
 		for _, f := range group.latest {
 			f.Clients = len(group.counts)
+			f.Total = group.total
 			failures = append(failures, f)
 		}
 	}

@@ -32,4 +32,5 @@ func TestFailuresAreCountedForEachClient(t *testing.T) {
 		"up.test/app:v1 : 1 from 127.0.1.57, of 60 clients",
 		"up.test/app " + string(layer) + ": 1 from 127.0.0.1, of 1 clients",
 	}, got)
+	require.Equal(t, 61, r.Activity.Pulls().Failures[0].Total)
 }

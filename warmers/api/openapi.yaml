@@ -598,6 +598,7 @@ components:
                   cause: {type: string}
                   count: {type: integer, description: The requests of this client.}
                   clients: {type: integer, description: All that have had this failure. The latest five have an entry.}
+                  total: {type: integer, description: The requests of all those clients.}
             clients:
               type: array
               items: *client
