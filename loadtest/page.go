@@ -17,7 +17,8 @@ var pageStyle string
 func (r Report) legend() g.Node {
 	var names g.Group
 	for i, t := range r.Targets {
-		names = append(names, html.B(html.Span(html.Class(colour(i)), g.Text("\u25a0 ")), g.Text(t.Name)), g.Text(" \u00a0 "))
+		square := html.Span(html.Class(colour(i)), g.Text("\u25a0 "))
+		names = append(names, html.B(square, g.Text(t.Name)), g.Text(" \u00a0 "))
 	}
 	const howToRead = "A target's rounds follow one another, and a pull counts when it ends. " +
 		"A gap in the pull time means that no pull succeeded then."
@@ -41,11 +42,12 @@ func (r Report) WriteHTML(w io.Writer) error {
 		html.TitleEl(g.Textf("Larder load test: %s", r.Scenario)),
 		html.StyleEl(g.Raw(pageStyle)),
 	)
+	ended := Setting{"Ended", r.Ended.UTC().Format("2 January 2006, 15:04 UTC")}
 	body := html.Body(
 		html.H1(g.Textf("Load test: %s, %s", r.Scenario, r.Load)),
 		html.P(html.ID("summary"), g.Text(r.Summary())),
 		html.H2(g.Text("Settings")),
-		html.Dl(g.Map(r.Settings, settingRow), settingRow(Setting{"Ended", r.Ended.UTC().Format("2 January 2006, 15:04 UTC")})),
+		html.Dl(g.Map(r.Settings, settingRow), settingRow(ended)),
 		html.H2(g.Text("Results")),
 		html.Table(g.Map(r.Table(), tableRow)),
 		html.Ul(g.Map(r.Notes(), func(note string) g.Node { return html.Li(g.Text(note)) })),

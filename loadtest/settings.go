@@ -34,7 +34,7 @@ func (p *Plan) settings(tallies []*tally) []Setting {
 	if len(p.Images) == 0 {
 		settings = append(settings, Setting{"Upstream", p.Upstream.describe()})
 	}
-	settings = append(settings, Setting{"Each pull", p.describePull()})
+	settings = append(settings, Setting{"Each pull", p.describePull()}, Setting{"Thresholds", p.Thresholds.describe()})
 	for _, t := range tallies {
 		address := t.url.String()
 		if t.name != address {

@@ -27,6 +27,9 @@ func (r Report) Summary() string {
 		} else if t.Failed > 0 {
 			sentences = append(sentences, fmt.Sprintf("%d of the %d pulls from %s failed.", t.Failed, t.Pulls, t.Name))
 		}
+		if len(t.Breaches) > 0 && t.Failed < t.Pulls {
+			sentences = append(sentences, fmt.Sprintf("%s missed a threshold: %s.", t.Name, strings.Join(t.Breaches, "; ")))
+		}
 	}
 	return strings.Join(sentences, " ")
 }

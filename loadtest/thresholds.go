@@ -2,6 +2,7 @@ package loadtest
 
 import (
 	"fmt"
+	"strings"
 	"time"
 )
 
@@ -19,6 +20,23 @@ func (t Thresholds) anyNegative() bool {
 	return t.MaxP99 < 0 || t.MaxFirstByteP99 < 0 || !(t.MinRate >= 0 && t.MaxUpstreamRatio >= 0)
 }
 
+func (t Thresholds) describe() string {
+	parts := []string{fmt.Sprint("error rate up to ", t.MaxErrorRate)}
+	if t.MaxP99 > 0 {
+		parts = append(parts, fmt.Sprint("p99 of a pull up to ", t.MaxP99))
+	}
+	if t.MaxFirstByteP99 > 0 {
+		parts = append(parts, fmt.Sprint("p99 of the first byte up to ", t.MaxFirstByteP99))
+	}
+	if t.MinRate > 0 {
+		parts = append(parts, fmt.Sprint("at least ", t.MinRate, " pulls a second"))
+	}
+	if t.MaxUpstreamRatio > 0 {
+		parts = append(parts, fmt.Sprint("upstream bytes per byte needed up to ", t.MaxUpstreamRatio))
+	}
+	return strings.Join(parts, ", ")
+}
+
 func (t Thresholds) breaches(r Result, isMirror bool) (found []string) {
 	if r.Pulls == 0 {
 		return nil
@@ -33,14 +51,17 @@ func (t Thresholds) breaches(r Result, isMirror bool) (found []string) {
 	}
 	errorRate := ratio(float64(r.Failed), float64(r.Pulls))
 	check(errorRate > t.MaxErrorRate, "the error rate is %.4g, over %.4g", errorRate, t.MaxErrorRate)
-	check(t.MaxP99 > 0 && r.Pull.P99 > t.MaxP99.Seconds(),
-		"the p99 of a pull is %.4g s, over %.4g s", r.Pull.P99, t.MaxP99.Seconds())
-	check(t.MaxFirstByteP99 > 0 && r.FirstByte.P99 > t.MaxFirstByteP99.Seconds(),
-		"the p99 of the first byte is %.4g s, over %.4g s", r.FirstByte.P99, t.MaxFirstByteP99.Seconds())
+	checkTime := func(name string, got float64, limit time.Duration) {
+		if limit > 0 && got > limit.Seconds() {
+			found = append(found, fmt.Sprintf("the p99 of %s is %s, over %s", name, seconds(got), limit))
+		}
+	}
+	checkTime("a pull", r.Pull.P99, t.MaxP99)
+	checkTime("the first byte", r.FirstByte.P99, t.MaxFirstByteP99)
 	check(r.PullsPerSecond < t.MinRate, "the rate is %.4g pulls a second, under %.4g", r.PullsPerSecond, t.MinRate)
 	if t.MaxUpstreamRatio > 0 && isMirror {
 		check(r.Upstream.PerByteNeeded > t.MaxUpstreamRatio,
-			"upstream bytes for each byte needed are %.4g, over %.4g", r.Upstream.PerByteNeeded, t.MaxUpstreamRatio)
+			"upstream bytes per byte needed are %.4g, over %.4g", r.Upstream.PerByteNeeded, t.MaxUpstreamRatio)
 	}
 	return found
 }

@@ -71,7 +71,8 @@ func newLoadTest() *cobra.Command {
 		"`address` of the built-in upstream (default with a --target: 127.0.0.1:5050)")
 	flags.IntVar(&u.Images, "image-count", 0, "images to generate (default 10; 1 for a rollout, 40 for churn)")
 	flags.Var((*server.Size)(&u.ImageSize), "image-size", "size of each generated image")
-	flags.DurationVar(&u.Latency, "upstream-latency", 20*time.Millisecond, "the built-in upstream's delay before each answer")
+	flags.DurationVar(&u.Latency, "upstream-latency", 20*time.Millisecond,
+		"the built-in upstream's delay before each answer")
 	flags.Var((*server.Size)(&u.Bandwidth), "upstream-bandwidth",
 		"the built-in upstream's bytes a second in all; 0 for no limit")
 	flags.Var((*server.Size)(&u.ConnBandwidth), "upstream-connection-bandwidth",
