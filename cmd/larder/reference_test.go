@@ -24,8 +24,8 @@ const (
 <!-- make reference writes this page from the code. -->
 
 This is the text of each command's ` + "`--help`" + `. A flag can also be given as a variable, or as a key in the file that
-` + "`--config`" + ` names: see [Configuration](configuration.md). In the Helm chart, the server's flags are keys of the value
-` + "`config`" + `, except where a chart value is named below.
+` + "`--config`" + ` names: see [Configuration](configuration.md).
+In the Helm chart, the server's flags are keys of the value ` + "`config`" + `, except where a chart value is named below.
 `
 )
 

@@ -38,7 +38,8 @@ func (s *AgentSettings) AddFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&c.Node, "node-name", "", "`name` of this node")
 	flags.StringVar(&c.Pod, "pod-name", "", "`name` of the agent's pod")
 	flags.StringVar(&c.DaemonSet, "daemon-set", "",
-		"`name` of the agent's DaemonSet and service account; the hosts files then outlast a restart")
+		"`name` of the agent's DaemonSet and service account; "+
+			"without it, the hosts files go whenever the agent stops, and it writes no NodeMirror")
 	flags.BoolVar(&s.adoptOnly, "adopt-only", false, "check the settings, take over the hosts files, and exit")
 	flags.StringVar(&c.Service, "mirror-service", "", "`name` of the mirror's Service, in the agent's namespace")
 	flags.StringVar(&c.Hosts.Mirror, "mirror", "", "`URL` of the mirror, in place of the Service's address")

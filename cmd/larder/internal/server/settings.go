@@ -186,7 +186,7 @@ func (s *UpstreamSettings) AddFlags(flags *pflag.FlagSet) {
 		"private `CIDR` range that public upstreams may resolve or redirect to (repeatable)")
 	flags.StringVar(&s.dockerConfig, "docker-config", "", "Docker config `file` with credentials for upstreams")
 	flags.DurationVar(&s.stallTimeout, "stall-timeout", upstream.DefaultStallTimeout,
-		"timeout for an upstream that sends nothing, after which the request is retried")
+		"timeout for an upstream that sends nothing, after which the request is retried; 0s means the default")
 }
 
 // Config merges the flags into the file's upstreams, and checks the result.

@@ -27,7 +27,8 @@ type logSettings struct {
 }
 
 func (s *logSettings) addLogFlags(flags *pflag.FlagSet) {
-	flags.TextVar(&s.LogLevel, "log-level", slog.LevelInfo, "lowest `level` to log: debug, info, warn or error")
+	flags.TextVar(&s.LogLevel, "log-level", slog.LevelInfo,
+		"lowest `level` to log: debug, which logs every request, info, warn or error")
 	flags.StringVar(&s.LogFormat, "log-format", "text", "log `format`: text or json")
 }
 
