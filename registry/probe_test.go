@@ -123,7 +123,7 @@ func TestProbeDoesNotClearARejectedLogin(t *testing.T) {
 		require.Equal(t, http.StatusForbidden, r.Get(rig.ManifestPath("app", "v1")).Status)
 		r.Up.ResetCounts()
 		require.Equal(t, "login-rejected", healthAfter(r, 5*time.Minute))
-		require.Zero(t, r.Up.Count(registrytest.Match{Path: "/token"}), "a login that is tried again and again may be locked")
+		require.Zero(t, r.Up.Count(registrytest.Match{Path: "/token"}), "repeated tries could lock the account")
 	})
 }
 

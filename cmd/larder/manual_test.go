@@ -38,7 +38,8 @@ func prose(t *testing.T, page string) string {
 
 func anchorsOf(t *testing.T, page string) (anchors []string) {
 	for _, heading := range headingPattern.FindAllStringSubmatch(prose(t, page), -1) {
-		anchors = append(anchors, strings.ReplaceAll(notInAnchor.ReplaceAllString(strings.ToLower(heading[1]), ""), " ", "-"))
+		words := notInAnchor.ReplaceAllString(strings.ToLower(heading[1]), "")
+		anchors = append(anchors, strings.ReplaceAll(words, " ", "-"))
 	}
 	return anchors
 }

@@ -165,7 +165,8 @@ func BenchmarkConsole(b *testing.B) {
 	w.put("many", api.Request{Images: w.addImages(count)})
 	require.Equal(b, warmers.Ready, w.await("many").State)
 
-	for _, route := range []string{"overview", "warmlists/many/images", "warmlists/many", "cache/search?limit=20", "cache/images"} {
+	routes := []string{"overview", "warmlists/many/images", "warmlists/many", "cache/search?limit=20", "cache/images"}
+	for _, route := range routes {
 		b.Run(route, func(b *testing.B) {
 			var reply *rig.Reply
 			for b.Loop() {

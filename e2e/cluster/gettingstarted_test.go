@@ -3,7 +3,6 @@
 package cluster
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -20,7 +19,7 @@ import (
 // The tutorial makes and deletes namespaces that later tests leave behind, so its file must sort before theirs.
 func TestGettingStartedOnACluster(t *testing.T) {
 	node1.ctr(t, "images", "tag", "--force", "localhost/larder:test", "localhost/larder:0.1.0")
-	provisionVolume(t, "larder", "data-larder-0")
+	provisionVolume(t)
 
 	// The bed reaches no public registry, so its own has stand-ins for the public images.
 	local := strings.NewReplacer(
@@ -34,12 +33,10 @@ func TestGettingStartedOnACluster(t *testing.T) {
 }
 
 // provisionVolume does what a default StorageClass would.
-func provisionVolume(t *testing.T, namespace, claim string) {
-	dir, err := os.MkdirTemp(bed, "volume")
-	require.NoError(t, errors.Join(err, os.Chmod(dir, 0o777)))
+func provisionVolume(t *testing.T) {
 	volume := fmt.Sprintf("apiVersion: v1\nkind: PersistentVolume\nmetadata: {name: tutorial}\n"+
-		"spec: {capacity: {storage: 50Gi}, accessModes: [ReadWriteOnce], hostPath: {path: %s}, claimRef: {namespace: %s, name: %s}}",
-		dir, namespace, claim)
+		"spec: {capacity: {storage: 50Gi}, accessModes: [ReadWriteOnce], "+
+		"hostPath: {path: %s}, claimRef: {namespace: larder, name: data-larder-0}}", newVolumeFolder(t))
 	out, err := try(volume, "kubectl", "apply", "-f", "-")
 	require.NoError(t, err, out)
 }

@@ -146,20 +146,25 @@ func install(n namespace, values string, helmArgs ...string) release {
 	return r
 }
 
-// prepare makes a volume for each replica, since the cluster has no provisioner. Every node sees its folder.
+// prepare makes a volume for each replica, since the cluster has no provisioner.
 func prepare(n namespace, replicas int, helmArgs ...string) release {
 	t := n.t
 	for i := range replicas {
-		dir, err := os.MkdirTemp(bed, "volume")
-		require.NoError(t, errors.Join(err, os.Chmod(dir, 0o777)))
 		n.apply(fmt.Sprintf("apiVersion: v1\nkind: PersistentVolume\nmetadata: {name: %s-%d}\n"+
 			"spec: {capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce], "+
-			"hostPath: {path: %s}, claimRef: {namespace: %[1]s, name: data-larder-%[2]d}}", n.name, i, dir))
+			"hostPath: {path: %s}, claimRef: {namespace: %[1]s, name: data-larder-%[2]d}}", n.name, i, newVolumeFolder(t)))
 	}
 	n.kubectl("create", "secret", "generic", "upstream-ca", "--from-file=ca.crt="+os.Getenv("SSL_CERT_FILE"))
 	r := release{n, append([]string{"helm", "-n", n.name}, helmArgs...)}
 	t.Cleanup(r.uninstall)
 	return r
+}
+
+// newVolumeFolder makes a folder that every node sees.
+func newVolumeFolder(t testing.TB) string {
+	dir, err := os.MkdirTemp(bed, "volume") //nolint:usetesting // Nodes see only the bed's folder.
+	require.NoError(t, errors.Join(err, os.Chmod(dir, 0o777)))
+	return dir
 }
 
 func (r release) install(chart, values string) {

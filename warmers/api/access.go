@@ -91,7 +91,8 @@ func (a Access) checkAccount(r *http.Request) (role, error) {
 	// The route decides, not the path: a list can be named export.
 	exports := strings.HasSuffix(r.Pattern, "/export")
 	if !reads || exports {
-		return "", problemf(http.StatusForbidden, "the reader account may only read; changes and exports need the admin account")
+		return "", problemf(http.StatusForbidden,
+			"the reader account may only read; changes and exports need the admin account")
 	}
 	return readerRole, nil
 }

@@ -38,7 +38,7 @@ type Config struct {
 	Activity *registry.Activity
 	Version  string
 	Access   Access
-	// PullURL is where clients reach the pull API, and Namespace where the server runs in Kubernetes. The console shows both.
+	// PullURL is where clients reach the pull API, and Namespace where the server runs in Kubernetes.
 	PullURL, Namespace string
 	// Policies are shown in the status.
 	Policies []Policy

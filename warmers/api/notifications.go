@@ -56,7 +56,8 @@ func (c *notificationCounter) read() *Notifications {
 // admitNotification takes the token with or without "Bearer", since Harbor sends its auth header as it was typed.
 func (a Access) admitNotification(w http.ResponseWriter, r *http.Request) error {
 	if a.NotificationToken == nil {
-		return problemf(http.StatusForbidden, "notifications are off: they need %s", setting.Name("--notification-token-file"))
+		return problemf(http.StatusForbidden,
+			"notifications are off: they need %s", setting.Name("--notification-token-file"))
 	}
 	token, err := a.NotificationToken()
 	if err != nil {

@@ -126,7 +126,8 @@ func (tab *Tab) Shows(selector, pattern string) {
 	wanted := regexp.MustCompile(pattern)
 	for deadline := time.Now().Add(patience); !wanted.MatchString(tab.Text(selector)); time.Sleep(100 * time.Millisecond) {
 		if time.Now().After(deadline) {
-			tab.t.Fatalf("%s never showed %s\nit shows: %s\nthe page: %.3000s", selector, pattern, tab.Text(selector), tab.Text("body"))
+			tab.t.Fatalf("%s never showed %s\nit shows: %s\nthe page: %.3000s",
+				selector, pattern, tab.Text(selector), tab.Text("body"))
 		}
 	}
 }
@@ -196,6 +197,7 @@ func (tab *Tab) RequireSound(name string) {
 	}
 	require.LessOrEqual(tab.t, Eval[int64](tab, "document.documentElement.scrollWidth"), tab.screen.Width, "it is too wide")
 	require.Zero(tab.t, Eval[int](tab, "document.images.length"), "markup in the data has become an element")
-	const outside = `performance.getEntriesByType("resource").map((r) => r.name).filter((url) => !url.startsWith(location.origin))`
+	const outside = `performance.getEntriesByType("resource")
+		.map((r) => r.name).filter((url) => !url.startsWith(location.origin))`
 	require.Empty(tab.t, Eval[[]string](tab, outside))
 }

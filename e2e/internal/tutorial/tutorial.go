@@ -1,7 +1,7 @@
 // Package tutorial runs the commands of a page of the manual, and compares their output with the page's.
 //
-// Each sh block is a step. A text block after it lists lines that the step must print, in order, where ... stands for anything.
-// A comment on the line before a step changes how it is run:
+// Each sh block is a step. A text block after it lists lines that the step must print, in order.
+// In those, ... stands for anything. A comment on the line before a step changes how it is run:
 //
 //	<!-- exits 1 -->       the step must end with that status
 //	<!-- repeat -->        the reader is to run it again until it prints those lines

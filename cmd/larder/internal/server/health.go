@@ -53,7 +53,8 @@ func (s *Server) serveReadiness(w http.ResponseWriter, _ *http.Request) {
 func (s *Server) warnings(p *parts) (warnings []string) {
 	if s.settings.cluster.ephemeral {
 		warnings = append(warnings,
-			"storage is ephemeral: the cache and the API's lists are lost with the pod; set persistence.enabled to keep them")
+			"storage is ephemeral: the cache and the API's lists are lost with the pod; "+
+				"set persistence.enabled to keep them")
 	}
 	warnings = append(warnings, storeWarnings(p.store.Usage(), s.settings.DataDir)...)
 	if p.controller != nil {

@@ -86,7 +86,7 @@ func Watch[T any](
 		}
 		before := v.failure.Swap(failure)
 		if before == nil && failure != nil {
-			c.Log.Warn("part of the cluster cannot be seen; the lists that came from it stay as they were", "cause", *failure)
+			c.Log.Warn("part of the cluster cannot be seen; its lists stay as they were", "cause", *failure)
 		}
 		changed()
 	}
