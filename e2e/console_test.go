@@ -88,12 +88,13 @@ func TestConsoleOverview(t *testing.T) {
 
 		tab := browser.Open(t, screen, b.Admin.URL)
 		tab.Shows("#headline", "1 problem needs attention The list operator has failed.*What to do")
-		tab.Shows("#figures", "Served from the cache 9.% 3. of 34 requests.*Failed requests 0.*204 MiB served.*3 warm, on 2 lists")
+		tab.Shows("#figures", "Served from the cache 9.% 3. of 34 requests.*Failed requests 0")
+		tab.Shows("#figures", "204 MiB served.*3 cached, on 2 lists")
 		tab.Shows("#charts", "Downloaded ?30 MiB ?From the cache ?174 MiB.*Misses ?. ?Hits ?3..*Failed requests ?0")
 		tab.Shows("#upstreams", `hub.test ok \d+ s ago 96 of 100 left other.test ok`)
 		tab.Shows("#clients", "127.0.1.6 containerd/v2.2.10 .* hub.test/shop/web:v4")
-		const hasGreenBar = `(({width, height}, context) => context.getImageData(0, 0, width, height).data.join().includes("47,143,91,255"))
-			(document.querySelector("canvas"), document.querySelector("canvas").getContext("2d"))`
+		const hasGreenBar = `document.querySelector("canvas").getContext("2d")
+			.getImageData(0, 0, 1000, 200).data.join().includes("47,143,91,255")`
 		require.True(t, browser.Eval[bool](tab, hasGreenBar), "the traffic chart is blank")
 		tab.RequireSound("overview")
 
@@ -128,15 +129,20 @@ func TestConsoleImages(t *testing.T) {
 		tab.Shows("main", "2 repositories.*other.test/tools/debug.* incomplete")
 		tab.RequireSound("images")
 		tab.Fill("#search", "WEB:v4")
-		tab.Shows("main", `1 repository .* v4 Copy complete linux/amd64 not cached: linux/arm64 2 MiB the list shop none since the start ok`)
+		tab.Shows("main", "1 repository .* v4 Copy complete linux/amd64 not cached: linux/arm64 2 MiB")
+		tab.Shows("tbody", "the list shop none since the start ok")
 		tab.Reload()
 		tab.Shows("#found", "1 repository")
 		tab.Fill("#search", "nginx")
 		tab.Shows("main", "No cached image matches “nginx”")
 
-		tab.Fill("#search", "web:latest")
-		tab.Use(`td a[href$="latest"]`)
-		tab.Shows(".image", `^latest Reference hub.test/shop/web:latest .* Pinned by nothing Last pull \d+ s ago by 127.0.0.1 Upstream tag seen`)
+		b.node.Pull("hub.test/shop/web", "latest-rc", b.hub.AddImage("shop/web", "latest-rc", 100))
+		tab.Fill("#search", strings.TrimPrefix(b.URL, "http://")+"/hub.test/shop/web:latest")
+		tab.Shows("tbody", "latest-rc")
+		tab.Use(`td a[href*="latest&"]`)
+		tab.Shows("#found", "^1 image")
+		tab.Shows(".image", `^latest Reference hub.test/shop/web:latest .* Pinned by nothing`)
+		tab.Shows(".image", `Last pull \d+ s ago by 127.0.0.1 Upstream tag seen`)
 		tab.Shows(".image table", fmt.Sprintf("%s.* current %s.* replaced", latest.Digest[:19], before.Digest[:19]))
 		tab.RequireSound("image")
 
@@ -145,17 +151,15 @@ func TestConsoleImages(t *testing.T) {
 		tab.Shows("#message", "Copied")
 		require.Equal(t, pinned, tab.PasteClipboardInto("#search"))
 
-		purge := func(tag string) {
-			tab.Fill("#search", tag)
-			tab.Shows(".image", "^"+tag+" .*Purge…$")
-			tab.Shows("#found", "^1 image")
-			tab.Use("summary")
-			tab.Use(".danger")
-		}
-		purge("v4")
-		tab.Shows("#message", `It was not purged: .* off the list "shop" first`)
-		tab.Use("#message button")
-		purge("latest")
+		tab.Fill("#search", string(before.Digest))
+		tab.Shows(".image", "This was hub.test/shop/web:latest, until that tag moved.*export --image")
+		tab.Fill("#search", "v4")
+		tab.Shows(".image", "^v4 .*first take it off the lists that pin it.$")
+
+		tab.Go("#/images/hub.test/shop/web?q=:latest&exact=true")
+		tab.Shows(".image", "^latest .*Purge…$")
+		tab.Use("summary")
+		tab.Use(".danger")
 		tab.Shows("#message", "Purged hub.test/shop/web:latest, which freed 1 MiB")
 		tab.Shows("#found", "No such image is cached")
 	})
@@ -173,7 +177,8 @@ func TestConsoleLists(t *testing.T) {
 		tab.Shows("#lists", "broken failed 1 of 3 .*What to do.* apps ready 2 of 2")
 		tab.RequireSound("lists")
 		tab.Use(`#lists a[href^="#/lists/broken"]`)
-		tab.Shows("#images", "not-mirrored.*Allow that registry with --upstream.*app:v3.*manifest-unknown.*Correct the tag.*app:v1 Copy warm ok")
+		tab.Shows("#images", "not-mirrored.*Allow that registry with --upstream.*app:v3.*app:v1 Copy warm ok")
+		tab.Shows("#images", "app:v3 Copy failed manifest-unknown.*Correct the tag")
 		tab.RequireSound("list")
 
 		tab.Go("#/lists/apps")
@@ -181,7 +186,12 @@ func TestConsoleLists(t *testing.T) {
 		b.hub.Delete("app", "v1")
 		tab.Use("#refresh")
 		tab.Shows("#summary", "ready, 1 broken upstream")
-		tab.Shows("#images", "app:v1 Copy warm manifest-unknown.*may have the last copy")
+		tab.Shows("#images", "app:v1 Copy warm manifest-unknown.*may have the last copy.*export --image hub.test/app:v1")
+
+		// A refresh that takes long must not make the cached images look lost.
+		defer b.hub.Inject(fault{Match: match{Path: "/manifests/"}, Hang: true})()
+		tab.Use("#refresh")
+		tab.Shows("#summary", "warming Cached 2 of 2 2 being checked again")
 
 		tab.Go("#/lists/absent")
 		tab.Shows("main", "absent.*Back to Lists")
@@ -230,7 +240,8 @@ func TestConsoleCheck(t *testing.T) {
 
 		check("hub.test/app:v1\nhub.test/app:v2\nhub.test/app:v3\nelsewhere.test/app")
 		tab.Shows("#outcome", "2 ok, 1 broken, 1 inconclusive")
-		tab.Shows("#verdicts", "app:v3 Copy manifest-unknown no .*nearest tags.*What to do.*line 3.*not-mirrored.*app:v1 Copy ok yes.*app:v2 Copy ok no")
+		tab.Shows("#verdicts", "app:v3 Copy manifest-unknown no .*nearest tags.*What to do.*line 3")
+		tab.Shows("#verdicts", "app:v3.*not-mirrored.*app:v1 Copy ok yes.*app:v2 Copy ok no")
 		tab.RequireSound("check")
 
 		tab.Fill("#platform", "linux/amd64, linux/arm64")

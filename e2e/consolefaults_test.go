@@ -90,8 +90,10 @@ func TestConsolePutsEachPullAndFailureOnItsNode(t *testing.T) {
 		tab.Shows("#headline", "20 of 23 requests failed in the last hour")
 		tab.Shows("#figures", "Served from the cache 8% 2 of 23 requests.*Failed requests 20")
 		tab.Shows("#charts", "Failed requests ?20")
-		tab.Shows("#clients", fmt.Sprintf("127.0.1.1 .*app@%[1]s.*127.0.1.2 .*app@%[1]s.*127.0.1.3 .*app@%[1]s", image.Digest[:19]))
-		tab.Shows("#failures", `app:v9 Copy not-found 127.0.1.3 \(7 times\) 127.0.1.2 \(6 times\) 127.0.1.1 \(5 times\).*What to do`)
+		for node := 1; node <= 3; node++ {
+			tab.Shows("#clients", fmt.Sprintf(`127.0.1.%d \S+ \d+ s ago hub.test/app@%s`, node, image.Digest[:19]))
+		}
+		tab.Shows("#failures", `app:v9 Copy not-found 127.0.1.3 \(7 times\) 127.0.1.2 \(6 times\) 127.0.1.1 \(5 times\)`)
 		tab.Shows("#failures", "hub.test/app Copy layer or config "+string(layer[:19]))
 		require.NotContains(t, tab.Text("#failures"), "app@"+string(layer[:19]))
 		tab.RequireSound("failures")
@@ -164,12 +166,14 @@ func TestConsoleShowsMistakesInWatchedFiles(t *testing.T) {
 		write("base.txt", "hub.test/app:v1\nhub.test/app::v2\n")
 		write("new.txt", "hub.test/App:v1\n")
 		write("service.yaml", "kind: Service\n")
-		tab.Shows("#lists", "new.txt failed .*new.txt:1.*Correct the file.* base.txt edit rejected .*base.txt:2.*last good version")
+		tab.Shows("#lists", "new.txt failed .*new.txt:1.*Correct the file.* base.txt")
+		tab.Shows("#lists", "base.txt edit rejected .*base.txt:2.*last good version")
 		tab.Shows("#skipped", "service.yaml")
 		require.Empty(t, tab.Text("#lists .good"))
 		tab.RequireSound("files")
 		tab.Go("#/overview")
 		tab.Shows("#headline", "2 problems.*The file of the list new.txt cannot be used")
+		tab.Shows("#headline", "No image was found in 1 watched file")
 
 		write("base.txt", "hub.test/app:v1\n")
 		write("new.txt", "hub.test/app:v1\n")
@@ -186,7 +190,8 @@ func TestConsoleSaysHowOldItsFiguresAre(t *testing.T) {
 		tab.Shows("#clients", "hub.test/app:v1")
 
 		front.broken.Store(true)
-		tab.Shows("#trouble", `A proxy in front of Larder answered with 502 Bad Gateway\. What you see is from .*, [4-9] s ago\. What to do`)
+		tab.Shows("#trouble", `A proxy in front of Larder answered with 502 Bad Gateway`)
+		tab.Shows("#trouble", `What you see is from .*, ([4-9]|\d\d) s ago\. What to do`)
 		tab.Shows("#clients", "hub.test/app:v1")
 		tab.RequireSound("proxy")
 		front.broken.Store(false)

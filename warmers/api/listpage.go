@@ -60,7 +60,7 @@ func rankOf(image warmers.ImageStatus) int {
 		return 1
 	case image.Verdict != preflight.OK && image.Verdict != "" || len(image.Warnings) > 0:
 		return 2
-	case image.State == warmers.Warming:
+	case image.State == warmers.Warming && !isRechecking(image):
 		return 3
 	}
 	return 4

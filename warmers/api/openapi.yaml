@@ -415,6 +415,7 @@ components:
         list: {$ref: "#/components/schemas/ListStatus"}
         images: {type: integer, description: All that the list has.}
         warm: {type: integer}
+        rechecking: &rechecking {type: integer, description: "The images that are cached, and are warming only until they have been checked again."}
         problems: {type: integer, description: "The images that have failed, or are broken upstream."}
         matching: {type: integer, description: The images on all pages.}
     PatternStatus:
@@ -472,6 +473,7 @@ components:
           description: What a list's last check found. Absent for an image on no list.
           properties: {verdict: {type: string}, detail: {type: string}, checked: *time}
         history: {$ref: "#/components/schemas/Tag"}
+        formerTags: {<<: *strings, description: "For an image with no tag, those that have named it."}
     Move:
       type: object
       required: [from, to, seen]
@@ -614,4 +616,4 @@ components:
           items:
             type: object
             description: Of its images, the list has only the first of those with a problem.
-            properties: {list: {$ref: "#/components/schemas/ListStatus"}, images: {type: integer}, warm: {type: integer}, problems: {type: integer}}
+            properties: {list: {$ref: "#/components/schemas/ListStatus"}, images: {type: integer}, warm: {type: integer}, rechecking: *rechecking, problems: {type: integer}}

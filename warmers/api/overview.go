@@ -36,10 +36,12 @@ type place struct {
 
 // listOverview has, of the list's images, only the first of those with a problem.
 type listOverview struct {
-	List     warmers.Status `json:"list"`
-	Images   int            `json:"images"`
-	Warm     int            `json:"warm"`
-	Problems int            `json:"problems"`
+	List   warmers.Status `json:"list"`
+	Images int            `json:"images"`
+	Warm   int            `json:"warm"`
+	// Rechecking are the images that are cached, and count as warming until they have been checked again.
+	Rechecking int `json:"rechecking"`
+	Problems   int `json:"problems"`
 }
 
 func first[T any](all []T) []T { return all[:min(len(all), maxShown)] }
@@ -78,6 +80,8 @@ func overviewOf(status warmers.Status) listOverview {
 	for _, image := range status.Images {
 		if image.State == warmers.Warm {
 			o.Warm++
+		} else if isRechecking(image) {
+			o.Rechecking++
 		}
 		image.Sources = nil
 		if image.State == warmers.Failed {
@@ -90,6 +94,10 @@ func overviewOf(status warmers.Status) listOverview {
 	o.List.Warnings = nil
 	o.List.Images = append([]warmers.ImageStatus{}, first(append(notHeld, held...))...)
 	return o
+}
+
+func isRechecking(image warmers.ImageStatus) bool {
+	return image.State == warmers.Warming && image.HeldDigest != ""
 }
 
 func urgency(o listOverview) int {

@@ -2,6 +2,7 @@ package api
 
 import (
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/larder/larder/internal/moves"
@@ -31,8 +32,9 @@ type imageDetail struct {
 	LastPull *registry.Client `json:"lastPull,omitempty"`
 	// Upstream is nil unless a list has had the image checked.
 	Upstream *lastCheck `json:"upstream,omitempty"`
-	// History is set only on a repository's own page.
-	History *moves.Tag `json:"history,omitempty"`
+	// History and FormerTags are set only on a repository's own page. The latter are for an image with no tag.
+	History    *moves.Tag `json:"history,omitempty"`
+	FormerTags []string   `json:"formerTags,omitempty"`
 }
 
 // lastCheck is what a list's last check of an image found.
@@ -49,7 +51,8 @@ func (h handler) searchCache(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	found := h.cache.SearchCache(r.Context(), text, page)
-	return reply(w, http.StatusOK, searchResult{Matching: found.Matching, Repositories: h.withDetails(found.Repositories...)})
+	result := searchResult{Matching: found.Matching, Repositories: h.withDetails(found.Repositories...)}
+	return reply(w, http.StatusOK, result)
 }
 
 func (h handler) getRepository(w http.ResponseWriter, r *http.Request) error {
@@ -66,18 +69,22 @@ func (h handler) getRepository(w http.ResponseWriter, r *http.Request) error {
 	}
 
 	found := h.withDetails(h.cache.CachedRepository(r.Context(), name.Repo, text, page))[0]
-	type tagView struct {
-		reference string
-		private   bool
-	}
-	histories := map[tagView]*moves.Tag{}
-	for _, tag := range h.tags.TagHistory(r.Context(), name) {
-		histories[tagView{tag.Reference, tag.Private}] = &tag
-	}
-	for i, image := range found.Images {
-		found.Images[i].History = histories[tagView{image.Reference, image.Private}]
-	}
+	addHistories(found.Images, h.tags.TagHistory(r.Context(), name))
 	return reply(w, http.StatusOK, found)
+}
+
+func addHistories(images []imageDetail, tags []moves.Tag) {
+	for _, tag := range tags {
+		for i := range images {
+			image := &images[i]
+			isImage := func(v moves.Version) bool { return v.Digest == image.Digest }
+			if image.Reference == tag.Reference && image.Private == tag.Private {
+				image.History = &tag
+			} else if image.Name.Tag == "" && slices.ContainsFunc(tag.Versions, isImage) {
+				image.FormerTags = append(image.FormerTags, tag.Reference)
+			}
+		}
+	}
 }
 
 func (h handler) withDetails(found ...catalog.Repository) []repository {

@@ -50,9 +50,12 @@ func (c *Catalog) image(ctx context.Context, describer describer, ref oci.Refere
 		}
 	}
 	for _, entry := range links.Manifests {
-		if entry.Platform != nil && oci.PlatformOf(*entry.Platform).Real() {
+		if entry.Platform == nil {
+			continue
+		}
+		if platform := oci.PlatformOf(*entry.Platform); platform.Real() {
 			complete := describer.isComplete(ctx, oci.Reference{Repo: ref.Repo, Digest: entry.Digest})
-			image.Platforms = append(image.Platforms, Platform{Name: oci.PlatformOf(*entry.Platform).String(), Complete: complete})
+			image.Platforms = append(image.Platforms, Platform{Name: platform.String(), Complete: complete})
 		}
 	}
 	return image
@@ -95,7 +98,7 @@ func (c *Catalog) addPins(repositories ...Repository) {
 	for _, r := range repositories {
 		for i := range r.Images {
 			image := &r.Images[i]
-			image.Pins = append([]pinning.Purpose{}, purposes[image.Digest]...)
+			image.Pins = inRepository(purposes[image.Digest], image.Name.Repo)
 			image.Pinned = len(image.Pins) > 0
 			if pin := c.Moves.PinOf(image.Name.Repo, image.Name.Tag); pin.Root == image.Digest {
 				image.Pins = slices.Insert(image.Pins, 0, pinning.Purpose{Reason: pinning.ForTagDelay, Until: pin.Until})
@@ -103,4 +106,19 @@ func (c *Catalog) addPins(repositories ...Repository) {
 			}
 		}
 	}
+}
+
+// inRepository leaves out the pins that other repositories have on the same bytes, unless there are no others.
+func inRepository(purposes []pinning.Purpose, repo oci.Repo) []pinning.Purpose {
+	own := []pinning.Purpose{}
+	for _, purpose := range purposes {
+		listed, _ := oci.ParseReference(purpose.Reference) // It has a pin, so it is well-formed.
+		if listed.Repo == repo {
+			own = append(own, purpose)
+		}
+	}
+	if len(own) == 0 {
+		return append(own, purposes...)
+	}
+	return own
 }

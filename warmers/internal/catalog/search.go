@@ -132,6 +132,7 @@ type filter struct {
 
 func newFilter(text string) filter {
 	text = strings.TrimPrefix(strings.ToLower(strings.TrimSpace(text)), "docker://")
+	text = strings.TrimSuffix(text, "…") // The console cuts digests short with it.
 	if strings.HasPrefix(text, "sha256:") || strings.HasPrefix(text, "sha512:") {
 		text = "@" + text
 	}

@@ -62,10 +62,10 @@ func TestSearchFindsImagesByAnyPartOfTheirReference(t *testing.T) {
 
 	byDigest := "shop/web@" + string(untagged.Digest)
 	for text, want := range map[string][]string{
-		"":                             {"shop/api:v2", "shop/web:V1", byDigest},
-		" WEB ":                        {"shop/web:V1", byDigest},
-		"docker://up.test/shop/web:v1": {"shop/web:V1"},
-		string(backend.Digest)[:15]:    {"shop/api:v2"},
+		"":                                 {"shop/api:v2", "shop/web:V1", byDigest},
+		"WEB":                              {"shop/web:V1", byDigest},
+		"docker://up.test/shop/web:v1":     {"shop/web:V1"},
+		string(backend.Digest)[:15] + "… ": {"shop/api:v2"},
 		"up.test/shop/web:old@" + string(untagged.Digest): {byDigest},
 		string(child.Digest):                              {"shop/web@" + string(child.Digest)},
 		"web:v2":                                          nil,
@@ -105,7 +105,8 @@ func TestImageShowsItsPlatformsPinsPullAndVerdict(t *testing.T) {
 	require.Equal(t, "[{linux/amd64 true}]", fmt.Sprint(dropped.Platforms))
 	require.Equal(t, "grace-period", dropped.Pins[0].Reason)
 	require.Nil(t, dropped.Upstream)
-	require.Equal(t, listed.LastUse, s.repository(t, "app").Images[1].LastUse, "looking must not keep an image from eviction")
+	again := s.repository(t, "app").Images[1]
+	require.Equal(t, listed.LastUse, again.LastUse, "looking must not keep an image from eviction")
 
 	s.puller.Pull("app", "v0", old)
 	rig.Eventually(t, "the pull shows", func() bool { return s.repository(t, "app").Images[0].LastPull != nil })

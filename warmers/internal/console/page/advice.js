@@ -1,4 +1,6 @@
 // What to do about each problem. In a cluster, a setting is named by its chart value.
+import { html } from "./html.js";
+import { command } from "./parts.js";
 
 const setting = (app, flag, chartValue) => (app.inCluster ? `the chart value ${chartValue}` : flag);
 
@@ -21,7 +23,7 @@ const convertImage = () => "Push the image again with a current tool, which uses
 const byCause = {
   "manifest-unknown": () => "Correct the tag or digest, or push the image again.",
   "not-found": () => "Correct the name where it is used, or push the image.",
-  "platform-missing": (app) => "Push a build for that platform, or leave the platform out of the list or of " +
+  "platform-missing": (app) => "Push a build for that platform, or stop asking for it. The server's own platforms are in " +
     `${setting(app, "--platform", "config.platform")}.`,
   "blob-missing": pushAgain,
   "digest-mismatch": pushAgain,
@@ -49,12 +51,15 @@ const inconclusive = ["rate-limited", "unreachable", "not-mirrored"];
 export const isInconclusive = (verdict) => inconclusive.includes(verdict);
 
 /** cached is whether Larder has a complete copy. */
-export function adviceOnImage(app, verdict, cached) {
-  if (cached && goneUpstream.includes(verdict)) {
-    return "Larder may have the last copy. Save it with larder cache export --image, then push it again or move to another version.";
-  }
-  return adviceOn(app, verdict);
+export function adviceOnImage(app, { reference, verdict, cached }) {
+  if (!cached || !goneUpstream.includes(verdict)) return adviceOn(app, verdict);
+  return html`Larder may have the last copy. Save it, and then push it again or move to another version.
+    ${exportCommand(app, reference)}`;
 }
+
+/** The reference is of a cached image, so it has no character that a shell would act on. */
+export const exportCommand = (app, reference) =>
+  command(`larder cache export${app.namespaceFlag} --image ${reference} image.tar`);
 
 /** For an image that its registry has, and that Larder could not cache. */
 export const adviceOnUncached = (app) => "Larder tries again by itself. A private image is cached only with " +

@@ -41,6 +41,10 @@ const app = {
   get inCluster() {
     return Boolean(this.overview.namespace);
   },
+  /** For a larder command that is to reach this server. */
+  get namespaceFlag() {
+    return this.inCluster ? ` -n ${this.overview.namespace}` : "";
+  },
   get isAdmin() {
     return this.overview.role === "admin";
   },
@@ -145,28 +149,29 @@ function menuBar() {
     ${isSignedIn() ? html`<button id="sign-out" @click=${signOutNow}>Sign out</button>` : nothing}`;
 }
 
+const hasContent = () => Boolean(app.overview) && (!viewOf(app.route).load || app.data !== undefined);
+
 function failureNotice() {
   const { failure, loadedAt } = connection;
   if (!failure) return nothing;
   return html`
     <div class="card notice bad" id="trouble">
       <strong role="alert">${sentence(failure.message)}</strong>
-      ${loadedAt ? html`<p>What you see is from ${dateAndTime(loadedAt)}, ${ago(loadedAt)}.</p>` : nothing}
+      ${hasContent() ? html`<p>What you see is from ${dateAndTime(loadedAt)}, ${ago(loadedAt)}.</p>` : nothing}
       ${failure.fromLarder ? nothing : html`<p class="advice"><b>What to do:</b>
         Check that the server is running, and any port-forward or proxy in front of it. This page keeps trying.</p>`}
     </div>`;
 }
 
 function content() {
-  const view = viewOf(app.route);
   if (connection.needsToken) return signInForm(app, connection.tokenHasLapsed);
   if (connection.refusal) {
     return html`${heading(app.route.subject || entryOf(app.route).label)}
       <p class="card notice bad">${sentence(connection.refusal.message)}</p>
       <p><a href=${href({ view: app.route.view })}>Back to ${entryOf(app.route).label}</a></p>`;
   }
-  if (!app.overview || (view.load && app.data === undefined)) return connection.failure ? nothing : note("Loading…");
-  return view.draw(app);
+  if (!hasContent()) return connection.failure ? nothing : note("Loading…");
+  return viewOf(app.route).draw(app);
 }
 
 function footer() {

@@ -29,7 +29,7 @@ export const command = (text) => html`<div class="command"><code>${text}</code>$
 /** What went wrong, and what to do about it. */
 export const explanation = (cause, advice) => html`
   ${cause ? html`<p>${sentence(shortenDigests(cause))}</p>` : nothing}
-  ${advice ? html`<p class="advice"><b>What to do:</b> ${advice}</p>` : nothing}`;
+  ${advice ? html`<div class="advice"><b>What to do:</b> ${advice}</div>` : nothing}`;
 
 export const notice = (tone, title, cause, advice) => html`
   <div class="card notice ${tone}"><strong>${title}</strong>${explanation(cause, advice)}</div>`;
@@ -92,7 +92,7 @@ export function searchBox(app, label, placeholder) {
   const search = (event) => {
     const { query } = currentRoute();
     const firstPages = Object.keys(query).filter((name) => name.endsWith("page")).map((name) => [name, ""]);
-    history.replaceState(null, "", hrefWith({ ...Object.fromEntries(firstPages), q: event.target.value }));
+    history.replaceState(null, "", hrefWith({ ...Object.fromEntries(firstPages), exact: "", q: event.target.value }));
     app.reloadSoon();
   };
   return html`

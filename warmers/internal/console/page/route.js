@@ -30,11 +30,12 @@ export function hrefWith(changes) {
   return href({ ...route, query: { ...route.query, ...changes } });
 }
 
-export const listHref = ({ name, source, namespace }) => href({ view: "lists", subject: name, query: { source, namespace } });
+export const listHref = ({ name, source, namespace }) =>
+  href({ view: "lists", subject: name, query: { source, namespace } });
 export const checkHref = (images) => href({ view: "check", query: { images } });
 
 /** The page of an image's repository, narrowed to its tag or digest. */
 export function imageHref(reference) {
   const [, repository, tag, digest] = reference.match(/^(.*?)(:[^:/@]+)?(@.*)?$/s);
-  return href({ view: "images", subject: repository, query: { q: digest ?? tag } });
+  return href({ view: "images", subject: repository, query: { q: digest ?? tag, exact: !digest && tag && "true" } });
 }

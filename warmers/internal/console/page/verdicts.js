@@ -28,7 +28,7 @@ export const placeText = ({ file, line }) => [file, line && `line ${line}`].filt
 export function imageDetails(app, image, cached) {
   const hasProblem = image.verdict && image.verdict !== "ok";
   let advice = "";
-  if (hasProblem) advice = adviceOnImage(app, image.verdict, cached);
+  if (hasProblem) advice = adviceOnImage(app, { ...image, cached });
   else if (image.state === "failed") advice = adviceOnUncached(app);
 
   const warnings = image.warnings ?? [];

@@ -38,9 +38,11 @@ function pinText({ reason, list, until }) {
 
 export function pins(image) {
   if (image.pins.length === 0) return html`<span class="faint">nothing</span>`;
-  const others = image.pins.length - maxPinsShown;
+  // A list can name one image by several references.
+  const distinct = [...new Map(image.pins.map((pin) => [JSON.stringify([pin.reason, pin.list]), pin])).values()];
+  const others = distinct.length - maxPinsShown;
   return html`
-    ${image.pins.slice(0, maxPinsShown).map((pin) => html`<p>${pinText(pin)}</p>`)}
+    ${distinct.slice(0, maxPinsShown).map((pin) => html`<p>${pinText(pin)}</p>`)}
     ${note(others > 0 && `and ${others} more`)}`;
 }
 

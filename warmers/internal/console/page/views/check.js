@@ -49,7 +49,7 @@ function form(app) {
   };
   return html`
     <form class="card" @submit=${submit}>
-      <label class="field">Image references, one a line, or Kubernetes manifests
+      <label class="field">Image references, one a line; Kubernetes manifests; or the output of helm template
         <textarea id="images" rows="8" required autocapitalize="off" spellcheck="false" placeholder="docker.io/library/nginx:1.27"
           .value=${check.text ?? ""} @input=${keep("text")}></textarea>
       </label>
@@ -88,7 +88,7 @@ const verdicts = (app, { images, warnings }) => section("verdicts", "Verdicts", 
 
 function failureNotice({ message, status }) {
   const isInput = status >= 400 && status < 500;
-  const advice = isInput ? "Correct the input, and check again. Render a chart with helm template first." : "Check again in a moment.";
+  const advice = isInput ? "Correct the images or the platforms, and check again." : "Check again in a moment.";
   return html`<div id="refusal" role="alert">${notice("bad", "Nothing was checked", message, advice)}</div>`;
 }
 

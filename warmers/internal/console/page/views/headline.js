@@ -2,10 +2,11 @@
 import { html, nothing } from "../html.js";
 import { adviceOn } from "../advice.js";
 import { listTitle, number, plural, sum } from "../format.js";
-import { explanation } from "../parts.js";
+import { explanation, note } from "../parts.js";
 import { href, listHref } from "../route.js";
 
-/** Below this share of the requests, failures are a warning. */
+/** As shares of the requests. Below the first, failures are only mentioned; below the second, they are a warning. */
+const someFailures = 0.001;
 const manyFailures = 0.05;
 const maxListsNamed = 5;
 
@@ -17,7 +18,7 @@ export function lastHourOf({ lastHour }) {
 
 function failedRequests(app) {
   const { failed, requests } = lastHourOf(app.overview.pulls);
-  if (failed === 0) return [];
+  if (failed === 0 || failed / requests < someFailures) return [];
   const showFailures = () => document.querySelector("#failures h3").focus();
   return [{
     tone: failed / requests < manyFailures ? "warn" : "bad",
@@ -103,8 +104,22 @@ function gapsInCoverage(app) {
 /** Each of the server's warnings says what to do. */
 const serverWarnings = (app) => (app.overview.status.warnings ?? []).map((cause) => ({ tone: "warn", title: "The server warns", cause }));
 
+/** What may or may not be a problem. */
+function remarks(app) {
+  const { pulls, lists, status } = app.overview;
+  const { failed, requests } = lastHourOf(pulls);
+  const warming = lists.filter(({ list }) => list.state === "warming").length;
+  const skipped = status.skippedFiles?.length ?? 0;
+  const toLists = (text) => html`<a href=${href({ view: "lists" })}>${text}</a>`;
+  return [
+    failed > 0 && failed / requests < someFailures && `${number(failed)} of ${number(requests)} requests failed in the last hour.`,
+    warming > 0 && html`${toLists(plural(warming, "list is", "lists are"))} still being checked, which may show problems.`,
+    skipped > 0 && html`No image was found in ${toLists(plural(skipped, "watched file"))}. Look for a typo if it should have any.`,
+  ].map(note);
+}
+
 export function headline(app) {
-  const sources = [failedRequests, failingUpstreams, failingSharedParts, troubledLists, serverWarnings, gapsInCoverage];
+  const sources = [failingUpstreams, failingSharedParts, failedRequests, troubledLists, serverWarnings, gapsInCoverage];
   const problems = sources.flatMap((find) => find(app));
   const isBad = ({ tone }) => tone === "bad";
   problems.sort((a, b) => isBad(b) - isBad(a));
@@ -114,5 +129,6 @@ export function headline(app) {
     <section class="card notice ${problems[0]?.tone ?? "good"}" id="headline">
       <h3>${problems.length > 0 ? `${plural(problems.length, "problem needs", "problems need")} attention` : "No problems"}</h3>
       ${problems.length > 0 ? html`<ul>${problems.map(item)}</ul>` : nothing}
+      ${remarks(app)}
     </section>`;
 }

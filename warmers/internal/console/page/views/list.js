@@ -6,7 +6,7 @@ import { bytes, listTitle } from "../format.js";
 import { age, explanation, factList, heading, note, notice, offsetOf, pager, pageSize, progress, reference, searchBox, section, table } from "../parts.js";
 import { href, imageHref } from "../route.js";
 import { imageDetails, inputWarnings, listBadge, stateBadge, verdictBadge } from "../verdicts.js";
-import { adviceOnFile, sourceText, warmCount } from "./lists.js";
+import { adviceOnFile, cachedCount, sourceText } from "./lists.js";
 import { prePullTable } from "./prepull.js";
 
 const pathOf = (name, route) => `warmlists/${encodeURIComponent(name)}/${route}`;
@@ -28,7 +28,7 @@ function summary(app) {
     <div class="card" id="summary">
       ${factList({
         State: html`${listBadge(app.data)}${list.detail === list.sourceError ? nothing : explanation(list.detail)}`,
-        Warm: warmCount(app.data),
+        Cached: cachedCount(app.data),
         From: sourceText(list),
         Platforms: list.platforms.join(", "),
         Checked: html`${age(list.checked)}; every ${list.refresh}`,

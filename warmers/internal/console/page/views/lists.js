@@ -1,7 +1,7 @@
 // All the warm lists, with those that have a problem first.
 import { html, nothing } from "../html.js";
 import { listTitle, number } from "../format.js";
-import { age, command, explanation, heading, matchesSearch, pagedTable, progress, searchBox, section, table } from "../parts.js";
+import { age, command, explanation, heading, matchesSearch, note, pagedTable, progress, searchBox, section, table } from "../parts.js";
 import { listHref } from "../route.js";
 import { listBadge } from "../verdicts.js";
 
@@ -9,7 +9,10 @@ const sourceWords = { api: "the API", file: "a file", cluster: "the cluster", ad
 
 export const sourceText = ({ source, namespace }) => (source === "file" ? `a file in ${namespace}` : sourceWords[source]);
 
-export const warmCount = ({ warm, images }) => progress("Warm images", warm, images, `${number(warm)} of ${number(images)}`);
+/** An image that is only being checked again is as cached as it was. */
+export const cachedCount = ({ warm, rechecking, images }) => html`
+  ${progress("Cached images", warm + rechecking, images, `${number(warm + rechecking)} of ${number(images)}`)}
+  ${note(rechecking > 0 && `${number(rechecking)} being checked again`)}`;
 
 export const adviceOnFile = ({ images }) =>
   `Correct the file; Larder reads it again at once.${images > 0 ? " Until then, its last good version stays in force." : ""}`;
@@ -23,10 +26,9 @@ function details(entry) {
 }
 
 function noLists(app) {
-  const where = app.inCluster ? ` -n ${app.overview.namespace}` : "";
   return section("lists", "There are no lists yet", html`
     <p>The images on a warm list are fetched in full, kept fresh and never evicted. Make one from references, manifests or charts:</p>
-    ${command(`larder warm${where} base docker.io/library/alpine:3`)}`);
+    ${command(`larder warm${app.namespaceFlag} base docker.io/library/alpine:3`)}`);
 }
 
 const allLists = (app) => html`
@@ -37,7 +39,7 @@ const allLists = (app) => html`
     columns: {
       List: ({ list }) => html`<a href=${listHref(list)}>${listTitle(list)}</a>`,
       State: listBadge,
-      Warm: warmCount,
+      Cached: cachedCount,
       From: ({ list }) => sourceText(list),
       Checked: ({ list }) => age(list.checked),
       Details: details,

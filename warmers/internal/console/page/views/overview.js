@@ -14,13 +14,14 @@ function figures({ status, pulls, fetchedBytes, lists }) {
   const percent = (part) => (requests > 0 ? `${Math.floor((100 * part) / requests)}%` : "–");
   const { used, limit, pinned } = status.space;
   const listed = sum(lists, ({ images }) => images);
+  const cached = sum(lists, ({ warm, rechecking }) => warm + rechecking);
   return html`
     <div class="figures" id="figures">
       ${figure("Served from the cache", percent(hits), `${number(hits)} of ${plural(requests, "request")} in the last hour`)}
       ${figure("Failed requests", html`<span class=${failed > 0 ? "bad" : ""}>${number(failed)}</span>`, "in the last hour")}
       ${figure("Downloads saved", bytes(Math.max(0, pulls.servedBytes - fetchedBytes)),
         `${bytes(pulls.servedBytes)} served and ${bytes(fetchedBytes)} downloaded since the start`)}
-      ${figure("Listed images", number(listed), `${number(sum(lists, ({ warm }) => warm))} warm, on ${plural(lists.length, "list")}`)}
+      ${figure("Listed images", number(listed), `${number(cached)} cached, on ${plural(lists.length, "list")}`)}
       ${figure("Disk", bytes(used), `of ${bytes(limit)}; ${bytes(pinned)} pinned`)}
     </div>`;
 }
@@ -91,11 +92,19 @@ function upstreams(app) {
 const blobOf = (repository, digest) => html`
   ${reference(repository, { link: imageHref(repository) })}${note(`layer or config ${shortenDigests(digest)}`)}`;
 
+function subjectOf(failure) {
+  if (failure.blob) return blobOf(failure.reference, failure.blob);
+  return failure.reference ? reference(failure.reference) : "not a valid name";
+}
+
+/** A blob that is not found is missing from an image, and is not a wrong name. */
+const causeOf = ({ result, blob }) => (blob && result === "not-found" ? "blob-missing" : result);
+
 function failedClients(entries) {
   const others = entries[0].clients - entries.length;
   return html`
     ${entries.map(({ client, count }) => html`<p class="nowrap">${client} (${plural(count, "time")})</p>`)}
-    ${note(others > 0 && `and ${number(others)} more`)}`;
+    ${note(others > 0 && `and ${number(others)} more; ${number(entries[0].total)} times in all`)}`;
 }
 
 function failures(app) {
@@ -105,11 +114,11 @@ function failures(app) {
     rows,
     key: ({ key }) => key,
     columns: {
-      Image: (failure) => (failure.blob ? blobOf(failure.reference, failure.blob) : failure.reference && reference(failure.reference)),
+      Image: subjectOf,
       Result: ({ result }) => badge("bad", result),
       Clients: ({ entries }) => failedClients(entries),
       Last: ({ time }) => age(time),
-      Details: ({ cause, result, blob }) => explanation(cause, adviceOn(app, blob && result === "not-found" ? "blob-missing" : result)),
+      Details: (failure) => explanation(failure.cause, adviceOn(app, causeOf(failure))),
     },
     empty: "No pull has failed since the start.",
   }));
@@ -122,7 +131,8 @@ function downloads({ downloads }) {
     key: ({ digest }) => digest,
     columns: {
       Repository: ({ repository, digest }) => blobOf(repository, digest),
-      Progress: ({ arrived, size }) => (size > 0 ? progress("Downloaded", arrived, size, `${bytes(arrived)} of ${bytes(size)}`) : bytes(arrived)),
+      Progress: ({ arrived, size }) =>
+        (size > 0 ? progress("Downloaded", arrived, size, `${bytes(arrived)} of ${bytes(size)}`) : bytes(arrived)),
       "Clients waiting": ({ clients }) => number(clients),
     },
   }));
