@@ -3,6 +3,7 @@ APIDIFF := golang.org/x/exp/cmd/apidiff@v0.0.0-20261121134650-e1094eeca1b5
 FAKE_GCS := github.com/fsouza/fake-gcs-server@v1.56.1
 CRANE := github.com/google/go-containerregistry/cmd/crane@v0.22.1
 AZURITE := azurite@3.37.0
+PRETTIER := prettier@3.10.3
 SPEGEL := github.com/spegel-org/spegel@v0.8.1
 # The last release, whose exported Go names, stored data and replicas must keep working.
 RELEASED := 3c387d4
@@ -14,7 +15,8 @@ BUILDFLAGS := -trimpath -tags grpcnotrace -ldflags '$(LDFLAGS)'
 # Programs that the build made or CI installed come before the machine's own.
 TOOLS := PATH="$(CURDIR)/bin:$(CURDIR)/.tools/bin:$$PATH"
 
-.PHONY: build run demo test e2e e2e-programs e2e-cluster e2e-rollout manifests console-libraries soak dist release help reference bench bench-fleet microbench lint
+.PHONY: build run demo test e2e e2e-programs e2e-cluster e2e-rollout soak dist release
+.PHONY: manifests console-libraries format-console help reference bench bench-fleet microbench lint
 
 build: ## Build the static binary bin/larder
 	CGO_ENABLED=0 go build $(BUILDFLAGS) -o bin/larder ./cmd/larder
@@ -83,13 +85,18 @@ manifests: ## Render the chart into deploy/manifests
 # The console has no build step, so its two libraries are kept in the repository as they are published.
 UPLOT := uplot@1.6.32
 LIT_HTML := lit-html@3.3.3
-LIBRARIES := warmers/internal/console/page/libraries
+CONSOLE := warmers/internal/console/page
+LIBRARIES := $(CONSOLE)/libraries
 console-libraries: ## Copy the console's libraries from npm, after a change of their versions
 	set -e; from=$$(mktemp -d); trap 'rm -rf $$from' EXIT; \
 	$(TOOLS) npm install --prefix $$from --ignore-scripts --no-audit --no-fund $(UPLOT) $(LIT_HTML); \
 	rm -rf $(LIBRARIES) && mkdir -p $(LIBRARIES); \
 	tar -c -C $$from/node_modules uplot/LICENSE uplot/dist/uPlot.iife.min.js uplot/dist/uPlot.min.css lit-html/LICENSE \
 	  lit-html/lit-html.js lit-html/directive.js lit-html/directive-helpers.js lit-html/directives/repeat.js | tar -x -C $(LIBRARIES)
+
+FORMAT_CONSOLE = $(TOOLS) prettier --print-width 120 --embedded-language-formatting off '$(CONSOLE)/{,views/}*.{js,css}'
+format-console: .tools/bin/prettier ## Format the console's scripts and style sheet
+	$(FORMAT_CONSOLE) --write
 
 bench: build ## Measure Larder beside distribution and nginx; ARGS=-h lists the options
 	go run ./loadtest/internal/bench $(ARGS)
@@ -101,12 +108,13 @@ bench-fleet: $(BED_PROGRAMS) ## Measure rollouts to 8 and 24 nodes with Spegel, 
 microbench: ## Run the Go benchmarks; BENCH selects some
 	go test -run '^$$' -bench '$(or $(BENCH),.)' -benchmem -timeout 60m -p 1 ./...
 
-lint: .tools/bin/apidiff ## Lint the Go code, the workflows and the release scripts, and compare the Go API with the last release
+lint: .tools/bin/apidiff .tools/bin/prettier ## Lint the code, workflows and scripts, and compare the Go API with the last release
 	$(TOOLS) golangci-lint run
 	go vet -tags e2e ./...
 	go mod tidy -diff
 	$(TOOLS) .ci/apidiff $(RELEASED)
 	cd e2e/formats && $(TOOLS) golangci-lint run && go vet ./...
+	$(FORMAT_CONSOLE) --check
 	$(TOOLS) actionlint
 	$(TOOLS) shellcheck deploy/release/* .ci/*
 
@@ -134,6 +142,9 @@ lint: .tools/bin/apidiff ## Lint the Go code, the workflows and the release scri
 # Azurite needs Node.js 22.
 .tools/bin/azurite-blob:
 	$(TOOLS) npm install --global --prefix "$(CURDIR)/.tools" --ignore-scripts --no-audit --no-fund $(AZURITE)
+
+.tools/bin/prettier:
+	$(TOOLS) npm install --global --prefix "$(CURDIR)/.tools" --ignore-scripts --no-audit --no-fund $(PRETTIER)
 
 .tools/bin/spegel:
 	CGO_ENABLED=0 GOBIN="$(CURDIR)/.tools/bin" go install $(SPEGEL)

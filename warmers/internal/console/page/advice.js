@@ -4,16 +4,21 @@ import { command } from "./parts.js";
 
 const setting = (app, flag, chartValue) => (app.inCluster ? `the chart value ${chartValue}` : flag);
 
-const allowUpstream = (app) => `Allow that registry with ${setting(app, "--upstream", "config.upstream")}, or correct the name.`;
+const allowUpstream = (app) =>
+  `Allow that registry with ${setting(app, "--upstream", "config.upstream")}, or correct the name.`;
 
-const checkLogin = (app) => "Check the name. If the image is private, give Larder credentials for that registry, or turn on " +
+const checkLogin = (app) =>
+  "Check the name. If the image is private, give Larder credentials for that registry, or turn on " +
   `${setting(app, "--client-credentials", "clientCredentials")}. If a rule is named above, change the rule.`;
 
-const checkNetwork = () => "Check the registry's status, and the network or proxy between Larder and it. Cached images still pull.";
+const checkNetwork = () =>
+  "Check the registry's status, and the network or proxy between Larder and it. Cached images still pull.";
 
-const awaitLimit = () => "Wait: Larder asks again when the limit ends. Credentials for that registry usually raise the limit.";
+const awaitLimit = () =>
+  "Wait: Larder asks again when the limit ends. Credentials for that registry usually raise the limit.";
 
-const makeRoom = (app) => `Raise ${setting(app, "--max-size", "config.max-size")} and the size of the volume, or shorten the lists.`;
+const makeRoom = (app) =>
+  `Raise ${setting(app, "--max-size", "config.max-size")} and the size of the volume, or shorten the lists.`;
 
 const pushAgain = () => "Push the image again. Some of it is missing or damaged in the registry.";
 
@@ -23,22 +28,25 @@ const convertImage = () => "Push the image again with a current tool, which uses
 const byCause = {
   "manifest-unknown": () => "Correct the tag or digest, or push the image again.",
   "not-found": () => "Correct the name where it is used, or push the image.",
-  "platform-missing": (app) => "Push a build for that platform, or stop asking for it. The server's own platforms are in " +
+  "platform-missing": (app) =>
+    "Push a build for that platform, or stop asking for it. The server's own platforms are in " +
     `${setting(app, "--platform", "config.platform")}.`,
   "blob-missing": pushAgain,
   "digest-mismatch": pushAgain,
-  "corrupt": () => "Try again. If it goes on, push the image again, and check any proxy between Larder and the registry.",
+  corrupt: () => "Try again. If it goes on, push the image again, and check any proxy between Larder and the registry.",
   "invalid-reference": () => "Correct the reference. Its form is REGISTRY/NAME:TAG, with the name in lower case.",
-  "invalid": () => "Correct the name or the digest that the client asks for.",
-  "unsupported": convertImage,
-  "denied": checkLogin,
+  invalid: () => "Correct the name or the digest that the client asks for.",
+  unsupported: convertImage,
+  denied: checkLogin,
   "login-rejected": () => "Renew the credentials that Larder has for that registry.",
-  "signature-invalid": () => "If nobody meant to push this image, treat the tag as hijacked. Otherwise sign it, or add its key to the policy.",
+  "signature-invalid": () =>
+    "If nobody meant to push this image, treat the tag as hijacked. Otherwise sign it, or add its key to the policy.",
   "rate-limited": awaitLimit,
-  "unreachable": checkNetwork,
-  "timeout": checkNetwork,
+  unreachable: checkNetwork,
+  timeout: checkNetwork,
   "not-mirrored": allowUpstream,
-  "overloaded": (app) => "Add replicas, or raise that upstream's max-requests or " +
+  overloaded: (app) =>
+    "Add replicas, or raise that upstream's max-requests or " +
     `${setting(app, "--max-blob-responses", "config.max-blob-responses")}.`,
   "no-space": makeRoom,
 };
@@ -62,7 +70,8 @@ export const exportCommand = (app, reference) =>
   command(`larder cache export${app.namespaceFlag} --image ${reference} image.tar`);
 
 /** For an image that its registry has, and that Larder could not cache. */
-export const adviceOnUncached = (app) => "Larder tries again by itself. A private image is cached only with " +
+export const adviceOnUncached = (app) =>
+  "Larder tries again by itself. A private image is cached only with " +
   `${setting(app, "--client-credentials", "clientCredentials")}.`;
 
 export const adviceOnPrePull = {

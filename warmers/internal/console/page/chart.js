@@ -47,7 +47,9 @@ class MinuteChart extends HTMLElement {
   #data() {
     const { layers } = this.spec;
     const times = this.#minutes.map((minute) => Date.parse(minute.start) / 1000);
-    const tops = layers.map((_, i) => this.#minutes.map((minute) => sum(layers.slice(0, i + 1), ({ field }) => minute[field])));
+    const tops = layers.map((_, i) =>
+      this.#minutes.map((minute) => sum(layers.slice(0, i + 1), ({ field }) => minute[field])),
+    );
     return [times, ...tops.toReversed()];
   }
 
@@ -57,12 +59,24 @@ class MinuteChart extends HTMLElement {
       const minutes = index === null ? this.#minutes : this.#minutes.slice(index, index + 1);
       return this.spec.format(sum(minutes, (minute) => minute[field]));
     };
-    return { label, value, fill: colour, stroke: colour, width: 0, points: { show: false }, paths: uPlot.paths.bars({ size: [0.85, 5] }) };
+    return {
+      label,
+      value,
+      fill: colour,
+      stroke: colour,
+      width: 0,
+      points: { show: false },
+      paths: uPlot.paths.bars({ size: [0.85, 5] }),
+    };
   }
 
   #options() {
     const { label, format, isBytes, layers } = this.spec;
-    const axis = { stroke: () => getComputedStyle(this).color, grid: { stroke: "#8883", width: 1 }, ticks: { show: false } };
+    const axis = {
+      stroke: () => getComputedStyle(this).color,
+      grid: { stroke: "#8883", width: 1 },
+      ticks: { show: false },
+    };
     return {
       width: this.clientWidth,
       height,

@@ -25,7 +25,8 @@ export const ago = (time) => `${duration(now() - new Date(time))} ago`;
 
 export const fromNow = (time) => `in ${duration(new Date(time) - now())}`;
 
-export const dateAndTime = (time) => new Date(time).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "medium" });
+export const dateAndTime = (time) =>
+  new Date(time).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "medium" });
 
 export const shortenDigests = (text) => text.replace(/(sha\d+:[0-9a-f]{12})[0-9a-f]+/g, "$1…");
 
@@ -33,4 +34,5 @@ export const shortenDigests = (text) => text.replace(/(sha\d+:[0-9a-f]{12})[0-9a
 export const sentence = (text) => (/[.?!]$/.test(text) ? text : `${text}.`);
 
 /** A file's list is known by its file's name; its namespace is a whole path. */
-export const listTitle = ({ source, namespace, name }) => (namespace && source !== "file" ? `${namespace}/${name}` : name);
+export const listTitle = ({ source, namespace, name }) =>
+  namespace && source !== "file" ? `${namespace}/${name}` : name;

@@ -158,8 +158,12 @@ function failureNotice() {
     <div class="card notice bad" id="trouble">
       <strong role="alert">${sentence(failure.message)}</strong>
       ${hasContent() ? html`<p>What you see is from ${dateAndTime(loadedAt)}, ${ago(loadedAt)}.</p>` : nothing}
-      ${failure.fromLarder ? nothing : html`<p class="advice"><b>What to do:</b>
-        Check that the server is running, and any port-forward or proxy in front of it. This page keeps trying.</p>`}
+      ${
+        failure.fromLarder
+          ? nothing
+          : html`<p class="advice"><b>What to do:</b>
+        Check that the server is running, and any port-forward or proxy in front of it. This page keeps trying.</p>`
+      }
     </div>`;
 }
 
@@ -189,7 +193,10 @@ function draw() {
 
   // The key gives each page fresh elements, so that nothing typed or opened carries over to another.
   const page = repeat([app.route], identityOf, content);
-  render(html`${failureNotice()}<div class=${connection.failure ? "stale" : ""}>${page}</div>`, document.querySelector("main"));
+  render(
+    html`${failureNotice()}<div class=${connection.failure ? "stale" : ""}>${page}</div>`,
+    document.querySelector("main"),
+  );
 
   const start = document.querySelector("main #token") ?? document.querySelector("main h2");
   if (focusHeadingNext && start) {

@@ -44,10 +44,11 @@ export const factList = (facts) => html`
  */
 export function table({ rows, key, columns, empty }) {
   if (rows.length === 0) return note(empty);
-  const cells = (row) => Object.entries(columns).map(([head, cellOf]) => {
-    const content = cellOf(row);
-    return html`<td data-head=${head} class=${content ? "" : "empty"}><div>${content || nothing}</div></td>`;
-  });
+  const cells = (row) =>
+    Object.entries(columns).map(([head, cellOf]) => {
+      const content = cellOf(row);
+      return html`<td data-head=${head} class=${content ? "" : "empty"}><div>${content || nothing}</div></td>`;
+    });
   return html`
     <table>
       <thead><tr>${Object.keys(columns).map((head) => html`<th scope="col">${head}</th>`)}</tr></thead>
@@ -68,10 +69,12 @@ export function pager(total, { parameter = "page", size = pageSize } = {}) {
   const page = offset / size + 1;
   const lastPage = Math.max(1, Math.ceil(total / size));
   const goToTop = (event) => event.target.closest("section, main").querySelector("h2, h3").focus();
-  const link = (text, to) => html`<a class="button" href=${hrefWith({ [parameter]: to })} @click=${goToTop}>${text}</a>`;
-  const position = offset < total
-    ? `${number(offset + 1)}–${number(Math.min(offset + size, total))} of ${number(total)}`
-    : "There is no such page.";
+  const link = (text, to) =>
+    html`<a class="button" href=${hrefWith({ [parameter]: to })} @click=${goToTop}>${text}</a>`;
+  const position =
+    offset < total
+      ? `${number(offset + 1)}–${number(Math.min(offset + size, total))} of ${number(total)}`
+      : "There is no such page.";
   return html`
     <div class="pager">
       <span>${position}</span>
@@ -84,14 +87,18 @@ export function pager(total, { parameter = "page", size = pageSize } = {}) {
 export function pagedTable({ rows, parameter, ...rest }) {
   const offset = offsetOf({ parameter });
   const shown = rows.slice(offset, offset + pageSize);
-  return html`${table({ ...rest, rows: shown, empty: rows.length === 0 && rest.empty })}${pager(rows.length, { parameter })}`;
+  return html`
+    ${table({ ...rest, rows: shown, empty: rows.length === 0 && rest.empty })}
+    ${pager(rows.length, { parameter })}`;
 }
 
 /** Keeps the parameter q of the address as it is typed. */
 export function searchBox(app, label, placeholder) {
   const search = (event) => {
     const { query } = currentRoute();
-    const firstPages = Object.keys(query).filter((name) => name.endsWith("page")).map((name) => [name, ""]);
+    const firstPages = Object.keys(query)
+      .filter((name) => name.endsWith("page"))
+      .map((name) => [name, ""]);
     history.replaceState(null, "", hrefWith({ ...Object.fromEntries(firstPages), exact: "", q: event.target.value }));
     app.reloadSoon();
   };
@@ -109,4 +116,7 @@ export function matchesSearch(...texts) {
 }
 
 export const progress = (label, done, total, text) => html`
-  <span class="progress"><progress aria-label=${label} max=${Math.max(total, 1)} value=${done}></progress><span>${text}</span></span>`;
+  <span class="progress">
+    <progress aria-label=${label} max=${Math.max(total, 1)} value=${done}></progress>
+    <span>${text}</span>
+  </span>`;

@@ -40,5 +40,5 @@ export function imageDetails(app, image, cached) {
     ${places.length > 0 ? note(`Named at ${places.join("; ")}`) : nothing}`;
 }
 
-export const inputWarnings = (warnings = []) => warnings.map((warning) =>
-  explanation([placeText(warning), warning.message].filter(Boolean).join(": ")));
+export const inputWarnings = (warnings = []) =>
+  warnings.map((warning) => explanation([placeText(warning), warning.message].filter(Boolean).join(": ")));

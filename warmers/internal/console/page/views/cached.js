@@ -13,11 +13,16 @@ export const keyOf = (image) => `${image.reference} ${image.digest}`;
 export const shortName = (image, repository) => image.reference.slice(repository.length + 1);
 
 export const completeness = (image) => html`
-  ${image.whole ? badge("good", "complete") : badge("warn", "incomplete")} ${image.private ? badge("idle", "private") : nothing}`;
+  ${image.whole ? badge("good", "complete") : badge("warn", "incomplete")}
+  ${image.private ? badge("idle", "private") : nothing}`;
 
 export function platforms(image) {
   if (image.platforms.length === 0) return "–";
-  const names = (complete) => image.platforms.filter((platform) => platform.complete === complete).map(({ name }) => name).join(", ");
+  const names = (complete) =>
+    image.platforms
+      .filter((platform) => platform.complete === complete)
+      .map(({ name }) => name)
+      .join(", ");
   return html`<p>${names(true)}</p>${note(names(false) && `not cached: ${names(false)}`)}`;
 }
 
@@ -53,7 +58,8 @@ export function lastPull({ lastPull }) {
 
 /** Only an image on a list is checked regularly. Of another, Larder knows when it last asked about the tag. */
 export function upstreamState({ upstream, tagConfirmed }) {
-  if (upstream) return html`${verdictBadge(upstream.verdict)}${note(upstream.checked && html`checked ${age(upstream.checked)}`)}`;
+  if (upstream)
+    return html`${verdictBadge(upstream.verdict)}${note(upstream.checked && html`checked ${age(upstream.checked)}`)}`;
   if (tagConfirmed) return html`tag seen ${age(tagConfirmed)}`;
   return html`<span class="faint">not checked</span>`;
 }

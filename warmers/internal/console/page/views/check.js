@@ -50,8 +50,8 @@ function form(app) {
   return html`
     <form class="card" @submit=${submit}>
       <label class="field">Image references, one a line; Kubernetes manifests; or the output of helm template
-        <textarea id="images" rows="8" required autocapitalize="off" spellcheck="false" placeholder="docker.io/library/nginx:1.27"
-          .value=${check.text ?? ""} @input=${keep("text")}></textarea>
+        <textarea id="images" rows="8" required autocapitalize="off" spellcheck="false"
+          placeholder="docker.io/library/nginx:1.27" .value=${check.text ?? ""} @input=${keep("text")}></textarea>
       </label>
       <label class="field">Platforms, if not the server's own
         <input id="platform" autocapitalize="off" spellcheck="false" placeholder="linux/amd64, linux/arm64"
@@ -69,10 +69,16 @@ function rankOf({ verdict }) {
 function summary(images) {
   const [broken, inconclusive, ok] = [0, 1, 2].map((rank) => images.filter((image) => rankOf(image) === rank).length);
   const counts = `${number(ok)} ok, ${number(broken)} broken`;
-  return inconclusive > 0 ? `${counts}, ${number(inconclusive)} inconclusive (the registry could not be asked)` : counts;
+  return inconclusive > 0
+    ? `${counts}, ${number(inconclusive)} inconclusive (the registry could not be asked)`
+    : counts;
 }
 
-const verdicts = (app, { images, warnings }) => section("verdicts", "Verdicts", html`
+const verdicts = (app, { images, warnings }) =>
+  section(
+    "verdicts",
+    "Verdicts",
+    html`
   ${note(html`Checked ${age(check.ended)}.`)}
   ${pagedTable({
     rows: images.toSorted((a, b) => rankOf(a) - rankOf(b)),
@@ -84,7 +90,8 @@ const verdicts = (app, { images, warnings }) => section("verdicts", "Verdicts", 
       Details: (image) => imageDetails(app, image, image.held),
     },
   })}
-  ${inputWarnings(warnings)}`);
+  ${inputWarnings(warnings)}`,
+  );
 
 function failureNotice({ message, status }) {
   const isInput = status >= 400 && status < 500;
@@ -92,8 +99,13 @@ function failureNotice({ message, status }) {
   return html`<div id="refusal" role="alert">${notice("bad", "Nothing was checked", message, advice)}</div>`;
 }
 
-const forReaders = () => notice("warn", "A check needs the admin role", "",
-  html`Sign in as an admin, or run <code>larder check</code> on your own machine, which needs no server.`);
+const forReaders = () =>
+  notice(
+    "warn",
+    "A check needs the admin role",
+    "",
+    html`Sign in as an admin, or run <code>larder check</code> on your own machine, which needs no server.`,
+  );
 
 export function draw(app) {
   takeImagesFromAddress(app.route);

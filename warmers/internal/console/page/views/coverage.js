@@ -2,7 +2,17 @@
 import { html, nothing } from "../html.js";
 import { call } from "../api.js";
 import { listTitle, number, sentence } from "../format.js";
-import { badge, explanation, heading, matchesSearch, note, pagedTable, reference, searchBox, section } from "../parts.js";
+import {
+  badge,
+  explanation,
+  heading,
+  matchesSearch,
+  note,
+  pagedTable,
+  reference,
+  searchBox,
+  section,
+} from "../parts.js";
 import { imageHref, listHref } from "../route.js";
 import { prePullTable } from "./prepull.js";
 
@@ -12,10 +22,15 @@ export const secondsBetweenLoads = 5;
 
 export const load = (_route, overview) => (overview.coverage ? call("coverage") : null);
 
-const outsideKubernetes = () => section("summary", "This server does not run in Kubernetes", html`
+const outsideKubernetes = () =>
+  section(
+    "summary",
+    "This server does not run in Kubernetes",
+    html`
   <p>In a cluster, this page says which nodes use the mirror, and which pods would not start if their registries went down.
     Install the Helm chart to get it.</p>
-  <p>Here, the overview shows the nodes that have pulled in the last hour.</p>`);
+  <p>Here, the overview shows the nodes that have pulled in the last hour.</p>`,
+  );
 
 const outcomes = {
   Protected: { tone: "good", title: "Every workload would start with its registries down" },
@@ -43,17 +58,23 @@ function nodeBadge({ state, atRisk }) {
   return badge(state === "Ignored" || state === "NotReady" ? "idle" : "good", state);
 }
 
-const nodes = ({ nodes }) => section("nodes", "Nodes", pagedTable({
-  rows: nodes.filter(({ name }) => matchesSearch(name)).sort((a, b) => b.atRisk - a.atRisk),
-  parameter: "node-page",
-  key: ({ name }) => name,
-  columns: {
-    Node: ({ name }) => name,
-    State: nodeBadge,
-    Details: ({ detail, fix, spegel }) => html`${explanation(detail, fixText(fix))}${note(spegel && "It asks Spegel first.")}`,
-  },
-  empty: nodes.length > 0 ? "No node matches." : "Larder sees no nodes.",
-}));
+const nodes = ({ nodes }) =>
+  section(
+    "nodes",
+    "Nodes",
+    pagedTable({
+      rows: nodes.filter(({ name }) => matchesSearch(name)).sort((a, b) => b.atRisk - a.atRisk),
+      parameter: "node-page",
+      key: ({ name }) => name,
+      columns: {
+        Node: ({ name }) => name,
+        State: nodeBadge,
+        Details: ({ detail, fix, spegel }) =>
+          html`${explanation(detail, fixText(fix))}${note(spegel && "It asks Spegel first.")}`,
+      },
+      empty: nodes.length > 0 ? "No node matches." : "Larder sees no nodes.",
+    }),
+  );
 
 const workloadTitle = ({ kind, namespace, name }) => `${kind} ${[namespace, name].filter(Boolean).join("/")}`;
 
@@ -61,22 +82,37 @@ const imagesOf = ({ images }) => html`
   ${images.slice(0, maxImagesShown).map((image) => html`<p>${reference(image, { link: imageHref(image) })}</p>`)}
   ${note(images.length > maxImagesShown && `and ${images.length - maxImagesShown} more`)}`;
 
-const workloads = ({ workloads }) => section("workloads", "Workloads", pagedTable({
-  rows: workloads.filter((w) => matchesSearch(workloadTitle(w), ...w.images)).sort((a, b) => a.protected - b.protected),
-  parameter: "workload-page",
-  key: workloadTitle,
-  columns: {
-    Workload: workloadTitle,
-    State: (workload) => (workload.protected ? badge("good", "protected") : badge("bad", "at risk")),
-    Images: imagesOf,
-    Details: ({ risks }) => risks?.map(({ image, detail, fix }) => explanation(`${image}: ${detail}`, fixText(fix))),
-  },
-  empty: workloads.length > 0 ? "No workload matches." : "Larder sees no workloads.",
-}));
+const workloads = ({ workloads }) =>
+  section(
+    "workloads",
+    "Workloads",
+    pagedTable({
+      rows: workloads
+        .filter((w) => matchesSearch(workloadTitle(w), ...w.images))
+        .sort((a, b) => a.protected - b.protected),
+      parameter: "workload-page",
+      key: workloadTitle,
+      columns: {
+        Workload: workloadTitle,
+        State: (workload) => (workload.protected ? badge("good", "protected") : badge("bad", "at risk")),
+        Images: imagesOf,
+        Details: ({ risks }) =>
+          risks?.map(({ image, detail, fix }) => explanation(`${image}: ${detail}`, fixText(fix))),
+      },
+      empty: workloads.length > 0 ? "No workload matches." : "Larder sees no workloads.",
+    }),
+  );
 
 function prePulls(app) {
-  const ofLists = app.overview.lists.map(({ list }) => ({ title: `List ${listTitle(list)}`, link: listHref(list), prePull: list.prePull }));
-  const ofWorkloads = app.data.workloads.map((workload) => ({ title: workloadTitle(workload), prePull: workload.prePull }));
+  const ofLists = app.overview.lists.map(({ list }) => ({
+    title: `List ${listTitle(list)}`,
+    link: listHref(list),
+    prePull: list.prePull,
+  }));
+  const ofWorkloads = app.data.workloads.map((workload) => ({
+    title: workloadTitle(workload),
+    prePull: workload.prePull,
+  }));
   return prePullTable([...ofLists, ...ofWorkloads].filter(({ title, prePull }) => prePull && matchesSearch(title)));
 }
 

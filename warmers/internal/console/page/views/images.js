@@ -34,7 +34,8 @@ function repositoryCard({ name, matching, images }, searched) {
         rows: images,
         key: keyOf,
         columns: {
-          Tag: (image) => reference(image.reference, { link: imageHref(image.reference), shown: shortName(image, name) }),
+          Tag: (image) =>
+            reference(image.reference, { link: imageHref(image.reference), shown: shortName(image, name) }),
           Cached: completeness,
           Platforms: platforms,
           Size: (image) => html`<span class="nowrap">${bytes(image.size)}</span>`,
@@ -62,5 +63,9 @@ export const draw = (app) => html`
   ${heading("Images")}
   ${searchBox(app, "Search the cache", "nginx, nginx:1.27 or sha256:…")}
   <p class="faint" id="found" role="status">${summary(app.data)}</p>
-  ${repeat(app.data.repositories, ({ name }) => name, (found) => repositoryCard(found, app.data.searched))}
+  ${repeat(
+    app.data.repositories,
+    ({ name }) => name,
+    (found) => repositoryCard(found, app.data.searched),
+  )}
   ${pager(app.data.matching, { size })}`;

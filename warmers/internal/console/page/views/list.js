@@ -3,7 +3,22 @@ import { html, nothing } from "../html.js";
 import { adviceOn } from "../advice.js";
 import { call } from "../api.js";
 import { bytes, listTitle } from "../format.js";
-import { age, explanation, factList, heading, note, notice, offsetOf, pager, pageSize, progress, reference, searchBox, section, table } from "../parts.js";
+import {
+  age,
+  explanation,
+  factList,
+  heading,
+  note,
+  notice,
+  offsetOf,
+  pager,
+  pageSize,
+  progress,
+  reference,
+  searchBox,
+  section,
+  table,
+} from "../parts.js";
 import { href, imageHref } from "../route.js";
 import { imageDetails, inputWarnings, listBadge, stateBadge, verdictBadge } from "../verdicts.js";
 import { adviceOnFile, cachedCount, sourceText } from "./lists.js";
@@ -15,10 +30,11 @@ export const load = ({ subject, query: { source, namespace, q } }) =>
   call(pathOf(subject, "images"), { query: { source, namespace, q, offset: offsetOf(), limit: pageSize } });
 
 function refreshButton(app, { name, source, namespace }) {
-  const refresh = () => app.act("It was not refreshed", async () => {
-    await call(pathOf(name, "refresh"), { method: "POST", query: { source, namespace }, seconds: 60 });
-    return "Every image of the list is being checked again.";
-  });
+  const refresh = () =>
+    app.act("It was not refreshed", async () => {
+      await call(pathOf(name, "refresh"), { method: "POST", query: { source, namespace }, seconds: 60 });
+      return "Every image of the list is being checked again.";
+    });
   return html`<div class="actions"><button id="refresh" @click=${refresh}>Refresh now</button></div>`;
 }
 
@@ -41,18 +57,23 @@ function patterns(app, { patterns }) {
   if (!patterns) return nothing;
   const rule = ({ semver, regex, newest }) =>
     [semver && `semver ${semver}`, regex && `regex ${regex}`, newest && `newest ${newest}`].filter(Boolean).join(", ");
-  const advice = (verdict) => (verdict === "manifest-unknown" ? "Correct the repository or the pattern." : adviceOn(app, verdict));
-  return section("patterns", "Tag patterns", table({
-    rows: patterns,
-    key: (pattern) => `${pattern.repository} ${rule(pattern)}`,
-    columns: {
-      Repository: ({ repository }) => html`<code>${repository}</code>`,
-      Pattern: rule,
-      Verdict: ({ verdict }) => verdictBadge(verdict),
-      Tags: ({ tags }) => tags?.join(", "),
-      Details: ({ verdict, detail }) => verdict && verdict !== "ok" && explanation(detail, advice(verdict)),
-    },
-  }));
+  const advice = (verdict) =>
+    verdict === "manifest-unknown" ? "Correct the repository or the pattern." : adviceOn(app, verdict);
+  return section(
+    "patterns",
+    "Tag patterns",
+    table({
+      rows: patterns,
+      key: (pattern) => `${pattern.repository} ${rule(pattern)}`,
+      columns: {
+        Repository: ({ repository }) => html`<code>${repository}</code>`,
+        Pattern: rule,
+        Verdict: ({ verdict }) => verdictBadge(verdict),
+        Tags: ({ tags }) => tags?.join(", "),
+        Details: ({ verdict, detail }) => verdict && verdict !== "ok" && explanation(detail, advice(verdict)),
+      },
+    }),
+  );
 }
 
 function sizeOf({ state, size, fetched = 0 }) {
@@ -65,7 +86,11 @@ const imageName = (image) => html`
   ${reference(image.reference, { link: image.heldDigest && imageHref(image.reference) })}
   ${note(image.workloads && `used by ${image.workloads.join(", ")}`)}`;
 
-const images = (app, { list, matching }) => section("images", "Images, problems first", html`
+const images = (app, { list, matching }) =>
+  section(
+    "images",
+    "Images, problems first",
+    html`
   ${searchBox(app, "Search this list", "any part of a reference")}
   ${table({
     rows: list.images,
@@ -79,7 +104,8 @@ const images = (app, { list, matching }) => section("images", "Images, problems 
     },
     empty: matching === 0 && (app.data.images > 0 ? "No image matches." : "The list has no images."),
   })}
-  ${pager(matching)}`);
+  ${pager(matching)}`,
+  );
 
 export function draw(app) {
   const { list } = app.data;
@@ -91,5 +117,5 @@ export function draw(app) {
     ${list.prePull ? prePullTable([{ title: listTitle(list), prePull: list.prePull }]) : nothing}
     ${patterns(app, list)}
     ${images(app, app.data)}
-    ${list.warnings?.length > 0 ? section("warnings", "Warnings about the list's input", inputWarnings(list.warnings)) : nothing}`;
+    ${list.warnings?.length > 0 ? section("warnings", "Warnings", inputWarnings(list.warnings)) : nothing}`;
 }

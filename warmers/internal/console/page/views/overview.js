@@ -7,7 +7,8 @@ import { imageHref } from "../route.js";
 import { headline, lastHourOf, upstreamTitle } from "./headline.js";
 import { welcome } from "./welcome.js";
 
-const figure = (label, value, detail) => html`<div class="card">${note(label)}<strong>${value}</strong>${note(detail)}</div>`;
+const figure = (label, value, detail) =>
+  html`<div class="card">${note(label)}<strong>${value}</strong>${note(detail)}</div>`;
 
 function figures({ status, pulls, fetchedBytes, lists }) {
   const { hits, failed, requests } = lastHourOf(pulls);
@@ -19,8 +20,11 @@ function figures({ status, pulls, fetchedBytes, lists }) {
     <div class="figures" id="figures">
       ${figure("Served from the cache", percent(hits), `${number(hits)} of ${plural(requests, "request")} in the last hour`)}
       ${figure("Failed requests", html`<span class=${failed > 0 ? "bad" : ""}>${number(failed)}</span>`, "in the last hour")}
-      ${figure("Downloads saved", bytes(Math.max(0, pulls.servedBytes - fetchedBytes)),
-        `${bytes(pulls.servedBytes)} served and ${bytes(fetchedBytes)} downloaded since the start`)}
+      ${figure(
+        "Downloads saved",
+        bytes(Math.max(0, pulls.servedBytes - fetchedBytes)),
+        `${bytes(pulls.servedBytes)} served and ${bytes(fetchedBytes)} downloaded since the start`,
+      )}
       ${figure("Listed images", number(listed), `${number(cached)} cached, on ${plural(lists.length, "list")}`)}
       ${figure("Disk", bytes(used), `of ${bytes(limit)}; ${bytes(pinned)} pinned`)}
     </div>`;
@@ -29,7 +33,7 @@ function figures({ status, pulls, fetchedBytes, lists }) {
 const colours = { hit: "#2f8f5b", miss: "#4a84d6", failure: "#d9453b" };
 
 const chartSpecs = {
-  "Traffic": {
+  Traffic: {
     label: "Bytes served a minute",
     format: bytes,
     isBytes: true,
@@ -41,9 +45,12 @@ const chartSpecs = {
   "Hits and misses": {
     label: "Requests a minute",
     format: number,
-    layers: [{ label: "Hits", field: "hits", colour: colours.hit }, { label: "Misses", field: "misses", colour: colours.miss }],
+    layers: [
+      { label: "Hits", field: "hits", colour: colours.hit },
+      { label: "Misses", field: "misses", colour: colours.miss },
+    ],
   },
-  "Failures": {
+  Failures: {
     label: "Failures a minute",
     format: number,
     layers: [{ label: "Failed requests", field: "failed", colour: colours.failure }],
@@ -52,8 +59,10 @@ const chartSpecs = {
 
 const charts = ({ lastHour }) => html`
   <div class="charts" id="charts">
-    ${Object.entries(chartSpecs).map(([title, spec]) => html`
-      <section class="card"><h3>${title}</h3><minute-chart .spec=${spec} .minutes=${lastHour}></minute-chart></section>`)}
+    ${Object.entries(chartSpecs).map(
+      ([title, spec]) => html`
+      <section class="card"><h3>${title}</h3><minute-chart .spec=${spec} .minutes=${lastHour}></minute-chart></section>`,
+    )}
   </div>`;
 
 function healthBadge({ health, probed }) {
@@ -67,13 +76,17 @@ function upstreamDetails(app, { health, detail, retryAt, login }) {
     ${health === "ok" ? nothing : explanation(detail, adviceOn(app, health))}
     ${note(health === "rate-limited" && retryAt && `Larder asks again ${fromNow(retryAt)}.`)}
     ${note(login?.validUntil && `Its ${login.cloud} token expires ${fromNow(login.validUntil)}.`)}
-    ${login?.problem ? explanation(login.problem, "Check the cloud identity of Larder's pod, and its permissions.") : nothing}`;
+    ${login?.problem ? explanation(login.problem, "Check the cloud identity of Larder's pod.") : nothing}`;
 }
 
 function upstreams(app) {
   const all = app.overview.status.upstreams;
   const unused = all.filter(({ health }) => health === "unused");
-  return section("upstreams", "Upstreams", html`
+  const unusedNames = unused.map((upstream) => upstreamTitle(upstream, all)).join(", ");
+  return section(
+    "upstreams",
+    "Upstreams",
+    html`
     ${table({
       rows: all.filter((upstream) => !unused.includes(upstream)),
       key: ({ name, url }) => `${name} ${url}`,
@@ -85,7 +98,8 @@ function upstreams(app) {
         Details: (upstream) => upstreamDetails(app, upstream),
       },
     })}
-    ${note(unused.length > 0 && `Not used yet, and so not contacted: ${unused.map((u) => upstreamTitle(u, all)).join(", ")}.`)}`);
+    ${note(unused.length > 0 && `Not used yet, and so not contacted: ${unusedNames}.`)}`,
+  );
 }
 
 /** A blob is named as a part of its repository, since its digest is not an image's. */
@@ -108,38 +122,53 @@ function failedClients(entries) {
 }
 
 function failures(app) {
-  const groups = Map.groupBy(app.overview.pulls.failures, ({ reference, blob, result }) => `${reference} ${blob} ${result}`);
+  const groups = Map.groupBy(
+    app.overview.pulls.failures,
+    ({ reference, blob, result }) => `${reference} ${blob} ${result}`,
+  );
   const rows = [...groups].map(([key, entries]) => ({ ...entries[0], key, entries }));
-  return section("failures", "Failed pulls", table({
-    rows,
-    key: ({ key }) => key,
-    columns: {
-      Image: subjectOf,
-      Result: ({ result }) => badge("bad", result),
-      Clients: ({ entries }) => failedClients(entries),
-      Last: ({ time }) => age(time),
-      Details: (failure) => explanation(failure.cause, adviceOn(app, causeOf(failure))),
-    },
-    empty: "No pull has failed since the start.",
-  }));
+  return section(
+    "failures",
+    "Failed pulls",
+    table({
+      rows,
+      key: ({ key }) => key,
+      columns: {
+        Image: subjectOf,
+        Result: ({ result }) => badge("bad", result),
+        Clients: ({ entries }) => failedClients(entries),
+        Last: ({ time }) => age(time),
+        Details: (failure) => explanation(failure.cause, adviceOn(app, causeOf(failure))),
+      },
+      empty: "No pull has failed since the start.",
+    }),
+  );
 }
 
 function downloads({ downloads }) {
   if (downloads.length === 0) return nothing;
-  return section("downloads", "Downloads under way", table({
-    rows: downloads,
-    key: ({ digest }) => digest,
-    columns: {
-      Repository: ({ repository, digest }) => blobOf(repository, digest),
-      Progress: ({ arrived, size }) =>
-        (size > 0 ? progress("Downloaded", arrived, size, `${bytes(arrived)} of ${bytes(size)}`) : bytes(arrived)),
-      "Clients waiting": ({ clients }) => number(clients),
-    },
-  }));
+  return section(
+    "downloads",
+    "Downloads under way",
+    table({
+      rows: downloads,
+      key: ({ digest }) => digest,
+      columns: {
+        Repository: ({ repository, digest }) => blobOf(repository, digest),
+        Progress: ({ arrived, size }) =>
+          size > 0 ? progress("Downloaded", arrived, size, `${bytes(arrived)} of ${bytes(size)}`) : bytes(arrived),
+        "Clients waiting": ({ clients }) => number(clients),
+      },
+    }),
+  );
 }
 
 function clients({ pulls, clientCount }) {
-  return section("clients", "Nodes that pulled in the last hour", html`
+  const shown = pulls.clients.length;
+  return section(
+    "clients",
+    "Nodes that pulled in the last hour",
+    html`
     ${table({
       rows: pulls.clients.toSorted((a, b) => a.address.localeCompare(b.address, "en", { numeric: true })),
       key: ({ address }) => address,
@@ -151,20 +180,25 @@ function clients({ pulls, clientCount }) {
       },
       empty: "None has.",
     })}
-    ${note(clientCount > pulls.clients.length && `These are the latest ${pulls.clients.length} of ${number(clientCount)}.`)}`);
+    ${note(clientCount > shown && `These are the latest ${shown} of ${number(clientCount)}.`)}`,
+  );
 }
 
 function heldMoves({ heldMoves }) {
   if (!heldMoves) return nothing;
-  return section("moves", "Tag moves that are being delayed", table({
-    rows: heldMoves,
-    key: (tag) => `${tag.reference} ${tag.private}`,
-    columns: {
-      Tag: (tag) => reference(tag.reference, { link: imageHref(tag.reference) }),
-      Moved: ({ lastMove }) => age(lastMove?.seen),
-      Followed: ({ lastMove }) => (lastMove?.heldUntil ? fromNow(lastMove.heldUntil) : "only when accepted"),
-    },
-  }));
+  return section(
+    "moves",
+    "Tag moves that are being delayed",
+    table({
+      rows: heldMoves,
+      key: (tag) => `${tag.reference} ${tag.private}`,
+      columns: {
+        Tag: (tag) => reference(tag.reference, { link: imageHref(tag.reference) }),
+        Moved: ({ lastMove }) => age(lastMove?.seen),
+        Followed: ({ lastMove }) => (lastMove?.heldUntil ? fromNow(lastMove.heldUntil) : "only when accepted"),
+      },
+    }),
+  );
 }
 
 function sharedParts({ fleet }) {
@@ -174,11 +208,18 @@ function sharedParts({ fleet }) {
     { name: `Object store ${fleet.objectStoreURL}`, health: fleet.objectStore },
     ...fleet.replicas.map(({ url, answering }) => ({ name: `Replica ${url}`, health: answering ? "ok" : "down" })),
   ];
-  return section("fleet", "Replicas and shared storage", table({
-    rows: parts.filter(({ health }) => health),
-    key: ({ name }) => name,
-    columns: { Part: ({ name }) => name, Health: ({ health }) => (health === "ok" ? badge("good", "ok") : badge("bad", "down")) },
-  }));
+  return section(
+    "fleet",
+    "Replicas and shared storage",
+    table({
+      rows: parts.filter(({ health }) => health),
+      key: ({ name }) => name,
+      columns: {
+        Part: ({ name }) => name,
+        Health: ({ health }) => (health === "ok" ? badge("good", "ok") : badge("bad", "down")),
+      },
+    }),
+  );
 }
 
 export function draw(app) {

@@ -3,7 +3,19 @@ import { html, nothing, repeat } from "../html.js";
 import { adviceOnImage, exportCommand } from "../advice.js";
 import { call } from "../api.js";
 import { bytes, dateAndTime, fromNow, plural, shortenDigests } from "../format.js";
-import { badge, command, explanation, factList, heading, note, offsetOf, pager, reference, searchBox, table } from "../parts.js";
+import {
+  badge,
+  command,
+  explanation,
+  factList,
+  heading,
+  note,
+  offsetOf,
+  pager,
+  reference,
+  searchBox,
+  table,
+} from "../parts.js";
 import { checkHref, href } from "../route.js";
 import { completeness, keyOf, lastPull, pins, platforms, shortName, upstreamState } from "./cached.js";
 
@@ -12,7 +24,9 @@ const size = 20;
 export const secondsBetweenLoads = 5;
 
 export async function load({ subject, query: { q, exact } }) {
-  const found = await call("cache/repository", { query: { name: subject, q, offset: offsetOf({ size }), limit: size } });
+  const found = await call("cache/repository", {
+    query: { name: subject, q, offset: offsetOf({ size }), limit: size },
+  });
   if (!exact) return found;
   // A link to v1 is not one to v10. The shortest tag that matches is on the first page.
   const images = found.images.filter((image) => image.reference === found.name + q);
@@ -23,7 +37,10 @@ function versionState({ serving, lastMove, versions }, version) {
   if (version === versions.findLast(({ digest }) => digest === serving)) return badge("good", "current");
   const wasServed = version === versions[0] || version.followed;
   if (version !== versions.at(-1) || !lastMove?.held) return badge("idle", wasServed ? "replaced" : "never served");
-  return badge("warn", lastMove.heldUntil ? `delayed; followed ${fromNow(lastMove.heldUntil)}` : "delayed until accepted");
+  return badge(
+    "warn",
+    lastMove.heldUntil ? `delayed; followed ${fromNow(lastMove.heldUntil)}` : "delayed until accepted",
+  );
 }
 
 function tagHistory(app, { history }, repository) {
@@ -55,21 +72,32 @@ function problems(app, image) {
 function formerTags(app, image) {
   if (!image.formerTags) return nothing;
   const cause = `This was ${image.formerTags.join(", ")}, until that tag moved or was deleted upstream`;
-  return explanation(cause, image.whole && html`Nothing, unless you still need it. Then save it before it is evicted:
-    ${exportCommand(app, image.reference)}`);
+  return explanation(
+    cause,
+    image.whole &&
+      html`Nothing, unless you still need it. Then save it before it is evicted:
+    ${exportCommand(app, image.reference)}`,
+  );
 }
 
 /** The server refuses to purge an image that a list names. */
-const isListed = (image) => image.pins.some(({ reason, reference }) =>
-  reason === "list" && (reference === image.reference || image.reference.includes("@")));
+const isListed = (image) =>
+  image.pins.some(
+    ({ reason, reference }) => reason === "list" && (reference === image.reference || image.reference.includes("@")),
+  );
 
 function purgeControl(app, image) {
   if (isListed(image)) return note("To purge it, first take it off the lists that pin it.");
-  const purge = () => app.act("It was not purged", async () => {
-    const { freed } = await call("cache/images", { method: "DELETE", query: { reference: image.reference }, seconds: 120 });
-    document.querySelector("main h2").focus(); // The button is about to go.
-    return `Purged ${shortenDigests(image.reference)}, which freed ${bytes(freed)}.`;
-  });
+  const purge = () =>
+    app.act("It was not purged", async () => {
+      const { freed } = await call("cache/images", {
+        method: "DELETE",
+        query: { reference: image.reference },
+        seconds: 120,
+      });
+      document.querySelector("main h2").focus(); // The button is about to go.
+      return `Purged ${shortenDigests(image.reference)}, which freed ${bytes(freed)}.`;
+    });
   return html`
     <details class="purge">
       <summary class="button">Purge…</summary>
@@ -106,12 +134,13 @@ const imageCard = (app, image, repository) => html`
 
 export function draw(app) {
   const { name, matching, images } = app.data;
+  const seeAll = html`<a href=${href({ view: "images", subject: name })}>See all of this repository</a>`;
   return html`
     ${note(html`<a href=${href({ view: "images" })}>All images</a>`)}
     ${heading(name)}
     ${searchBox(app, "Tag or digest", "1.27 or sha256:…")}
     <p class="faint" id="found" role="status">${matching > 0 ? plural(matching, "image") : "No such image is cached."}
-      ${app.route.query.q ? html`<a href=${href({ view: "images", subject: name })}>See all of this repository</a>` : nothing}</p>
+      ${app.route.query.q ? seeAll : nothing}</p>
     ${repeat(images, keyOf, (image) => imageCard(app, image, name))}
     ${pager(matching, { size })}`;
 }

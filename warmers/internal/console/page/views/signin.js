@@ -19,7 +19,8 @@ export function signInForm(app, tokenHasLapsed) {
     await app.reload();
   }
 
-  const problem = refusal || (tokenHasLapsed && "Your token no longer works: it has expired or been replaced. Sign in again.");
+  const problem =
+    refusal || (tokenHasLapsed && "Your token no longer works: it has expired or been replaced. Sign in again.");
   return html`
     ${heading("Sign in")}
     <form class="card" id="sign-in" @submit=${submit}>

@@ -12,14 +12,15 @@ function exampleImage({ upstreams }) {
   return `${registry}/NAME:TAG`;
 }
 
+const onlyHere = html`Only this machine can reach that. For others, start Larder with <code>--listen :5000</code>.`;
+
 function onOneServer(url, image, isLoopback) {
   const { protocol, host } = new URL(url);
   // In a path, a registry's port follows an underscore.
   const path = image.replace(/^([^/:]+):(\d+)\//, "$1_$2/");
   const plainHTTP = protocol === "http:" ? " --tls-verify=false" : "";
   return html`
-    <p>${isLoopback ? html`Only this machine can reach that. For others, start Larder with <code>--listen :5000</code>.` : ""}
-      Try it:</p>
+    <p>${isLoopback ? onlyHere : ""} Try it:</p>
     ${command(`skopeo inspect${plainHTTP} docker://${host}/${path}`)}
     <p>Then point containerd at it. If Larder is ever down, containerd pulls from the registries as before.</p>
     ${command(`sudo larder hosts --mirror ${url} --write`)}`;
@@ -35,8 +36,12 @@ export function welcome(app) {
   const url = mirrorURL(app.overview);
   const isLoopback = /:\/\/(127\.|\[::1\])/.test(app.overview.pullURL);
   const image = exampleImage(app.overview.status);
-  return section("welcome", "Nothing has been pulled since the start", html`
+  return section(
+    "welcome",
+    "Nothing has been pulled since the start",
+    html`
     <p>The mirror's address is ${reference(url)}</p>
     ${app.inCluster ? inCluster(app.overview.namespace, image) : onOneServer(url, image, isLoopback)}
-    ${note(image.endsWith("NAME:TAG") && "Put an image of that registry in place of NAME:TAG.")}`);
+    ${note(image.endsWith("NAME:TAG") && "Put an image of that registry in place of NAME:TAG.")}`,
+  );
 }
