@@ -30,7 +30,7 @@ func TestKeylessSignatureNeedsTheIdentityTheIssuerAndTheRoot(t *testing.T) {
 
 			longer := sigstore.SignerFor("not-"+me+".test", test.witness)
 			requireInvalid(t, b.signedAs(test.sign.by(longer)), "no matching CertificateIdentity")
-			requireInvalid(t, b.signedAs(test.sign.by(otherSigstore.SignerFor(me, test.witness))), "does not hold")
+			requireInvalid(t, b.signedAs(test.sign.by(otherSigstore.SignerFor(me, test.witness))), "is not valid")
 			requireInvalid(t, b.signedAs(test.sign.by(signtest.New(t))), "made with a key")
 
 			rule = Rule{Identity: me, Issuer: "https://other.test", TrustedRootFile: rootFile}

@@ -58,7 +58,8 @@ func TestEveryVerdictAndFailureHasAdvice(t *testing.T) {
 		require.NotEmpty(t, causes)
 		for _, cause := range causes {
 			if name := string(cause[1]); name != "ok" {
-				assert.True(t, strings.Contains(advice, `"`+name+`":`), "advice.js has nothing on %s", name)
+				key := regexp.MustCompile(`(?m)^  "?` + name + `"?:`)
+				assert.True(t, key.MatchString(advice), "advice.js has nothing on %s", name)
 			}
 		}
 	}
