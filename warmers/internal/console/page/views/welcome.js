@@ -22,7 +22,8 @@ function onOneServer(url, image, isLoopback) {
   return html`
     <p>${isLoopback ? onlyHere : ""} Try it:</p>
     ${command(`skopeo inspect${plainHTTP} docker://${host}/${path}`)}
-    <p>Then point containerd at it. If Larder is ever down, containerd pulls from the registries as before.</p>
+    <p>Then point containerd at it. Add any <code>--upstream</code> or <code>--config</code> that you gave the server.
+      If Larder is ever down, containerd pulls from the registries as before.</p>
     ${command(`sudo larder hosts --mirror ${url} --write`)}`;
 }
 
