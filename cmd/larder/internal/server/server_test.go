@@ -49,6 +49,8 @@ func testSettings(t testing.TB, up *registrytest.Upstream, args ...string) Setti
 	require.NoError(t, flags.Parse(append([]string{
 		"--listen=127.0.0.1:0", "--admin-listen=" + rig.ReservedAddress(t), "--data-dir=" + t.TempDir(),
 		"--no-built-in-upstreams", "--upstream=up.test=" + up.URL, "--default-upstream=up.test",
+		// On a slow machine, a probe would be counted among the requests that a test expects.
+		"--upstream-probe-interval=0s",
 	}, args...)))
 	var err error
 	settings.Sections, err = Resolve(flags, nil)
