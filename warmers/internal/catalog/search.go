@@ -17,15 +17,15 @@ const imagesPerRepository = 5
 
 // Found is one page of the repositories that match a search.
 type Found struct {
-	Matching     int          `json:"matching"`
-	Repositories []Repository `json:"repositories"`
+	Matching     int
+	Repositories []Repository
 }
 
 // Repository is one page of a repository's images that match a search.
 type Repository struct {
-	Name     string  `json:"name"`
-	Matching int     `json:"matching"`
-	Images   []Image `json:"images"`
+	Name     string
+	Matching int
+	Images   []Image
 }
 
 // Search finds the repositories that have an image whose reference contains text. It reads the manifests of only that page.
